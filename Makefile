@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/.installed .venv/.kernels
+
+demo: install
+	$(BIN)/cmdrift demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+# numba does not notice when a kernel's callee changes in another file.
+.venv/.kernels: .venv/.installed $(shell grep -rl --include='*.py' '@kernel' cmdrift)
+	find cmdrift -name '*.nb[ic]' -delete
+	touch $@

@@ -1,0 +1,1 @@
+"""Detect concept drift, find where it happened, and repair the model."""

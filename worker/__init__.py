@@ -1,0 +1,1 @@
+"""The service: Kafka, files, the command line and metrics around the method."""
