@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
+Members = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
 State = dict[str, Any]

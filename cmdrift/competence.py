@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cmdrift.arrays import Flags, Floats, Ints
-from cmdrift.compiled import kernel
+from cmdrift.arrays import Flags, Floats, Ints, Members
+from cmdrift.compiled import kernel, unsigned
 from cmdrift.config import Config, Metric, Solve
 from cmdrift.neighbors import (
     Points,
@@ -25,7 +25,6 @@ from cmdrift.windows import checked_windows
 
 SOLVING_NEIGHBORS = 20
 PERMUTATIONS_AT_ONCE = 128
-Members = NDArray[np.int32]
 
 
 class Sets(NamedTuple):
@@ -162,19 +161,21 @@ def _distances_after_dealing(
     """Deal the rows into two windows once per column of `draws`, and measure each deal."""
     rows, deals = draws.shape
     signed = np.empty((rows, deals), np.float32)
-    places = np.full(deals, current_rows, np.uint32)
+    places = np.full(deals, current_rows, np.float32)
     for row in range(rows):
         as_current = np.float32(-density[row] / current_rows)
         as_previous = np.float32(density[row] / (rows - current_rows))
-        left = np.uint32(rows - row)
+        scale = np.float32((rows - row) / 2**23)
+        drawn, dealt = draws[row], signed[row]
         for deal in range(deals):
-            taken = np.uint32((draws[row, deal] * left) >> np.uint64(32)) < places[deal]
-            places[deal] -= np.uint32(taken)
-            signed[row, deal] = as_current if taken else as_previous
+            taken = np.float32(np.int32(drawn[deal] >> np.uint32(9))) * scale < places[deal]
+            places[deal] -= np.float32(taken)
+            dealt[deal] = as_current if taken else as_previous
     totals = np.zeros(deals)
     inside = np.zeros(deals, np.float32)
     for j in range(len(sets.starts) - 1):
-        for member in sets.members[sets.starts[j] : sets.starts[j + 1]]:
+        for i in range(sets.starts[j], sets.starts[j + 1]):
+            member = unsigned(sets.members[i])
             for deal in range(deals):
                 inside[deal] += signed[member, deal]
         for deal in range(deals):

@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+unsigned = np.uint64
+"""An index wrapped in this skips numba's test for negative indices."""
 
 
 def kernel(function: Function) -> Function:

@@ -8,12 +8,13 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Singles
-from cmdrift.compiled import kernel
+from cmdrift.arrays import Floats, Ints, Members, Singles
+from cmdrift.compiled import kernel, unsigned
 from cmdrift.config import Metric
 
 EUCLIDEAN, MANHATTAN = 0, 1
 LANES = 64
+INFINITE_BITS = 0x7F800000
 LARGEST = 1e15  # its square still fits single precision
 
 
@@ -81,47 +82,70 @@ def read_row(columns: Singles, row: int, out: Singles) -> None:
 
 
 @kernel
-def nearest(gaps: Singles, found: Ints) -> int:
-    """Fill `found` with the rows of the smallest gaps, nearest first, and return how many.
+def _candidates(bits: Members, wanted: int, keys: Ints) -> int:
+    """Fill `keys` with a few rows that include the `wanted` smallest, and return how many.
 
-    The later row wins a tie, and infinite gaps are left out. Rows are dealt into lanes; the
-    k-th smallest of the lanes' minima bounds the answer, so only a few lanes are searched.
+    Rows are dealt into lanes. The k-th smallest of the lanes' minima bounds the answer, so only
+    a few lanes are searched. A key orders by gap, and then puts the later row first.
     """
-    # Floats that are not negative order as their bits do, and integer minima vectorise.
-    bits = gaps.view(np.int32)
-    rows, wanted = len(bits), len(found)
-    finite = np.int32(0x7F7FFFFF)
-    minima = np.full(LANES, finite + 1, np.int32)
+    rows = len(bits)
+    minima = np.full(LANES, INFINITE_BITS, np.int32)
     for start in range(0, rows, LANES):
         chunk = bits[start : start + LANES]
         for lane in range(len(chunk)):
             minima[lane] = min(minima[lane], chunk[lane])
-    bound = finite
+    bound = np.int32(INFINITE_BITS - 1)
     for lane in range(LANES):
         within = np.int32(0)
         for other in range(LANES):
             within = np.int32(within + (minima[other] <= minima[lane]))
-        bound = min(bound, minima[lane] if within >= wanted else finite)
-
-    count = 0
+        bound = min(bound, minima[lane] if within >= wanted else bound)
+    lanes = 0
     for lane in range(LANES):
-        if minima[lane] > bound:
-            continue
-        for row in range(lane, rows, LANES):
-            if bits[np.uint64(row)] > bound:
-                continue
-            key = (np.int64(bits[row]) << 32) + (rows - row)
-            if count == wanted and key > found[count - 1]:
-                continue
-            count = min(count + 1, wanted)
-            slot = count - 1
-            while slot > 0 and found[slot - 1] > key:
-                found[slot] = found[slot - 1]
-                slot -= 1
-            found[slot] = key
-    for slot in range(count):
-        found[slot] = rows - (found[slot] & 0xFFFFFFFF)
+        is_searched = minima[lane] <= bound
+        minima[unsigned(lanes)] = lane
+        lanes += is_searched
+    count = 0
+    for start in range(0, rows, LANES):
+        for lane in minima[:lanes]:
+            row = start + lane
+            if row < rows:
+                keys[unsigned(count)] = row
+                count += bits[unsigned(row)] <= bound
+    for i in range(count):
+        keys[i] = (np.int64(bits[unsigned(keys[i])]) << 32) + rows - keys[i]
     return count
+
+
+@kernel
+def nearest(gaps: Singles, found: Ints) -> int:
+    """Fill `found` with the rows of the smallest gaps, nearest first, and return how many.
+
+    The later row wins a tie, and infinite gaps are left out.
+    """
+    keys = np.empty(len(gaps) + 1, np.int64)
+    # Floats that are not negative order as their bits do, and integer minima vectorise.
+    count = _candidates(gaps.view(np.int32), len(found), keys)
+    if count > LANES + len(found):
+        count = _drop_largest(keys[:count], len(found))
+    for key in keys[:count]:
+        rank = 0
+        for i in range(count):
+            rank += keys[i] < key
+        if rank < len(found):
+            found[unsigned(rank)] = len(gaps) - (key & 0xFFFFFFFF)
+    return min(count, len(found))
+
+
+@kernel
+def _drop_largest(keys: Ints, wanted: int) -> int:
+    """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
+    for slot in range(wanted):
+        best = slot
+        for i in range(slot, len(keys)):
+            best = i if keys[i] < keys[best] else best
+        keys[slot], keys[best] = keys[best], keys[slot]
+    return wanted
 
 
 @kernel
