@@ -1,0 +1,1 @@
+"""The one feature encoder, for Kafka, files and Python."""

@@ -1,0 +1,110 @@
+"""What a pipeline reports, in the user's IDs, names and labels. These are also the messages."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Label = str | int | float | bool
+Id = str | int
+Kind = Literal["change", "extension"]
+
+
+class Event(Struct, kw_only=True):
+    """A drift episode opens, is confirmed, or closes."""
+
+    id: str
+    episode: str
+    status: Literal["opened", "confirmed", "closed"]
+    stream: str
+    kind: Kind
+    detector: str
+    position: int  # 0-based row of the stream
+    onset: int  # estimated first drifted row
+    evidence: float  # log10 of the odds against "nothing changed"
+    threshold: float
+    confirmed: bool
+    record_id: Id  # of the row at `position`
+    offset: int | None = None  # of that record in its partition or file
+    timestamp: int | None = None  # Kafka's, in milliseconds
+
+
+class Condition(Struct, omit_defaults=True):
+    """One test of one feature: above < value <= at_most, or a test of its category."""
+
+    feature: str
+    above: float | None = None
+    at_most: float | None = None
+    equals: Label | None = None
+    differs_from: Label | None = None
+
+
+class Majority(Struct):
+    """The commonest label among some rows."""
+
+    label: Label
+    share: float
+
+
+class Rule(Struct, kw_only=True):
+    """One part of a region, and what happened inside it."""
+
+    text: str
+    conditions: list[Condition]  # all hold; none means everywhere
+    before: Majority | None
+    after: Majority | None
+    traffic_before: float  # share of w_p
+    traffic: float  # share of w_c
+
+
+class Region(Struct, kw_only=True):
+    """Where an episode's drift lies: provisional when it opens, then final."""
+
+    id: str
+    episode: str
+    stream: str
+    kind: Kind
+    final: bool
+    position: int
+    previous_ids: list[Id]  # rows of w_p inside the region
+    current_ids: list[Id]  # rows of w_c inside the region
+    conflict_ids: list[Id]  # rows whose label contradicts the old concept
+    features: list[str]  # those that matter, most telling first
+    rules: list[Rule]
+    share: float  # of w_c
+    accuracy: float | None  # ours, on `current_ids`
+    user_accuracy: float | None  # that of the user's own model, on the same rows
+    part: int = 0  # on Kafka, long lists of IDs are spread over several messages
+    parts: int = 1
+
+
+class ModelUpdate(Struct, kw_only=True):
+    """A complete model. `Model.from_update` opens it."""
+
+    id: str
+    stream: str
+    generation: int
+    partition: int
+    first_offset: int  # where the stream began; one that is evicted begins again later
+    version: int
+    position: int
+    reason: Literal["warmup", "repair", "periodic"]
+    added_ids: list[Id]  # joined the sample since the last version
+    removed_ids: list[Id]
+    data: bytes
+    format: int
+    part: int = 0  # on Kafka, `data` and the IDs are spread over several messages
+    parts: int = 1
+
+    @property
+    def rank(self) -> tuple[int, int, int]:
+        """Of two updates of one stream, the newer has the greater rank."""
+        return self.generation, self.first_offset, self.version
+
+
+class Notice(Struct):
+    """Something about a stream's input that its owner should know. Each is given once."""
+
+    stream: str
+    level: Literal["info", "warning", "error"]
+    code: str
+    text: str

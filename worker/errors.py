@@ -1,0 +1,9 @@
+"""Failures that the user can fix."""
+
+
+class UserError(Exception):
+    """Shown as one sentence with a non-zero exit, never as a traceback."""
+
+
+class RegistryUnavailable(Exception):
+    """Schema Registry gave no answer. No state changed, so try the same batch again."""

@@ -1,0 +1,140 @@
+"""What goes into the processor, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from msgspec import Struct
+
+from cmdrift.results import Event, Label, ModelUpdate, Notice, Region
+
+if TYPE_CHECKING:
+    from cmdrift.findings import Reading
+    from cmdrift.regions import RegionView
+
+Cause = Literal[
+    "undecodable",
+    "too_large",
+    "too_deep",
+    "too_many_features",
+    "too_many_classes",
+    "bad_id",
+    "bad_label",
+    "bad_feature",
+    "no_features",
+    "continuous_target",
+    "orphan_label",
+    "label_expired",
+    "duplicate_id",
+    "evicted",
+    "skipped",
+]
+
+
+class Batch(NamedTuple):
+    """Records of one partition, in rising offsets."""
+
+    offsets: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]  # None is a tombstone
+    timestamps: Sequence[int | None]  # milliseconds
+
+
+class DeadLetter(Struct, kw_only=True):
+    """A record that was not applied, and why."""
+
+    id: str
+    cause: Cause
+    detail: str
+    field: str | None
+    source: str  # the topic or file
+    partition: int
+    offset: int  # in a file, the 0-based number of the record
+    stream: str | None
+    original: bytes  # only a prefix, if `truncated`
+    preview: str  # the start of `original`, as text
+    size: int
+    truncated: bool
+    sha256: str
+
+
+class Predictions(NamedTuple):
+    """Predictions for a run of one stream's records, each made before its label was seen."""
+
+    stream: str
+    positions: Sequence[int | None]  # None: the record has no label yet
+    offsets: Sequence[int]
+    ids: Sequence[str]
+    labels: Sequence[Label | None]
+    predictions: Sequence[Label | None]  # None: there was no model yet
+    marks: bytes  # for each row, the flags of `cmdrift.ledger`: who predicted, who was right
+    released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
+
+
+class Counts(Struct):
+    """A partition's totals. read = applied + dead_lettered + waiting."""
+
+    read: int = 0
+    applied: int = 0
+    dead_letters: dict[str, int] = {}  # by cause
+    tombstones: int = 0  # not part of `read`
+    evicted: int = 0  # streams
+
+    @property
+    def dead_lettered(self) -> int:
+        return sum(self.dead_letters.values())
+
+    @property
+    def waiting(self) -> int:
+        """Records that await their label, or the end of their stream's warm-up."""
+        return self.read - self.applied - self.dead_lettered
+
+
+class StreamStatus(NamedTuple):
+    """One stream as it stands."""
+
+    position: int  # rows learnt
+    offset: int  # of its last record
+    warmup: float  # from 0 to 1
+    awaiting_label: int
+    accuracy: float | None  # over the last window
+    user_accuracy: float | None
+    sample_size: int
+    version: int
+    open_episodes: int
+    missing_values: int  # in all rows so far
+    absent_fields: list[str]  # features that have had no value for a long run of rows
+
+
+@dataclass
+class Outputs:
+    """All that came of one batch. Each list is in order within each stream."""
+
+    events: list[Event] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    views: list["RegionView"] = field(default_factory=list)  # one for each region, to draw it
+    models: list[ModelUpdate] = field(default_factory=list)  # in parts that each fit a message
+    obsolete: list[bytes] = field(default_factory=list)  # keys to delete once `models` is stored
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    predictions: list[Predictions] = field(default_factory=list)
+    readings: list[tuple[str, "Reading"]] = field(default_factory=list)  # with the stream's name
+    notices: list[Notice] = field(default_factory=list)
+    evicted: list[str] = field(default_factory=list)  # names of streams
+
+
+class Message(NamedTuple):
+    """An output, ready for its topic."""
+
+    kind: Literal["events", "regions", "models", "dead_letters", "predictions"]
+    key: bytes
+    value: bytes | None  # None deletes a model's part; send it once its successor is stored
+    timestamp: int | None  # for an event, that of the record that set it off
+
+
+class Part(NamedTuple):
+    """The saved state of one stream, or of the partition itself (named "")."""
+
+    name: str
+    w_p: bytes
+    w_c: bytes
+    model: bytes
