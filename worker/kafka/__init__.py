@@ -1,0 +1,1 @@
+"""The parts of the worker that talk to Kafka."""

@@ -1,0 +1,27 @@
+"""librdkafka's mock cluster, as a broker that needs no installation.
+
+It makes topics on first use with four partitions, keeps 5 MiB of each, and never compacts.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import ClusterMetadata
+
+RETAINED_BYTES = 5 << 20
+
+
+@contextmanager
+def embedded_broker() -> Iterator[str]:
+    """Serve on loopback for as long as the block runs, and give the address."""
+    host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (broker,) = host.list_topics(timeout=30).brokers.values()
+    try:
+        yield f"{broker.host}:{broker.port}"
+    finally:
+        host.close()
+
+
+def is_embedded(cluster: ClusterMetadata) -> bool:
+    return str(cluster.cluster_id).startswith("mockCluster")
