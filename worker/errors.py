@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class RegistryUnavailable(Exception):
     """Schema Registry gave no answer. No state changed, so try the same batch again."""
+
+
+class ProcessingError(UserError):
+    """The processor failed on a record. The log shows the cause's traceback too."""

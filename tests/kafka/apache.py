@@ -17,7 +17,13 @@ from pathlib import Path
 
 import trustme
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
 from cryptography.hazmat.primitives import serialization as forms
 
 POM = Path(__file__).with_name("pom.xml")
@@ -128,10 +134,27 @@ class ApacheKafka:
     def create_topic(self, name=None, partitions=1, **config):
         """Create a topic and return its name. In `config`, `_` stands for `.`."""
         name = name or f"test-{uuid.uuid4().hex[:8]}"
-        config = {key.replace("_", "."): str(value) for key, value in config.items()}
-        self.admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
+        self.admin.create_topics([NewTopic(name, partitions, config=_dotted(config))])[
+            name
+        ].result()
         wait_for(lambda: name in self.admin.list_topics(timeout=30).topics, f"topic {name}")
         return name
+
+    def configure(self, topic, **config):
+        """Change a topic's settings, and wait until the broker has applied them."""
+        wanted = _dotted(config)
+        entries = [
+            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in wanted.items()
+        ]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result()
+        wait_for(lambda: wanted.items() <= self.config_of(topic).items(), f"settings of {topic}")
+
+    def config_of(self, topic):
+        resource = ConfigResource("topic", topic)
+        found = self.admin.describe_configs([resource])[resource].result()
+        return {name: entry.value for name, entry in found.items()}
 
     def command(self, main_class, *arguments):
         return [*JAVA, "-cp", f"{jars()}/*", main_class, *map(str, arguments)]
@@ -195,6 +218,10 @@ class ApacheKafka:
             "num.network.threads": 1,
             "num.io.threads": 2,
         }
+
+
+def _dotted(config):
+    return {name.replace("_", "."): str(value) for name, value in config.items()}
 
 
 def _pkcs8(pem):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from confluent_kafka import Producer
-from confluent_kafka.admin import ClusterMetadata
+from confluent_kafka.admin import AdminClient
 
 RETAINED_BYTES = 5 << 20
 
@@ -23,5 +23,5 @@ def embedded_broker() -> Iterator[str]:
         host.close()
 
 
-def is_embedded(cluster: ClusterMetadata) -> bool:
-    return str(cluster.cluster_id).startswith("mockCluster")
+def is_embedded(admin: AdminClient) -> bool:
+    return str(admin.list_topics(timeout=30).cluster_id).startswith("mockCluster")

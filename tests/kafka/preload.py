@@ -1,0 +1,9 @@
+"""What the fork server of `workers` loads, once for all workers."""
+
+import importlib
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+importlib.import_module("worker.app")
+importlib.import_module("worker.lifecycle")
+importlib.import_module("cmdrift.warm").compile_kernels()

@@ -1,0 +1,19 @@
+"""`cmdrift demo`."""
+
+import click
+
+from worker.options import with_settings
+from worker.settings import FileSettings, Settings
+
+
+@click.command("demo")
+@click.option("--file", metavar="FILE", help="Stream this file in place of SEA.")
+@with_settings(file_settings=FileSettings, settings=Settings)
+def command(file: str | None, file_settings: FileSettings, settings: Settings) -> None:
+    """Stream drifting data through an embedded broker and a real worker.
+
+    Prints the drifts, regions and model updates as they are read back from the output topics.
+    """
+    from worker.demo import run_demo
+
+    run_demo(file, settings, file_settings)

@@ -1,0 +1,73 @@
+"""`cmdrift produce`."""
+
+from dataclasses import dataclass
+
+import click
+
+from cmdrift.declare import check, setting
+from worker.kafka.settings import Connection, Topics
+from worker.options import with_settings
+from worker.settings import FileSettings, Settings
+
+
+@dataclass(frozen=True)
+class ProduceSettings:
+    rate: float | None = setting(None, "Most records to send in a second.", (0.01, 10**8))
+    partitions: int = setting(1, "Partitions of the topic, if it must be created.", (1, 10_000))
+
+    def __post_init__(self) -> None:
+        check(self)
+
+
+@click.command("produce")
+@click.argument("file", required=False)
+@click.option("--sea", is_flag=True, help="In place of FILE, send SEA, a stream that drifts.")
+@click.option("--rows", type=click.IntRange(1), help="Stop after this many records.")
+@with_settings(
+    topics=Topics,
+    connection=Connection,
+    produce=ProduceSettings,
+    file_settings=FileSettings,
+    settings=Settings,
+)
+def command(
+    file: str | None,
+    sea: bool,
+    rows: int | None,
+    topics: Topics,
+    connection: Connection,
+    produce: ProduceSettings,
+    file_settings: FileSettings,
+    settings: Settings,
+) -> None:
+    """Send FILE's rows to a topic as input messages, and create the topic if it is missing.
+
+    The rows go to partition 0 in order, with the IDs that `replay FILE` gives them. With
+    --stream-column they are keyed by that column: run the worker with --stream-by key.
+    """
+    if sea == (file is not None):
+        raise click.UsageError("Give either FILE or --sea.")
+    from contextlib import nullcontext
+    from itertools import islice
+
+    from rich.console import Console
+
+    from worker.feed import file_feed, paced, progress_bar, sea_feed
+    from worker.kafka.cluster import TIMEOUT, connect, kafka_errors
+    from worker.kafka.sender import BY_KEY, Sender
+    from worker.kafka.topics import create
+
+    sent = 0
+    opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(rows))
+    with kafka_errors(), opening as feed:
+        create(connect(connection), topics.topic, produce.partitions, replicas=-1, config={})
+        with (
+            Sender(connection, 4 * TIMEOUT) as sender,
+            progress_bar(Console(stderr=True), feed) as show,
+        ):
+            for sent, (key, value) in enumerate(paced(islice(feed.records, rows), produce.rate), 1):
+                sender.send(topics.topic, 0 if key is None else BY_KEY, key, value)
+                if produce.rate or sent % 1000 == 0:
+                    show(sent)
+            sender.flush()
+    click.echo(f"Sent {sent:,} records to {topics.topic}.")

@@ -1,0 +1,134 @@
+"""A worker process, from its first check to its exit."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+import structlog
+
+from worker.errors import ProcessingError, UserError
+from worker.kafka.cluster import connect, kafka_errors
+from worker.kafka.sender import Sender
+from worker.kafka.settings import Connection, Topics, WorkerSettings
+from worker.kafka.topics import prepare
+from worker.logs import configure_logs
+from worker.settings import Settings
+
+if TYPE_CHECKING:
+    from worker.service import Service
+
+log = structlog.get_logger()
+
+STOP_SECONDS = 8.0
+_LEAVE_SECONDS = 2.0
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run_worker(
+    connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
+) -> NoReturn:
+    """Run until a signal (exit 0) or a failure (exit 1)."""
+    configure_logs(worker)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: _exit(0))  # So far there is nothing to save.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        with kafka_errors():
+            loop.run_until_complete(_serve(connection, topics, worker, settings))
+    except Exception as error:
+        _report(error)
+        _exit(1)
+    log.info("Stopped")
+    _exit(0)
+
+
+async def _start(
+    connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
+) -> "Service":
+    from worker.metrics import Metrics
+    from worker.probes import Health, serve
+
+    health = Health(worker.stall_timeout)
+    metrics = Metrics(topics.topic, settings.method.detectors, worker.metric_streams, health)
+    port = serve(worker.http_host, worker.http_port, health, metrics.registry)
+    log.info("Starting", topic=topics.topic, group=topics.group_id, http_port=port)
+    admin = connect(connection)
+    layout = prepare(admin, topics, worker)
+
+    # Slow imports come after the checks, so that a wrong setting is refused at once.
+    from cmdrift.warm import compile_kernels
+
+    from cmdrift.compiled import is_cached
+    from worker.app import build
+    from worker.publisher import Publisher
+    from worker.source import Source
+
+    source = Source(admin, topics, layout, worker.start)
+    if not is_cached():
+        log.info("Compiling the kernels, once for this installation")
+    compile_kernels()
+    publisher = Publisher(Sender(connection), layout, metrics)
+    service = build(connection, topics, worker, settings, source, publisher, metrics, health)
+    # Each fetch makes thousands of short-lived objects, none of them in a cycle.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    health.beat()
+    return service
+
+
+async def _serve(
+    connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
+) -> None:
+    service = await _start(connection, topics, worker, settings)
+    from worker.app import keep_checkpointing, keep_watch
+
+    stop: asyncio.Future[None] = asyncio.Future()
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, _begin_stop, stop)
+    chores = [
+        service.spawn(service.app.start()),
+        service.spawn(keep_checkpointing(service, worker.checkpoint_interval)),
+        service.spawn(keep_watch(service)),
+    ]
+    await asyncio.wait([stop, service.failure], return_when=asyncio.FIRST_COMPLETED)
+    if not service.failure.done():
+        await service.on_revoked()
+    failure = service.failure.exception() if service.failure.done() else None
+    chores[-1].cancel()
+    with suppress(Exception):  # Leaving spares the others a wait, and no more than that.
+        await asyncio.wait_for(service.app.leave_group(), _LEAVE_SECONDS)
+    if failure:
+        raise failure
+
+
+def _begin_stop(stop: "asyncio.Future[None]") -> None:
+    def give_up() -> None:
+        log.warning(
+            "Stopped before a last checkpoint; the next owner will read those records again"
+        )
+        _exit(0)
+
+    if not stop.done():
+        stop.set_result(None)
+        threading.Timer(STOP_SECONDS, give_up).start()
+
+
+def _report(error: BaseException) -> None:
+    if isinstance(error, ProcessingError):
+        log.error(str(error), exc_info=error.__cause__)
+    elif isinstance(error, UserError):
+        log.error(str(error))
+    else:
+        log.error(f"The worker failed: {error!r}", exc_info=error)
+
+
+def _exit(code: int) -> NoReturn:
+    """End at once: Faust's threads, and a write that is stuck, would hold up an ordinary exit."""
+    sys.stderr.flush()
+    os._exit(code)

@@ -1,0 +1,68 @@
+"""Sends a batch's outputs to their topics, and logs what an operator should know of them."""
+
+import time
+from collections import Counter
+from functools import partial
+
+import structlog
+
+from worker.kafka.sender import Sender
+from worker.kafka.topics import Layout
+from worker.messages import to_messages
+from worker.metrics import Metrics
+from worker.outputs import Message, Outputs
+
+log = structlog.get_logger()
+
+_DEAD_LETTER_LOG_SECONDS = 60
+
+
+class Publisher:
+    def __init__(self, sender: Sender, layout: Layout, metrics: Metrics) -> None:
+        self._sender, self._layout, self._metrics = sender, layout, metrics
+        self._deletions: list[tuple[int, Message]] = []
+        self._dead_letters_logged: dict[tuple[int, str], float] = {}
+
+    def publish(self, partition: int, outputs: Outputs) -> None:
+        """Queue the outputs. They are safe only after `flush`."""
+        for message in to_messages(outputs, predictions="predictions" in self._layout.outputs):
+            if message.value is None:
+                self._deletions.append((partition, message))
+            else:
+                self._send(partition, message)
+        for event in outputs.events:
+            if event.status == "opened":
+                self._metrics.delay(event.detector).observe(event.position - event.onset)
+            facts = ("id", "stream", "kind", "detector", "position", "onset")
+            log.info(f"Drift {event.status}", **{name: getattr(event, name) for name in facts})
+        for notice in outputs.notices:
+            getattr(log, notice.level)(
+                notice.text, partition=partition, stream=notice.stream, code=notice.code
+            )
+        self._log_dead_letters(partition, outputs)
+
+    def flush(self) -> None:
+        """Wait until all is stored, and only then delete the models that were replaced."""
+        self._sender.flush()
+        while self._deletions:
+            self._send(*self._deletions.pop())
+        self._sender.flush()
+
+    def _send(self, partition: int, message: Message) -> None:
+        topic, partitions = self._layout.outputs[message.kind]
+        timed = None if message.timestamp is None else partial(self._time, message.timestamp)
+        # One partition for one source partition keeps each stream's outputs in order.
+        self._sender.send(topic, partition % partitions, message.key, message.value, timed)
+
+    def _time(self, timestamp: int) -> None:
+        self._metrics.latency.observe(max(0.0, time.time() - timestamp / 1000))
+
+    def _log_dead_letters(self, partition: int, outputs: Outputs) -> None:
+        now = time.monotonic()
+        for cause, count in Counter(letter.cause for letter in outputs.dead_letters).items():
+            last = self._dead_letters_logged.get((partition, cause))
+            if last is None or now - last > _DEAD_LETTER_LOG_SECONDS:
+                self._dead_letters_logged[partition, cause] = now
+                first = next(each for each in outputs.dead_letters if each.cause == cause)
+                where = {"partition": partition, "offset": first.offset, "field": first.field}
+                log.warning("Dead-lettered records", cause=cause, count=count, **where)

@@ -1,0 +1,92 @@
+"""Watches the source topic: its bounds, its partitions, and whether a broker answers."""
+
+import structlog
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from worker.checkpoints import Checkpoint, Commit, Entries
+from worker.errors import UserError
+from worker.kafka import cluster
+from worker.kafka.settings import Topics
+from worker.kafka.topics import Layout, match_changelogs
+
+log = structlog.get_logger()
+
+RESET = "Run `cmdrift reset` to drop the state and learn afresh."
+_PATIENCE = 5.0
+
+
+class Source:
+    """Every method blocks on the network."""
+
+    def __init__(self, admin: AdminClient, topics: Topics, layout: Layout, start: str) -> None:
+        self.bounds: dict[int, cluster.Bounds] = {}
+        self._admin, self._topics, self._id = admin, topics, layout.source_id
+        self._partitions = layout.source_partitions
+        # A partition that joins a running group is read whole, whatever `start` says.
+        is_new_group = not self._committed(*range(self._partitions))
+        self._start_at_end = range(self._partitions if start == "latest" and is_new_group else 0)
+
+    def look(self, partitions: list[int]) -> None:
+        """Refresh `bounds`, and follow new partitions. Raises KafkaException in an outage."""
+        self._admin.poll(0)
+        count = len(cluster.require(self._admin, self._topics.topic, _PATIENCE).partitions)
+        if count > self._partitions:
+            match_changelogs(self._admin, self._topics)
+            self._partitions = count
+        self.bounds |= cluster.bounds(self._admin, self._topics.topic, partitions, _PATIENCE)
+
+    def first_checkpoint(self, partition: int, found: Entries) -> Checkpoint:
+        """For a partition with no state, unless the group's offsets show that it had some."""
+        if self._committed(partition):
+            raise UserError(
+                f"Group {self._topics.group_id} has read partition {partition} before, but "
+                f"{self._topics.changelog('model')} holds no state for it. Restore the changelog "
+                f"topics or choose another --group. Otherwise: {RESET}"
+            )
+        start, end = self._fresh_bounds(partition)
+        offset = end if partition in self._start_at_end else start
+        origin = {"topic": self._topics.topic, "topic_id": self._id}
+        return Checkpoint.blank(partition, found, generation=1, next_offset=offset, **origin)
+
+    def check(self, partition: int, commit: Commit) -> None:
+        """Refuse state that was not built from this topic."""
+        topic = self._topics.topic
+        if commit.topic != topic:
+            raise UserError(
+                f"Group {self._topics.group_id} holds the state of topic {commit.topic}, "
+                f"not {topic}. Choose another --group."
+            )
+        if commit.topic_id != self._id:
+            raise UserError(f"Topic {topic} was made anew since its state was saved. {RESET}")
+        if commit.next_offset > self._fresh_bounds(partition).end:
+            raise self.truncated(partition, commit.next_offset)
+
+    def truncated(self, partition: int, next_offset: int) -> UserError:
+        return UserError(
+            f"Partition {partition} of {self._topics.topic} ends before offset {next_offset}, "
+            f"where its state resumes: it was truncated or made anew. {RESET}"
+        )
+
+    def count_lost(self, partition: int, start: int, end: int) -> int:
+        """Offsets of a gap that retention deleted. Transactions and compaction leave gaps too."""
+        if end - start > 1:  # Each transaction leaves a gap of one, too common to ask about.
+            try:
+                self._fresh_bounds(partition)
+            except KafkaException:
+                log.warning("Cannot tell why offsets are missing", partition=partition, first=start)
+        lost = max(0, min(end, self.bounds[partition].start) - start)
+        if lost:
+            span = {"first": start, "last": start + lost - 1, "count": lost}
+            log.warning(
+                "Retention deleted records before they were read", partition=partition, **span
+            )
+        return lost
+
+    def _fresh_bounds(self, partition: int) -> cluster.Bounds:
+        self.bounds |= cluster.bounds(self._admin, self._topics.topic, [partition])
+        return self.bounds[partition]
+
+    def _committed(self, *partitions: int) -> dict[int, int]:
+        topics = self._topics
+        return cluster.group_offsets(self._admin, topics.group_id, topics.topic, partitions)
