@@ -1,1 +1,45 @@
 """Detect concept drift, find where it happened, and repair the model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cmdrift.competence import competence_test
+    from cmdrift.config import Config
+    from cmdrift.estimators import AADDClassifier, CMDriftClassifier
+    from cmdrift.model import Model
+    from cmdrift.pipeline import DriftPipeline, InputWarning
+    from cmdrift.region import locate_drift
+
+__all__ = [
+    "AADDClassifier",
+    "CMDriftClassifier",
+    "Config",
+    "DriftPipeline",
+    "InputWarning",
+    "Model",
+    "competence_test",
+    "locate_drift",
+]
+
+# Loaded on first use: numba and scikit-learn take seconds to import.
+_MODULES = {
+    "AADDClassifier": "estimators",
+    "CMDriftClassifier": "estimators",
+    "Config": "config",
+    "DriftPipeline": "pipeline",
+    "InputWarning": "pipeline",
+    "Model": "model",
+    "competence_test": "competence",
+    "locate_drift": "region",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cmdrift' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"cmdrift.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

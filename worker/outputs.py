@@ -10,7 +10,7 @@ from cmdrift.results import Event, Label, ModelUpdate, Notice, Region
 
 if TYPE_CHECKING:
     from cmdrift.findings import Reading
-    from cmdrift.regions import RegionView
+    from cmdrift.reporting import RegionView
 
 Cause = Literal[
     "undecodable",
@@ -58,15 +58,28 @@ class DeadLetter(Struct, kw_only=True):
     sha256: str
 
 
-class Predictions(NamedTuple):
-    """Predictions for a run of one stream's records, each made before its label was seen."""
+class Prediction(Struct):
+    """A prediction, made before the label was seen. Its last three fields identify it."""
 
     stream: str
-    positions: Sequence[int | None]  # None: the record has no label yet
+    position: int | None  # None: the record has no label yet
+    id: str
+    label: Label | None
+    prediction: Label | None  # None: there was no model yet
+    generation: int
+    partition: int
+    offset: int
+
+
+class Predictions(NamedTuple):
+    """The predictions for a run of one stream's records, by column."""
+
+    stream: str
+    positions: Sequence[int | None]
     offsets: Sequence[int]
     ids: Sequence[str]
     labels: Sequence[Label | None]
-    predictions: Sequence[Label | None]  # None: there was no model yet
+    predictions: Sequence[Label | None]
     marks: bytes  # for each row, the flags of `cmdrift.ledger`: who predicted, who was right
     released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
 
@@ -110,6 +123,8 @@ class StreamStatus(NamedTuple):
 class Outputs:
     """All that came of one batch. Each list is in order within each stream."""
 
+    generation: int
+    partition: int
     events: list[Event] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     views: list["RegionView"] = field(default_factory=list)  # one for each region, to draw it

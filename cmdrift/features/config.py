@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 
 from cmdrift.declare import check, setting
 
+MOST_FEATURES = 20_000
+
 
 @dataclass(frozen=True)
 class FeatureConfig:
@@ -14,7 +16,7 @@ class FeatureConfig:
     drop: tuple[str, ...] = setting((), "Never use these fields.")
     keep: tuple[str, ...] = setting((), "Use these even if they look like times, counters or IDs.")
     categorical: tuple[str, ...] = setting((), "Treat these as categories, even if numeric.")
-    max_features: int = setting(2000, "Most fields in one record.", (1, 20_000))
+    max_features: int = setting(2000, "Most fields in one record.", (1, MOST_FEATURES))
     max_categories: int = setting(
         100, "Most categories of one field; later ones count as one other.", (1, 10_000)
     )

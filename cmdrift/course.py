@@ -1,0 +1,221 @@
+"""The course of one stream's labelled rows: held for the warm-up, then encoded and learnt."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cmdrift.arrays import Floats, Ints, State
+from cmdrift.config import Config
+from cmdrift.engine import Engine
+from cmdrift.features.classes import Classes, continuous_target
+from cmdrift.features.config import FeatureConfig
+from cmdrift.features.encoder import Encoder
+from cmdrift.features.infer import describe
+from cmdrift.features.rows import Features, pick, row_at, take
+from cmdrift.features.values import Problem
+from cmdrift.features.watch import Watch
+from cmdrift.findings import Findings
+from cmdrift.intake import Intake, Run
+from cmdrift.ledger import CORRECT, SCORED, USER_CORRECT, USER_SCORED, Ledger
+from cmdrift.reporting import Origin, Report, Reporter
+from cmdrift.results import Id, Label, Notice
+
+Timer = Callable[[str], AbstractContextManager[Any]]
+
+
+class Examples(NamedTuple):
+    """Labelled rows."""
+
+    features: Features
+    labels: list[Any]
+    ids: Sequence[Id]
+    user_predictions: list[Any] | None = None
+    predictions: list[Label | None] | None = None  # ours, if made before a late label came
+
+    def take(self, rows: range) -> "Examples":
+        if len(rows) == len(self.labels):
+            return self
+        columns: list[Any] = [column and pick(column, rows) for column in self[1:]]
+        return Examples(take(self.features, rows), *columns)
+
+
+@dataclass
+class Step(Report):
+    """What came of some rows. Rows are counted from the oldest one that was being held."""
+
+    start: int = 0  # position of the first row that was learnt
+    settled: int = 0  # rows learnt or refused; any others are being held
+    released: int = 0  # of those, how many were settled by the end of the warm-up
+    problems: dict[int, Problem] = field(default_factory=dict)  # by row, of those refused
+    predictions: list[Label | None] = field(default_factory=list)  # of those learnt
+    marks: bytes = b""
+
+
+class Course:
+    def __init__(
+        self, config: Config, fields: FeatureConfig, origin: Origin, timer: Timer | None = None
+    ) -> None:
+        self.config, self.fields, self.origin, self._timer = config, fields, origin, timer
+        self.held: list[list[Any]] = []  # row, label, ID and the user's prediction
+        self.intake: Intake | None = None
+        self.engine: Engine | None = None
+        self.ledger = Ledger(config.window)
+        self._early: list[tuple[Floats, Ints]] = []  # encoded, but too few to start the engine
+        self._told: list[str] = []
+
+    def feed(self, examples: Examples, last: bool = False) -> Step:
+        """Learn rows, or hold them for the warm-up. After the `last` rows none stays held."""
+        step = Step(start=self.ledger.end)
+        done, total = 0, len(examples.labels)
+        while self.intake is None and done < total:
+            stop = min(total, done + self.config.warmup - len(self.held))
+            for at in range(done, stop):
+                theirs = examples.user_predictions and examples.user_predictions[at]
+                row = row_at(examples.features, at)
+                self.held.append([row, examples.labels[at], examples.ids[at], theirs])
+            done = stop
+            if len(self.held) == self.config.warmup:
+                self._settle(step)
+        if last and self.held:
+            self._settle(step)
+        if self.intake and done < total:
+            self._learn(self.intake, examples.take(range(done, total)), step)
+        return step
+
+    def predict(self, features: Features) -> tuple[list[Label | None], dict[int, Problem]]:
+        """The model's labels for rows, None while there is no model, and the rows' problems."""
+        if self.intake is None:
+            return [None] * len(features), {}
+        encoded = self.intake.encoder.encode(features)
+        if self.engine is None:
+            return [None] * len(features), encoded.problems
+        return self._labels(self.intake, self.engine.predict(encoded.values)), encoded.problems
+
+    def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
+        if not (self.engine and self.intake):
+            return []
+        positions, values, codes = self.engine.sample_rows()
+        values = np.pad(values, ((0, 0), (0, self.intake.encoder.width - values.shape[1])))
+        labels = [self.intake.classes.labels[code] for code in codes]
+        rows = self.intake.encoder.decode(values)
+        return list(zip(self.ledger.ids(positions), rows, labels, strict=True))
+
+    def _settle(self, step: Step) -> None:
+        """Infer the schema from the held rows and learn them, or refuse them all."""
+        rows, labels, ids, theirs = map(list, zip(*self.held, strict=True))
+        self.held = []
+        classes = Classes([], self.fields.max_classes)
+        good = [at for at, label in enumerate(labels) if not classes.refusal(label)]
+        encoder = Encoder.infer(pick(rows, good), self.fields)
+        schema = describe(encoder.fields.values())
+        problem = continuous_target(pick(labels, good))
+        if not problem and not encoder.used:
+            detail = f"no field can serve as a feature. {schema}".rstrip(". ")
+            problem = Problem("no_features", None, detail)
+        if problem:
+            for at, label in enumerate(labels, step.settled):
+                step.problems[at] = classes.refusal(label) or problem
+            step.settled += len(rows)
+            if good and problem.cause not in self._told:
+                self._told.append(problem.cause)
+                self._tell(step, "error", problem.cause, f"Cannot learn: {problem.detail}.")
+        else:
+            self._tell(step, "info", "schema", schema)
+            self.intake = Intake(encoder, classes, Watch(self.fields))
+            self._learn(self.intake, Examples(rows, labels, ids, theirs), step)
+        step.released = step.settled
+
+    def _learn(self, intake: Intake, examples: Examples, step: Step) -> None:
+        problems: dict[int, Problem] = {}
+        tell = lambda level, code, text: self._tell(step, level, code, text)  # noqa: E731
+        for run in intake.admit(examples.features, examples.labels, problems, tell):
+            findings = self._advance(run)
+            guesses = findings.predictions
+            if examples.predictions:
+                guesses = _codes(intake.classes, pick(examples.predictions, run.rows))
+            marks = (guesses >= 0) * SCORED + (guesses == run.codes) * CORRECT
+            if examples.user_predictions:
+                theirs = pick(examples.user_predictions, run.rows)
+                marks += np.array([guess is not None for guess in theirs]) * USER_SCORED
+                marks += (_codes(intake.classes, theirs) == run.codes) * USER_CORRECT
+            packed = marks.astype(np.uint8).tobytes()
+            self.ledger.add(pick(examples.ids, run.rows), packed)
+            step.marks += packed
+            step.predictions += self._labels(intake, guesses)
+            reporter = Reporter(self.origin, intake.encoder, intake.classes.labels, self.ledger)
+            reporter.add(findings, step)
+            if self.engine and self.ledger.is_bloated:
+                self.ledger.keep_only(self.engine.retained())
+        for at, problem in problems.items():
+            step.problems[step.settled + at] = problem
+        step.settled += len(examples.labels)
+
+    def _advance(self, run: Run) -> Findings:
+        if self.engine:
+            return self.engine.learn(run.values, run.codes)
+        self._early.append((run.values.copy(), run.codes))
+        if self.ledger.end + len(run.codes) < self.config.warmup:
+            return Findings(np.full(len(run.codes), -1))
+        values, codes = self._early_rows()
+        self._early = []
+        self._start(engine := Engine(self.config, values[: self.config.warmup]))
+        findings = engine.learn(values, codes)
+        findings.predictions = findings.predictions[self.ledger.end :]
+        return findings
+
+    def _early_rows(self) -> tuple[Floats, Ints]:
+        width = self._early[-1][0].shape[1]
+        padded = [np.pad(rows, ((0, 0), (0, width - rows.shape[1]))) for rows, _ in self._early]
+        return np.vstack(padded), np.concatenate([codes for _, codes in self._early])
+
+    def _start(self, engine: Engine) -> None:
+        self.engine = engine
+        if self._timer:
+            engine.timer = self._timer
+
+    def _tell(
+        self, step: Step, level: Literal["info", "warning", "error"], code: str, text: str
+    ) -> None:
+        step.notices.append(Notice(self.origin.stream, level, code, text))
+
+    @staticmethod
+    def _labels(intake: Intake, codes: Ints) -> list[Label | None]:
+        labels = [*intake.classes.labels, None]  # the code -1 means no prediction
+        return list(map(labels.__getitem__, codes.tolist()))
+
+    def state(self) -> State:
+        retained = self.engine.retained() if self.engine else np.arange(self.ledger.end)
+        return {
+            "held": json.dumps(self.held),  # MessagePack has no room for huge integers
+            "told": list(self._told),
+            "early": list(self._early_rows()) if self._early else None,
+            "ledger": self.ledger.state(retained),
+            "engine": self.engine and self.engine.state(),
+            "intake": self.intake
+            and {
+                "schema": self.intake.encoder.state(),
+                "labels": list(self.intake.classes.labels),
+                "watch": self.intake.watch.state(),
+            },
+        }
+
+    def restore(self, state: State) -> None:
+        self.held, self._told = json.loads(state["held"]), list(state["told"])
+        self._early = [tuple(state["early"])] if state["early"] else []
+        self.ledger = Ledger(self.config.window, state["ledger"])
+        if state["engine"]:
+            self._start(Engine.from_state(self.config, state["engine"]))
+        if intake := state["intake"]:
+            self.intake = Intake(
+                Encoder.from_state(intake["schema"], self.fields),
+                Classes(list(intake["labels"]), self.fields.max_classes),
+                Watch(self.fields, intake["watch"]),
+            )
+
+
+def _codes(classes: Classes, labels: list[Any]) -> Ints:
+    return np.array([-1 if code is None else code for code in classes.codes(labels)], np.int64)

@@ -1,0 +1,73 @@
+"""Labels as the engine's class codes, and back."""
+
+from typing import Any
+
+from cmdrift.features.infer import ENOUGH, finite
+from cmdrift.features.values import BadRow, Problem, class_key, quoted, to_number
+from cmdrift.results import Label
+
+
+class Classes:
+    """The classes seen so far, each under the spelling in which it first came."""
+
+    def __init__(self, labels: list[Label], limit: int) -> None:
+        self.labels = labels
+        self._limit = limit
+        self._by_key = {class_key(label): code for code, label in enumerate(labels)}
+        self._by_spelling = {label: code for code, label in enumerate(labels)}
+
+    def codes(self, labels: list[Any]) -> list[int | None]:
+        """None for a label that is new, or is no label at all."""
+        try:
+            return list(map(self._by_spelling.__getitem__, labels))
+        except (KeyError, TypeError):
+            return list(map(self.code, labels))
+
+    def code(self, label: Any) -> int | None:
+        try:
+            return self._by_spelling[label]
+        except (KeyError, TypeError):
+            pass
+        try:
+            return self._by_key.get(class_key(label))
+        except BadRow:
+            return None
+
+    def refusal(self, label: Any) -> Problem | None:
+        """Why a label cannot be learnt, if it cannot."""
+        try:
+            key = class_key(label)
+        except BadRow as error:
+            return error.problem
+        if key in self._by_key or len(self.labels) < self._limit:
+            return None
+        return Problem(
+            "too_many_classes",
+            None,
+            f"the label {quoted(label)} would pass max_classes ({self._limit:,}); "
+            "if the target is continuous, put it in bands",
+        )
+
+    def add(self, label: Label) -> int:
+        """The code of a label that has no refusal."""
+        code = self._by_key.setdefault(class_key(label), len(self.labels))
+        if code == len(self.labels):
+            self.labels.append(label)
+            self._by_spelling[label] = code
+        return code
+
+
+def continuous_target(labels: list[Label]) -> Problem | None:
+    """The problem with warm-up labels that are measurements or IDs, and not classes."""
+    keys = set(map(class_key, labels))
+    numbers = finite(map(to_number, keys))
+    fractions = (numbers % 1 != 0).sum()
+    share = 0.3 if fractions > len(keys) / 2 else 0.85 if len(numbers) > len(keys) / 2 else 0.95
+    if len(keys) < ENOUGH or len(keys) < min(share * len(labels), share * 1000):
+        return None
+    return Problem(
+        "continuous_target",
+        None,
+        f"the label looks continuous, or like an ID ({len(keys)} different values in "
+        f"{len(labels)} rows), but cmdrift needs classes: choose another label, or put it in bands",
+    )

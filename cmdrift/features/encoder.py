@@ -1,0 +1,232 @@
+"""Rows of named values as the engine's columns."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from cmdrift.arrays import Flags, Floats, State
+from cmdrift.features.config import FeatureConfig
+from cmdrift.features.infer import Field, infer_fields, listed
+from cmdrift.features.rows import Block, Features, Row, named, positional_names
+from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted, to_category, to_number
+
+_UNREADABLE = (ValueError, TypeError, OverflowError)
+_MISSING, _UNKNOWN = -1, -2  # in place of a category's column
+
+
+class Encoded(NamedTuple):
+    values: Floats  # (rows, width); NaN for a missing number
+    missing: Flags | None  # (rows, used fields), or None if no value is missing
+    problems: dict[int, Problem]  # by row
+    novel: set[int]  # rows with a category or a field that the schema could take up
+
+
+class Encoder:
+    """A stream's schema. Columns are only ever added, at the end; `encode` changes nothing."""
+
+    def __init__(self, fields: list[Field], length: int | None, config: FeatureConfig) -> None:
+        self.fields = {field.name: field for field in fields}
+        self.length = length  # of rows that come as lists
+        self._config = config
+        self._index()
+
+    @classmethod
+    def infer(cls, rows: list[Row], config: FeatureConfig) -> Self:
+        lengths = Counter(len(row) for row in rows if isinstance(row, list))
+        length = lengths.most_common(1)[0][0] if lengths.total() > len(rows) / 2 else None
+        if length is not None:
+            rows = [row for row in rows if isinstance(row, dict) or len(row) == length]
+        encoder = cls([], length, config)
+        encoder.add_fields(infer_fields(rows, config))
+        return encoder
+
+    def state(self) -> State:
+        return {"fields": msgspec.to_builtins(list(self.fields.values())), "length": self.length}
+
+    @classmethod
+    def from_state(cls, state: State, config: FeatureConfig) -> Self:
+        return cls(msgspec.convert(state["fields"], list[Field]), state["length"], config)
+
+    def _index(self) -> None:
+        used = sorted((f for f in self.fields.values() if f.used), key=lambda f: f.name)
+        self._numeric = sorted((f for f in used if f.kind != "category"), key=lambda f: f.columns)
+        self._categorical = [field for field in used if field.kind == "category"]
+        self.used = [field.name for field in self._numeric + self._categorical]
+        self.width = sum(len(field.columns) for field in used)
+        self._names = tuple(field.name for field in self._numeric)
+        self._rescaled = [f for f in self._numeric if (f.center, f.spread) != (0.0, 1.0)]
+        self._known = {name for name, field in self.fields.items() if field.kind != "unseen"}
+        self._columns = {
+            field.name: dict(zip(field.categories, field.columns, strict=True))
+            for field in self._categorical
+        }
+        self._getter: Callable[[Any], Any] = lambda row: [row[name] for name in self._names]
+        if len(self._names) > 1:
+            self._getter = itemgetter(*self._names)
+        self._layout: tuple[tuple[str, ...], list[int]] = ((), [])
+
+    def add_fields(self, fields: list[Field]) -> None:
+        for field in fields:
+            if field.kind in ("number", "boolean"):
+                field.columns = [self.width]
+                self.width += 1
+            self.fields[field.name] = field
+        self._index()
+
+    def add_categories(self, row: dict[str, Any]) -> list[Field]:
+        """Give a column to each new category of a row. Returns the fields that grew."""
+        grown = []
+        for field in self._categorical:
+            category, columns = to_category(row.get(field.name)), self._columns[field.name]
+            if category is not None and category not in columns and self.has_room(field):
+                columns[category] = self.width
+                field.categories.append(category)
+                field.columns.append(self.width)
+                self.width += 1
+                grown.append(field)
+        return grown
+
+    def has_room(self, field: Field) -> bool:
+        config = self._config
+        return len(field.columns) < config.max_categories and self.width < 2 * config.max_features
+
+    def new_fields(self, row: dict[str, Any]) -> list[str]:
+        """A row's fields that have a value, and that the schema has not judged."""
+        if len(self._known) >= 2 * self._config.max_features:
+            return []
+        names = row.keys() - self._known
+        return [name for name in names if len(name) <= MAX_TEXT and not is_missing(row[name])]
+
+    def encode(self, features: Features) -> Encoded:
+        problems: dict[int, Problem] = {}
+        novel: set[int] = set()
+        if isinstance(features, list):
+            features = self._same_shape(features, problems)
+        if isinstance(features, Block):
+            numbers, column = self._read_block(features, problems, novel), features.column
+        else:
+            rows: list[Any] = features
+            numbers = self._read_rows(rows, problems, novel)
+            column = lambda name: [row.get(name) for row in rows]  # noqa: E731
+
+        known = np.isfinite(numbers)
+        if not self._categorical and not self._rescaled:
+            return Encoded(numbers, None if known.all() else ~known, problems, novel)
+        values = np.zeros((len(numbers), self.width))
+        values[:, [field.columns[0] for field in self._numeric]] = numbers
+        for field in self._rescaled:
+            with np.errstate(over="ignore"):
+                values[:, field.columns] = (values[:, field.columns] - field.center) / field.spread
+        gaps = [self._one_hot(f, column(f.name), values, novel) for f in self._categorical]
+        missing = np.column_stack([~known, *gaps])
+        return Encoded(values, missing if missing.any() else None, problems, novel)
+
+    def decode(self, values: Floats) -> list[dict[str, Any]]:
+        """The engine's rows in the user's names and units."""
+        columns: dict[str, list[Any]] = {}
+        for field in self._numeric:
+            numbers = values[:, field.columns[0]] * field.spread + field.center
+            columns[field.name] = [None if is_missing(n) else n for n in numbers.tolist()]
+        for field in self._categorical:
+            hot = np.column_stack([values[:, field.columns] > 0.5, np.ones(len(values), bool)])
+            columns[field.name] = [[*field.categories, None][at] for at in hot.argmax(axis=1)]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _same_shape(self, rows: list[Row], problems: dict[int, Problem]) -> Features:
+        """Rows as dicts, or as a block if they are all lists of numbers."""
+        kinds = set(map(type, rows))
+        if list not in kinds:
+            return rows
+        if len(kinds) == 1 and self.length and set(map(len, rows)) == {self.length}:
+            try:
+                numbers = np.fromiter(chain.from_iterable(rows), np.float64)
+                return Block(positional_names(self.length), numbers.reshape(len(rows), -1))
+            except _UNREADABLE:
+                pass
+        for index, row in enumerate(rows):
+            if isinstance(row, list) and self.length not in (None, len(row)):
+                problems[index] = self._wrong_length(len(row))
+        return [{} if index in problems else named(row) for index, row in enumerate(rows)]
+
+    def _read_rows(
+        self, rows: list[dict[str, Any]], problems: dict[int, Problem], novel: set[int]
+    ) -> Floats:
+        shape = len(rows), len(self._names)
+        try:
+            numbers = np.fromiter(chain.from_iterable(map(self._getter, rows)), np.float64)
+            if not self._categorical and sum(map(len, rows)) == numbers.size:
+                return numbers.reshape(shape)
+        except (KeyError, *_UNREADABLE):
+            numbers = np.empty(shape)
+            for index, row in enumerate(rows):
+                values = list(map(row.get, self._names))
+                try:
+                    numbers[index] = np.fromiter(values, np.float64)
+                except _UNREADABLE:
+                    numbers[index] = [
+                        _number(value, name, index, problems)
+                        for name, value in zip(self._names, values, strict=True)
+                    ]
+        for index, row in enumerate(rows):
+            if not self._known.issuperset(row) and self.new_fields(row):
+                novel.add(index)
+            if row.keys().isdisjoint(self.used):
+                problems.setdefault(index, self._no_features())
+        return numbers.reshape(shape)
+
+    def _read_block(self, block: Block, problems: dict[int, Problem], novel: set[int]) -> Floats:
+        if block.positional and self.length not in (None, len(block.names)):
+            problems.update(dict.fromkeys(range(len(block)), self._wrong_length(len(block.names))))
+            return np.zeros((len(block), len(self._names)))
+        if block.names == self._names and not block.others:
+            return block.numbers
+        if block.names != self._layout[0]:
+            places = {name: place for place, name in enumerate(block.names)}
+            self._layout = block.names, [places.get(name, -1) for name in self._names]
+        sources = self._layout[1]
+        numbers = block.numbers.take(sources, axis=1)
+        if block.others or -1 in sources:
+            for place, name in enumerate(self._names):
+                if name in block.others or sources[place] < 0:
+                    column = enumerate(block.column(name))
+                    numbers[:, place] = [_number(v, name, at, problems) for at, v in column]
+        if set(block.names).isdisjoint(self.used):
+            problems.update(dict.fromkeys(range(len(block)), self._no_features()))
+        for name in self.new_fields(dict.fromkeys(block.names, 0)):
+            novel.update(at for at, value in enumerate(block.column(name)) if not is_missing(value))
+        return numbers
+
+    def _one_hot(self, field: Field, column: list[Any], values: Floats, novel: set[int]) -> Flags:
+        """Set each row's category in `values`. Returns which rows have none."""
+        columns = self._columns[field.name]
+        places = {
+            value: _MISSING if (name := to_category(value)) is None else columns.get(name, _UNKNOWN)
+            for value in set(column)
+        }
+        hot = np.fromiter(map(places.__getitem__, column), np.int64)
+        rows = np.flatnonzero(hot >= 0)
+        values[rows, hot[rows]] = 1.0
+        if _UNKNOWN in places.values() and self.has_room(field):
+            novel.update(np.flatnonzero(hot == _UNKNOWN).tolist())
+        return np.equal(hot, _MISSING)
+
+    def _wrong_length(self, length: int) -> Problem:
+        detail = f"features has {length} values, but this stream's rows have {self.length}"
+        return Problem("bad_feature", "features", detail)
+
+    def _no_features(self) -> Problem:
+        detail = f"it has none of this stream's features ({listed(self.used, 5)})"
+        return Problem("no_features", None, detail)
+
+
+def _number(value: Any, name: str, row: int, problems: dict[int, Problem]) -> float:
+    number = to_number(value)
+    if number is None and row not in problems:
+        detail = f"{quoted(name)} is a number in this stream, but here it is {quoted(value)}"
+        problems[row] = Problem("bad_feature", name, detail)
+    return np.nan if number is None else number

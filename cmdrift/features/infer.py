@@ -1,0 +1,162 @@
+"""Works out from a sample of rows what each field is."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from cmdrift.arrays import Floats
+from cmdrift.features.config import FeatureConfig, matches
+from cmdrift.features.rows import Row, named
+from cmdrift.features.values import MAX_TEXT, is_boolean, is_missing, to_category, to_number
+from cmdrift.results import Label
+
+ENOUGH = 20  # values that it takes to call a field a counter, an ID or continuous
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b|\d\d?:\d\d:\d\d|\d{8}T\d"
+    r"|(\w{3,9},? )?(\d\d?\.?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )\d{2,4})"
+)
+_CLOCK_WORDS = {"date", "datetime", "timestamp", "ts", "epoch", "at", "created", "updated"}
+_ID_WORDS = {"id", "uuid", "guid"}
+
+
+class Field(Struct):
+    """One field of the schema. An `unseen` one is taken up when it begins to have values."""
+
+    name: str
+    kind: Literal["number", "boolean", "category", "left_out", "unseen"]
+    reason: str = ""  # why it is not used
+    columns: list[int] = []  # in the engine's rows; one for each category
+    categories: list[Label] = []
+    center: float = 0.0  # its column holds (value - center) / spread
+    spread: float = 1.0
+
+    @property
+    def used(self) -> bool:
+        return self.kind not in ("left_out", "unseen")
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """An order that does not depend on the producer's, with x2 before x10."""
+
+    def key(name: str) -> tuple[list[Any], str]:
+        parts = re.split(r"([0-9]+)", name.casefold())
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+    return sorted(names, key=key)
+
+
+def infer_fields(rows: list[Row], config: FeatureConfig) -> list[Field]:
+    """The fields of the warm-up rows. One that few rows have does not count yet."""
+    tables = [named(row) for row in rows]
+    counts = Counter(name for table in tables for name in table if len(name) <= MAX_TEXT)
+    common = sorted(counts, key=lambda name: (-counts[name], name))[: config.max_features]
+    needed = min(3, math.ceil(len(rows) / 10))
+    found = []
+    for name in in_order(common):
+        values = [value for table in tables if not is_missing(value := table.get(name))]
+        if len(values) >= needed:
+            found.append(infer_field(name, values, config))
+        elif counts[name] >= needed and not is_dropped(name, config):
+            found.append(Field(name, "unseen", "has no values yet"))
+    return found
+
+
+def is_dropped(name: str, config: FeatureConfig) -> bool:
+    wanted = not config.features or matches(name, config.features + config.keep)
+    return not wanted or matches(name, config.drop)
+
+
+def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
+    """What a field is, from its values that are not missing, in stream order."""
+    if is_dropped(name, config):
+        return Field(name, "left_out", "not chosen")
+    if matches(name, config.categorical):
+        return Field(name, "category")
+    if sum(map(is_boolean, values)) > 0.9 * len(values):
+        return Field(name, "boolean")
+    readings = list(map(to_number, values))
+    numbers = finite(readings)
+    texts = readings.count(None)
+    # Codes such as 1, 2, "3+" are categories; a few stray words among numbers are bad values.
+    few_numbers = len(set(numbers)) <= ENOUGH and texts >= max(3, 0.1 * len(values))
+    numeric = len(numbers) > texts and not few_numbers
+    field = Field(name, "number" if numeric else "category")
+    # A pattern in `features` narrows the choice; only a field named in full is insisted on.
+    if name.casefold() in map(str.casefold, config.features) or matches(name, config.keep):
+        return field
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
+    distinct = len(set(map(to_category, values))) / len(values) if len(values) >= ENOUGH else 0
+    if numeric:
+        reason = _why_not_number(words, numbers)
+    elif sum(bool(_DATE.match(str(value)[:40])) for value in values) > len(values) / 2:
+        reason = "looks like a timestamp"
+    else:
+        reason = "looks like an ID or free text" if distinct > 0.8 else ""
+    if not reason and words[-1] in _ID_WORDS:
+        if distinct <= 0.5:
+            return Field(name, "category")
+        reason = "looks like an ID"
+    return Field(name, "left_out", reason) if reason else field
+
+
+def finite(readings: Iterable[float | None]) -> Floats:
+    numbers = np.array(list(readings), dtype=np.float64)
+    return numbers[np.isfinite(numbers)]
+
+
+def _why_not_number(words: list[str], numbers: Floats) -> str:
+    rises = np.count_nonzero(numbers[1:] > numbers[:-1])
+    falls = np.count_nonzero(numbers[1:] < numbers[:-1])
+    clock_name = words[-1] in _CLOCK_WORDS or "timestamp" in words
+    time_name = clock_name or "time" in words
+    # The years 2000 to 2100, in seconds, milliseconds, microseconds or nanoseconds.
+    epoch = any(
+        np.mean((numbers > 9.4e8 * unit) & (numbers < 4.1e9 * unit)) > 0.9
+        for unit in (1, 1e3, 1e6, 1e9)
+    )
+    if epoch and (time_name or rises > 3 * falls):
+        return "looks like a timestamp"
+    if len(numbers) < ENOUGH:
+        return ""
+    if not falls and (clock_name or (time_name and rises)):
+        return "looks like a timestamp"
+    steps = len(numbers) - 1
+    whole = bool((numbers == np.floor(numbers)).all())
+    if rises == steps or (whole and (falls == steps or (not falls and rises > 0.2 * steps))):
+        return "looks like a counter"
+    if whole and len(set(numbers)) > 0.9 * len(numbers):
+        ranks = np.argsort(np.argsort(numbers, kind="stable"))
+        if np.median(np.abs(ranks - np.arange(len(ranks)))) <= 0.03 * len(ranks):
+            return "looks like a counter"  # a little out of order
+        if numbers.min() >= 1e15:
+            return "looks like an ID"
+    return ""
+
+
+def describe(fields: Iterable[Field]) -> str:
+    """A schema in a sentence or two."""
+    groups: dict[str, list[str]] = {}
+    unused: dict[str, list[str]] = {}
+    for field in fields:
+        if field.used:
+            groups.setdefault(field.kind, []).append(field.name)
+        else:
+            unused.setdefault(field.reason, []).append(field.name)
+    plural = {"number": "numbers", "boolean": "booleans", "category": "categories"}
+    used = "; ".join(f"{listed(names)} as {plural[kind]}" for kind, names in groups.items())
+    sentences = [f"Using {used}."] if used else []
+    if unused:
+        left = "; ".join(f"{listed(names)} ({reason})" for reason, names in unused.items())
+        hint = any(reason.startswith("looks") for reason in unused)
+        sentences.append(f"Leaving out {left}." + " The setting `keep` overrules that." * hint)
+    return " ".join(sentences)
+
+
+def listed(names: list[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

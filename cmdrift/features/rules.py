@@ -1,0 +1,98 @@
+"""The engine's boxes as rules in the user's own names and units."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from cmdrift.arrays import Floats
+from cmdrift.features.infer import Field
+from cmdrift.features.values import shown
+from cmdrift.findings import Bound, Box
+from cmdrift.results import Condition, Label, Majority, Rule
+
+
+def column_owners(fields: Iterable[Field]) -> dict[int, Field]:
+    return {column: field for field in fields for column in field.columns}
+
+
+def column_name(field: Field, column: int) -> str:
+    if field.kind != "category":
+        return field.name
+    return f"{field.name} = {shown(field.categories[field.columns.index(column)])}"
+
+
+def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Floats) -> Rule:
+    """`values` holds the rows of both windows, which tell how many digits matter."""
+    bounds: dict[str, list[Bound]] = {}
+    for bound in box.bounds:
+        bounds.setdefault(owners[bound.column].name, []).append(bound)
+    conditions, tests = [], []
+    for group in bounds.values():
+        field = owners[group[0].column]
+        if field.kind == "category":
+            found = _category_conditions(field, group, values)
+        else:
+            found = [_number_condition(field, bound) for bound in group]
+        conditions += found
+        tests += [_test(condition, field, values) for condition in found]
+    before, after = (
+        Majority(labels[side.label], float(side.share)) if side else None
+        for side in (box.before, box.after)
+    )
+    was = f"was mostly {_majority(before)}" if before else "had no rows"
+    now = f"now mostly {_majority(after)}" if after else "now has no rows"
+    return Rule(
+        text=f"{' and '.join(tests) or 'everywhere'}: {was}, {now}, {box.traffic:.0%} of traffic",
+        conditions=conditions,
+        before=before,
+        after=after,
+        traffic_before=float(box.traffic_before),
+        traffic=float(box.traffic),
+    )
+
+
+def _majority(majority: Majority) -> str:
+    return f"{shown(majority.label)} ({majority.share:.0%})"
+
+
+def _number_condition(field: Field, bound: Bound) -> Condition:
+    if field.kind == "boolean":
+        return Condition(field.name, equals=bool(bound.high >= 1))
+    above, at_most = (
+        float(side * field.spread + field.center) if math.isfinite(side) else None
+        for side in (bound.low, bound.high)
+    )
+    return Condition(field.name, above, at_most)
+
+
+def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> list[Condition]:
+    categories = dict(zip(field.columns, field.categories, strict=True))
+    required = [bound.column for bound in bounds if bound.low >= 0]
+    excluded = [bound.column for bound in bounds if bound.high < 1]
+    if not required:
+        # "Not red" is better said as "blue" when the rows have nothing else.
+        rest = values[~(values[:, excluded] > 0.5).any(axis=1)]
+        required = [c for c in field.columns if len(rest) and (rest[:, c] > 0.5).all()]
+    if required:
+        return [Condition(field.name, equals=categories[required[0]])]
+    return [Condition(field.name, differs_from=categories[column]) for column in excluded]
+
+
+def _test(condition: Condition, field: Field, values: Floats) -> str:
+    name = condition.feature
+    if condition.equals is not None:
+        return f"{name} = {shown(condition.equals)}"
+    if condition.differs_from is not None:
+        return f"{name} != {shown(condition.differs_from)}"
+    column = values[:, field.columns[0]]
+    low, high = np.quantile(np.nan_to_num(column), [0.05, 0.95], method="nearest").tolist()
+    width = (high - low) * field.spread
+    digits = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
+    above, at_most = (
+        side if side is None else f"{round(side, digits) + 0.0:.12g}"
+        for side in (condition.above, condition.at_most)
+    )
+    if above and at_most:
+        return f"{above} < {name} <= {at_most}"
+    return f"{name} > {above}" if above else f"{name} <= {at_most}"

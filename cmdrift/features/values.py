@@ -1,0 +1,104 @@
+"""What one value means. Only the value counts, not its type, so that all formats agree."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from cmdrift.results import Label
+
+MAX_TEXT = 256  # characters of a name, an ID, a label or a category
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+# These can be true categories, but never numbers.
+_NO_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.a.", "-", "--", "\u2013", "\u2014"}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0*)?")
+
+
+class Problem(NamedTuple):
+    """Why a row cannot be used."""
+
+    cause: str
+    field: str | None
+    detail: str
+
+
+class BadRow(ValueError):
+    def __init__(self, cause: str, field: str | None, detail: str) -> None:
+        super().__init__(detail)
+        self.problem = Problem(cause, field, detail)
+
+
+def quoted(value: object) -> str:
+    """A user's value, short and inert enough for a message."""
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge number"
+    text = repr(value[:61] if isinstance(value, str) else value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in MISSING
+    return value is None or (isinstance(value, float) and not math.isfinite(value))
+
+
+def is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or (
+        isinstance(value, str) and value.strip().lower() in _BOOLEANS
+    )
+
+
+def to_number(value: Any) -> float | None:
+    """The value as a number; NaN if it is missing, and None if it is other text.
+
+    >>> to_number(" 1.5"), to_number("TRUE"), to_number("?"), to_number("abc")
+    (1.5, 1.0, nan, None)
+    """
+    try:
+        return float(value)
+    except (TypeError, OverflowError):
+        return math.nan
+    except ValueError:
+        text = value.strip().lower()
+        return math.nan if text in _NO_NUMBER else _BOOLEANS.get(text)
+
+
+def to_category(value: Any) -> Label | None:
+    """The category that a value names, or None if it is missing. 7, 7.0 and "7" are one."""
+    if is_missing(value):
+        return None
+    number = to_number(value)
+    if number is not None and math.isfinite(number):
+        if is_boolean(value):
+            return bool(number)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    if isinstance(value, str) and (number is None or math.isnan(number)):
+        return value.strip()[:MAX_TEXT]
+    return None
+
+
+def lacks_label(label: Any) -> bool:
+    """Narrower than `is_missing`: a class may well be called "NA" or "null"."""
+    return label.strip() in ("", "?") if isinstance(label, str) else is_missing(label)
+
+
+def class_key(label: Any) -> str:
+    """What spellings of one class share. Raises BadRow for something that is no label.
+
+    >>> class_key(1), class_key("1.0"), class_key(True), class_key("01"), class_key(" UP")
+    ('1', '1', '1', '01', 'UP')
+    """
+    if not isinstance(label, str | int | float) or lacks_label(label):
+        raise BadRow(
+            "bad_label", None, f"the label must be text, a number or a boolean, not {quoted(label)}"
+        )
+    if len(label) > MAX_TEXT if isinstance(label, str) else not abs(label) < 2**63:
+        raise BadRow("bad_label", None, f"the label {quoted(label)} is too long")
+    text = str(label).strip()
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+def shown(label: Label) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)

@@ -1,0 +1,84 @@
+"""A published model, ready to predict in any process: no pickle, no Kafka."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cmdrift import codec
+from cmdrift.arrays import Floats
+from cmdrift.features.config import MOST_FEATURES, FeatureConfig
+from cmdrift.features.encoder import Encoder
+from cmdrift.features.infer import Field
+from cmdrift.features.tables import to_features
+from cmdrift.predictor import Predictor
+from cmdrift.results import Id, Label, ModelUpdate
+
+
+class Model:
+    """A stream's model as it stood at one version."""
+
+    def __init__(self, update: ModelUpdate) -> None:
+        """From a whole update. Raises `codec.StateError` if it is damaged."""
+        state = codec.decode(update.data)
+        self.update = msgspec.structs.replace(update, data=b"")  # its stream, version and reason
+        self.labels: list[Label] = state["labels"]  # the columns of `predict_proba`
+        self.sample_ids: list[Id] = state["sample_ids"]
+        self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
+        self._predictor = Predictor.from_state(state["predictor"])
+
+    @classmethod
+    def from_update(cls, parts: ModelUpdate | Iterable[ModelUpdate | bytes | str]) -> Self:
+        """From an update, or from all its parts: messages or lines of JSON, in any order."""
+        if isinstance(parts, ModelUpdate | bytes | str):
+            parts = [parts]
+        return cls(join_parts(map(read_update, parts)))
+
+    @property
+    def schema(self) -> list[Field]:
+        return list(self._encoder.fields.values())
+
+    def predict(self, X: Any) -> NDArray[np.object_]:
+        """A label for each row of an array, a data frame or a list of dicts."""
+        codes = self._predictor.predict(self._encode(X))
+        return np.array(self.labels, dtype=object)[codes]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, labels)"""
+        return self._predictor.predict_proba(self._encode(X))[:, : len(self.labels)]
+
+    def _encode(self, X: Any) -> Floats:
+        encoded = self._encoder.encode(to_features(X, MOST_FEATURES))
+        for row, problem in encoded.problems.items():
+            raise ValueError(f"row {row}: {problem.detail}")
+        return encoded.values
+
+
+def read_update(part: ModelUpdate | bytes | str) -> ModelUpdate:
+    if isinstance(part, ModelUpdate):
+        return part
+    try:
+        return msgspec.json.decode(part, type=ModelUpdate)
+    except msgspec.DecodeError as error:
+        raise codec.StateError(f"this is not a model update: {error}") from error
+
+
+def join_parts(parts: Iterable[ModelUpdate]) -> ModelUpdate:
+    """One version's parts as a whole update. Duplicates do no harm."""
+    found = {(part.stream, part.partition, part.rank, part.part): part for part in parts}
+    if len({key[:3] for key in found}) != 1:
+        raise codec.StateError("the parts must all be of one version of one stream's model")
+    ordered = [found[key] for key in sorted(found)]
+    first = ordered[0]
+    if len(ordered) != first.parts:
+        raise codec.StateError(f"the model is incomplete: {len(ordered)} of {first.parts} parts")
+    return msgspec.structs.replace(
+        first,
+        id=first.id.partition(".")[0],
+        data=b"".join(part.data for part in ordered),
+        added_ids=[name for part in ordered for name in part.added_ids],
+        removed_ids=[name for part in ordered for name in part.removed_ids],
+        parts=1,
+    )

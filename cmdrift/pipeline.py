@@ -1,0 +1,176 @@
+"""`DriftPipeline`: predict, detect, locate and repair, on arrays, frames or dicts."""
+
+import warnings
+from dataclasses import asdict, dataclass, field, fields
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cmdrift import codec
+from cmdrift.arrays import State
+from cmdrift.config import Config
+from cmdrift.course import Course, Examples, Step
+from cmdrift.features.config import FeatureConfig
+from cmdrift.features.infer import Field
+from cmdrift.features.rows import pick, take
+from cmdrift.features.tables import to_column, to_features
+from cmdrift.features.values import lacks_label
+from cmdrift.reporting import Origin, Report
+from cmdrift.results import Id, Label
+
+_FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
+
+
+class InputWarning(UserWarning):
+    """Rows were refused, fields were left out, or the schema changed."""
+
+
+class Rejected(NamedTuple):
+    """A row that was not learnt."""
+
+    id: Id
+    cause: str
+    field: str | None
+    detail: str
+
+
+@dataclass
+class Result(Report):
+    """What came of one call. A bad warm-up row is rejected by the call that ends the warm-up."""
+
+    # One for each row given, made before its label was seen; None while there is no model.
+    predictions: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))
+    rejected: list[Rejected] = field(default_factory=list)
+
+
+class DriftPipeline:
+    """One stream's detectors and model. Any split of the rows into calls gives the same results.
+
+    Takes a `Config`, or its settings and those of `FeatureConfig` by name.
+
+    >>> from cmdrift.generators import sea
+    >>> result = DriftPipeline().process(*sea(4000, thresholds=(7, 11)))
+    >>> [event.kind for event in result.events if event.status == "confirmed"]
+    ['change']
+    """
+
+    def __init__(self, config: Config | None = None, **settings: Any) -> None:
+        chosen = {name: settings.pop(name) for name in _FIELD_SETTINGS & settings.keys()}
+        if config and settings:
+            raise ValueError(f"give a Config or {', '.join(settings)}, not both")
+        self.config = config or Config.of(**settings)
+        self._course = Course(self.config, FeatureConfig(**chosen), Origin())
+        self._read = 0
+
+    @property
+    def position(self) -> int:
+        """How many rows have been learnt."""
+        return self._course.ledger.end
+
+    @property
+    def schema(self) -> list[Field]:
+        """What each field was taken to be. Empty until the warm-up ends."""
+        return list(self._course.intake.encoder.fields.values()) if self._course.intake else []
+
+    def process(self, X: Any, y: Any, ids: Any = None, user_predictions: Any = None) -> Result:
+        """Predict each row, then learn from it. A row whose label is missing is only predicted.
+
+        X: a 2-D array, a data frame, or a list of dicts (nested or flat) or of lists.
+        y: labels, as text, numbers or booleans.
+        ids: what regions will call the rows; by default their 0-based numbers.
+        user_predictions: your own model's, to see its accuracy inside each region.
+        """
+        features = to_features(X, self._course.fields.max_features)
+        count = len(features)
+        labels = to_column(y, "y", count)
+        names = (
+            range(self._read, self._read + count) if ids is None else to_column(ids, "ids", count)
+        )
+        theirs = None
+        if user_predictions is not None:
+            theirs = to_column(user_predictions, "user_predictions", count)
+            theirs = [None if lacks_label(guess) else guess for guess in theirs]
+        self._read += count
+
+        result, start = Result(predictions=np.empty(count, object)), 0
+        unlabelled = set(filter(lacks_label, set(labels)))
+        for lacking, group in groupby(labels, unlabelled.__contains__):
+            rows = range(start, start := start + len(list(group)))
+            if lacking:
+                guesses, problems = self._course.predict(take(features, rows))
+                result.predictions[rows.start : rows.stop] = guesses
+                for at, problem in problems.items():
+                    result.predictions[rows[at]] = None
+                    result.rejected.append(Rejected(names[rows[at]], *problem))
+            else:
+                self._feed(Examples(features, labels, names, theirs).take(rows), rows, result)
+        self._speak(result)
+        return result
+
+    def process_one(self, x: Any, y: Any) -> Result:
+        """`process` for one row: a dict, a list or a 1-D array."""
+        return self.process(x[None] if isinstance(x, np.ndarray) else [x], [y])
+
+    def predict(self, X: Any) -> NDArray[np.object_]:
+        """The model's labels as it stands, or None while there is no model. Changes nothing."""
+        guesses, problems = self._course.predict(to_features(X, self._course.fields.max_features))
+        for row, problem in problems.items():
+            raise ValueError(f"row {row}: {problem.detail}")
+        return np.array(guesses, dtype=object)
+
+    def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
+        """The filtered sample: each row's ID, features and label."""
+        return self._course.sample()
+
+    def state(self) -> State:
+        return {
+            "config": asdict(self.config),
+            "fields": asdict(self._course.fields),
+            "read": self._read,
+            "course": self._course.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        pipeline = cls(Config(**state["config"]), **state["fields"])
+        pipeline._read = state["read"]
+        pipeline._course.restore(state["course"])
+        return pipeline
+
+    def to_bytes(self) -> bytes:
+        """The whole state, as plain versioned data."""
+        return codec.encode(self.state())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_state(codec.decode(data))
+
+    def _feed(self, examples: Examples, rows: range, result: Result) -> None:
+        held = [record_id for _, _, record_id, _ in self._course.held]
+        step: Step = self._course.feed(examples)
+        guesses = step.predictions
+        if step.problems:
+            ids = [*held, *examples.ids]
+            result.rejected += [
+                Rejected(ids[at], *step.problems[at]) for at in sorted(step.problems)
+            ]
+            learnt = iter(guesses)
+            guesses = [None if at in step.problems else next(learnt) for at in range(step.settled)]
+        guesses = pick(guesses, range(len(held), step.settled))
+        result.predictions[rows.start : rows.start + len(guesses)] = guesses
+        for name in ("events", "regions", "views", "model_updates", "readings", "notices"):
+            getattr(result, name).extend(getattr(step, name))
+
+    def _speak(self, result: Result) -> None:
+        """Nobody reads a list of notices unprompted, so raise or warn."""
+        for notice in result.notices:
+            if notice.level == "warning" or any(f.reason.startswith("looks") for f in self.schema):
+                warnings.warn(notice.text, InputWarning, stacklevel=3)
+        if result.rejected:
+            first = result.rejected[0]
+            if self._course.intake is None:
+                raise ValueError(f"Cannot learn: {first.detail}.")
+            text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
+            warnings.warn(text, InputWarning, stacklevel=3)

@@ -1,0 +1,176 @@
+"""Messages as records: parses each, and finds its label, its ID and its features."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from cmdrift.features.rows import SCALARS, Row, flatten, plain
+from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
+from cmdrift.results import Label
+from worker.outputs import Batch
+from worker.records import Decoded, Records, stream_name, to_id
+from worker.settings import Settings
+
+Message = dict[str, Any]
+_CONTAINERS = (dict, list)
+_parse_object = msgspec.json.Decoder(dict).decode
+
+
+class Decoder:
+    """Stateless. `partition` is None for a file, whose IDs default to bare row numbers."""
+
+    def __init__(
+        self, settings: Settings, partition: int | None, stream_path: str | None = None
+    ) -> None:
+        self._settings = settings
+        self._limits = settings.records.max_depth, settings.fields.max_features
+        self._label_path = settings.records.label or "label"
+        self._id_prefix = "" if partition is None else f"{partition}:"
+        self._stream_path = stream_path
+        pairs = (map(int, item.split(":")) for item in settings.skip_records)
+        self._skipped = {offset for number, offset in pairs if number == (partition or 0)}
+        self._registry: Callable[[bytes], Any] | None = None
+
+    def decode(self, batch: Batch) -> Decoded:
+        """Raises RegistryUnavailable, and nothing else."""
+        paths = self._settings.records
+        take_label, take_id = _taker(self._label_path), _taker(paths.id)
+        take_prediction, take_features = _taker(paths.prediction), _taker(paths.features_path)
+        take_stream = _taker(self._stream_path) if self._stream_path else None
+        max_bytes, max_features = paths.max_message_bytes, self._settings.fields.max_features
+        skipped, is_flat = self._skipped, SCALARS.issuperset
+        found: list[tuple[Any, ...]] = []
+        refused: list[tuple[int, Problem]] = []
+
+        # This loop runs for every record, so the usual case calls no helper.
+        for offset, key, value in zip(batch.offsets, batch.keys, batch.values, strict=True):
+            if value is None:
+                continue
+            try:
+                if offset in skipped:
+                    raise BadRow("skipped", None, "it is listed in skip_records")
+                if len(value) > max_bytes:
+                    raise too_large(max_bytes)
+                try:
+                    message = _parse_object(value)
+                except (ValueError, RecursionError):
+                    message = self._parse_unusual(value)
+                label = take_label(message, self._label_path, None)
+                if type(label) is not int and label is not None:
+                    label = to_label(label, self._label_path)
+                name = take_id(message, paths.id, None)
+                if type(name) is not str or not 0 < len(name) < 100:
+                    name = to_id(name, paths.id) or f"{self._id_prefix}{offset}"
+                theirs = take_prediction(message, paths.prediction, None)
+                if theirs is not None:
+                    theirs = to_prediction(theirs)
+                if take_stream:
+                    key = take_stream(message, self._stream_path, None)
+                row = take_features(message, paths.features_path, None)
+                if message or type(row) not in _CONTAINERS:
+                    row = self._features(message, row)
+                values = row.values() if type(row) is dict else row
+                if len(row) > max_features or not is_flat(map(type, values)):
+                    row = flatten(row, *self._limits)
+                found.append((offset, name, row, label, theirs, key))
+            except BadRow as error:
+                refused.append((offset, error.problem))
+
+        columns = map(list, zip(*found, strict=True)) if found else ([] for _ in range(6))
+        offsets, ids, rows, labels, predictions, keys = columns
+        streams = None
+        if take_stream:
+            streams = list(map(stream_name, keys))
+        elif paths.stream_by == "key":
+            streams = list(map({key: stream_name(key) for key in set(keys)}.__getitem__, keys))
+        any_prediction = predictions.count(None) < len(found)
+        records = Records(
+            batch, offsets, ids, rows, labels, predictions if any_prediction else None
+        )
+        return Decoded(records, streams, refused, len(batch.offsets) - len(found) - len(refused))
+
+    def _features(self, message: Message, chosen: Any) -> Row:
+        """The features of a message that is flat, or holds more than the parts we know."""
+        if isinstance(chosen, _CONTAINERS):
+            if _is_deeper(message, self._limits[0]):
+                raise self._too_deep()
+            return chosen
+        if chosen is None:
+            return message
+        path = self._settings.records.features_path
+        detail = f"{quoted(path)} must be an object or a list, not {quoted(chosen)}"
+        raise BadRow("bad_feature", path, detail)
+
+    def _parse_unusual(self, value: bytes) -> Message:
+        try:
+            message = self._parse_framed(value) if value[:1] == b"\0" else parse_json(value)
+        except RecursionError:
+            raise self._too_deep() from None
+        if not isinstance(message, dict):
+            raise BadRow("undecodable", None, "it must be an object, with a name for each field")
+        return message
+
+    def _parse_framed(self, value: bytes) -> Any:
+        if not self._settings.registry.registry_url:
+            detail = "it is not JSON, and begins like Schema Registry's framing: set --registry-url"
+            raise BadRow("undecodable", None, detail)
+        if self._registry is None:
+            from worker.registry import Registry
+
+            self._registry = Registry(self._settings.registry, parse_json).decode
+        return self._registry(value)
+
+    def _too_deep(self) -> BadRow:
+        return BadRow("too_deep", None, f"it is nested past max_depth ({self._limits[0]})")
+
+
+def parse_json(value: bytes) -> Any:
+    """JSON, with the NaN and Infinity that Python's producers write read as null."""
+    try:
+        # The round trip also refuses half a surrogate pair, which no output could hold.
+        return msgspec.json.decode(msgspec.json.encode(json.loads(value.decode("utf-8-sig"))))
+    except ValueError as error:
+        raise BadRow("undecodable", None, f"it is not JSON: {str(error)[:200]}") from None
+
+
+def too_large(limit: int) -> BadRow:
+    return BadRow("too_large", None, f"it is larger than max_message_bytes ({limit:,})")
+
+
+def to_label(value: Any, path: str) -> Label | None:
+    if isinstance(value, _CONTAINERS):
+        detail = f"{quoted(path)} must be text, a number or a boolean, not an object or a list"
+        raise BadRow("bad_label", path, detail)
+    label = value if type(value) is str else plain(value)
+    return None if lacks_label(label) else label
+
+
+def to_prediction(value: Any) -> Label | None:
+    """The user's own prediction is only counted, so an odd one must not cost the record."""
+    return None if isinstance(value, _CONTAINERS) else to_label(value, "")
+
+
+def _taker(path: str) -> Callable[[Message, Any, None], Any]:
+    """A function like `dict.pop` that follows a dotted path."""
+    return _pop_nested if "." in path else dict.pop
+
+
+def _pop_nested(message: Message, path: str, default: None) -> Any:
+    if path in message:
+        return message.pop(path)
+    head, _, rest = path.partition(".")
+    inner = message.get(head)
+    if not isinstance(inner, dict):
+        return default
+    value = _pop_nested(inner, rest, default)
+    if not inner:
+        del message[head]
+    return value
+
+
+def _is_deeper(container: Any, depth: int) -> bool:
+    values = container.values() if isinstance(container, dict) else container
+    inner = (value for value in values if isinstance(value, _CONTAINERS))
+    return depth < 0 or any(_is_deeper(value, depth - 1) for value in inner)

@@ -1,0 +1,140 @@
+"""One partition's records in, outputs out. The worker and both replays all run this."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import msgspec
+
+from cmdrift import codec
+from cmdrift.course import Timer
+from cmdrift.reporting import Origin
+from cmdrift.results import Notice
+from worker.decoder import Decoder
+from worker.outbox import Outbox
+from worker.outputs import Batch, Counts, Outputs, Part, StreamStatus
+from worker.records import Decoded, Records, source_at
+from worker.settings import Settings
+from worker.stream import Stream
+
+
+class Processor:
+    """Outputs and state depend on the records and their order, never on how they are batched."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        partition: int = 0,
+        generation: int = 1,
+        source: str = "",
+        timer: Timer | None = None,
+    ) -> None:
+        self.settings, self.partition, self.generation = settings, partition, generation
+        self.offset = -1  # of the last record
+        self.counts = Counts()
+        self.streams: OrderedDict[str, Stream] = OrderedDict()  # longest idle first
+        self._source, self._timer = source, timer
+        self._decoder = Decoder(settings, partition)
+
+    def process(self, batch: Batch) -> Outputs:
+        """Raises RegistryUnavailable before anything has changed, so the batch can be retried."""
+        return self.apply(self._decoder.decode(batch))
+
+    def apply(self, decoded: Decoded) -> Outputs:
+        records, outbox = decoded.records, self._outbox()
+        self.counts.read += len(records.offsets) + len(decoded.refused)
+        self.counts.tombstones += decoded.tombstones
+        for offset, problem in decoded.refused:
+            outbox.dead_letter(source_at(records.batch, offset), problem, None)
+        if decoded.streams:
+            self._route(records, decoded.streams, outbox)
+        elif records.offsets:
+            self._stream(str(self.partition), records.offsets[0]).apply(records, outbox)
+        if records.batch.offsets:
+            self.offset = records.batch.offsets[-1]
+        outbox.outputs.dead_letters.sort(key=lambda letter: letter.offset)
+        return outbox.outputs
+
+    def finish(self) -> Outputs:
+        """End a replay: streams that are still warming up settle the rows that they have."""
+        outbox = self._outbox()
+        for stream in self.streams.values():
+            stream.finish(outbox)
+        return outbox.outputs
+
+    def status(self) -> dict[str, StreamStatus]:
+        return {name: stream.status() for name, stream in self.streams.items()}
+
+    def snapshot(self) -> Iterator[Part]:
+        """The whole state, one stream at a time. Equal states give equal bytes."""
+        counts = msgspec.to_builtins(self.counts, order="sorted")
+        state = {"offset": self.offset, "counts": counts, "streams": list(self.streams)}
+        yield Part("", b"", b"", codec.encode(state))
+        for stream in self.streams.values():
+            yield stream.snapshot()
+
+    @classmethod
+    def restore(
+        cls,
+        settings: Settings,
+        partition: int,
+        generation: int,
+        parts: Iterable[Part],
+        source: str = "",
+        timer: Timer | None = None,
+    ) -> Self:
+        """From a snapshot's parts, in any order. Raises `codec.StateError`."""
+        state, streams = None, {}
+        for part in parts:
+            if part.name:
+                streams[part.name] = Stream.restore(settings, part, timer)
+            else:
+                state = codec.decode(part.model)
+        if state is None or set(state["streams"]) != streams.keys():
+            raise codec.StateError("the state is damaged: some of its parts are missing")
+        processor = cls(settings, partition, generation, source, timer)
+        processor.offset = state["offset"]
+        processor.counts = msgspec.convert(state["counts"], Counts)
+        processor.streams.update((name, streams[name]) for name in state["streams"])
+        return processor
+
+    def _outbox(self) -> Outbox:
+        return Outbox(Outputs(self.generation, self.partition), self.counts, self._source)
+
+    def _route(self, records: Records, names: list[str], outbox: Outbox) -> None:
+        """Give each stream its records together, except where an eviction comes between them."""
+        groups: defaultdict[str, list[int]] = defaultdict(list)
+        streams = self.streams
+        for at, name in enumerate(names):
+            if name not in streams:
+                if len(streams) >= self.settings.records.max_streams:
+                    self._deliver(records, groups, outbox)
+                    self._evict(outbox)
+                self._stream(name, records.offsets[at])
+            groups[name].append(at)
+        self._deliver(records, groups, outbox)
+
+    def _deliver(self, records: Records, groups: dict[str, list[int]], outbox: Outbox) -> None:
+        for name, rows in sorted(groups.items(), key=lambda group: group[1][-1]):
+            self.streams[name].apply(records.take(rows), outbox)
+            self.streams.move_to_end(name)
+        groups.clear()
+
+    def _stream(self, name: str, first_offset: int) -> Stream:
+        if name not in self.streams:
+            origin = Origin(name, self.generation, self.partition, first_offset)
+            self.streams[name] = Stream(self.settings, origin, self._timer)
+        return self.streams[name]
+
+    def _evict(self, outbox: Outbox) -> None:
+        name, stream = self.streams.popitem(last=False)
+        stream.evict(outbox)
+        outbox.outputs.evicted.append(name)
+        self.counts.evicted += 1
+        # Keys that are entity IDs evict with every record, so speak ever more rarely.
+        if (count := self.counts.evicted) <= 10 or count.bit_count() == 1:
+            text = (
+                f"Evicted as the longest idle, past max_streams ({len(self.streams) + 1:,}); "
+                f"{count:,} so far. If keys name entities, not streams, use stream_by=partition."
+            )
+            outbox.outputs.notices.append(Notice(name, "warning", "evicted", text))
