@@ -7,10 +7,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from cmdrift.arrays import Flags, Floats, Ints, Members
-from cmdrift.compiled import kernel, unsigned
+from cmdrift.arrays import Flags, Floats, Ints, Members, Singles
+from cmdrift.compiled import kernel, uniform, unsigned
 from cmdrift.config import Config, Metric, Solve
 from cmdrift.neighbors import (
     Points,
@@ -24,7 +24,7 @@ from cmdrift.neighbors import (
 from cmdrift.windows import checked_windows
 
 SOLVING_NEIGHBORS = 20
-PERMUTATIONS_AT_ONCE = 128
+PERMUTATIONS_AT_ONCE = 64
 
 
 class Sets(NamedTuple):
@@ -155,64 +155,69 @@ def empirical_distance(sets: Sets, is_current: Flags) -> float:
 
 
 @kernel
-def _distances_after_dealing(
-    sets: Sets, density: Floats, current_rows: int, draws: NDArray[np.uint32]
-) -> Floats:
-    """Deal the rows into two windows once per column of `draws`, and measure each deal."""
-    rows, deals = draws.shape
-    signed = np.empty((rows, deals), np.float32)
+def _deal(density: Floats, current_rows: int, counter: int, signed: Singles) -> None:
+    """Deal the rows into two windows at random, once per column of `signed`.
+
+    Each entry becomes the row's share of its window's empirical vector, negative for w_c.
+    """
+    rows, deals = signed.shape
     places = np.full(deals, current_rows, np.float32)
     for row in range(rows):
         as_current = np.float32(-density[row] / current_rows)
         as_previous = np.float32(density[row] / (rows - current_rows))
-        scale = np.float32((rows - row) / 2**23)
-        drawn, dealt = draws[row], signed[row]
+        left = np.float32(rows - row)
         for deal in range(deals):
-            taken = np.float32(np.int32(drawn[deal] >> np.uint32(9))) * scale < places[deal]
+            taken = uniform(counter + row * deals + deal) * left < places[deal]
             places[deal] -= np.float32(taken)
-            dealt[deal] = as_current if taken else as_previous
-    totals = np.zeros(deals)
-    inside = np.zeros(deals, np.float32)
-    for j in range(len(sets.starts) - 1):
-        for i in range(sets.starts[j], sets.starts[j + 1]):
-            member = unsigned(sets.members[i])
-            for deal in range(deals):
-                inside[deal] += signed[member, deal]
-        for deal in range(deals):
-            totals[deal] += abs(inside[deal]) / 2
-            inside[deal] = 0
-    return totals
+            signed[row, deal] = as_current if taken else as_previous
+
+
+@kernel
+def _permuted_distances(
+    sets: Sets, density: Floats, current_rows: int, counter: int, count: int
+) -> Floats:
+    """The empirical distance after each of `count` random deals."""
+    deals = PERMUTATIONS_AT_ONCE
+    signed = np.empty((len(density), deals), np.float32)
+    inside = np.zeros(signed.shape[1], np.float32)
+    totals = np.zeros(count + deals, np.float32)
+    for done in range(0, count, deals):
+        _deal(density, current_rows, counter + done * len(density), signed)
+        total = totals[done : done + deals]
+        for j in range(len(sets.starts) - 1):
+            for i in range(sets.starts[j], sets.starts[j + 1]):
+                member = unsigned(sets.members[i])
+                for deal in range(len(inside)):
+                    inside[deal] += signed[member, deal]
+            for deal in range(len(inside)):
+                total[deal] += abs(inside[deal])
+                inside[deal] = 0
+    return totals[:count].astype(np.float64) / 2
 
 
 class PermutationTest:
     """The distance between two windows, beside its values when rows change windows at random."""
 
-    def __init__(self, previous: Points, current: Points, space: Space, solve: Solve, seed: Any):
+    def __init__(self, points: Points, current_rows: int, space: Space, solve: Solve, seed: Any):
+        """`points` holds w_p, and then the `current_rows` rows of w_c."""
         self._random = np.random.default_rng(seed)
         # Ties between neighbours go by row order, which must not tell the windows apart.
-        order = self._random.permutation(len(previous.labels) + len(current.labels))
-        self._sets = competence_model(subset(pooled(previous, current), order), space, solve)
+        order = self._random.permutation(len(points.labels))
+        self._sets = competence_model(subset(points, order), space, solve)
         self._density = densities(self._sets)
-        self._current_rows = len(current.labels)
-        self.distance = empirical_distance(self._sets, order >= len(previous.labels))
+        self._current_rows = current_rows
+        self.distance = empirical_distance(self._sets, order >= len(order) - current_rows)
         self._permuted = np.empty(0)
 
     def permute(self, count: int) -> None:
         """Add `count` permutations."""
-        rows = len(self._density)
-        batches = [self._permuted]
-        for done in range(0, count, PERMUTATIONS_AT_ONCE):
-            deals = min(count - done, PERMUTATIONS_AT_ONCE)
-            draws = self._random.bit_generator.random_raw(rows * deals // 2 + 1).view(np.uint32)
-            draws = draws[: rows * deals].reshape(rows, deals)
-            batches.append(
-                _distances_after_dealing(self._sets, self._density, self._current_rows, draws)
-            )
-        self._permuted = np.concatenate(batches)
+        counter = int(self._random.integers(2**32))
+        more = _permuted_distances(self._sets, self._density, self._current_rows, counter, count)
+        self._permuted = np.append(self._permuted, more)
 
     def p_value(self) -> float:
         """The share of permutations, this one included, that are at least as far apart."""
-        single_precision_error = 1e-6
+        single_precision_error = 1e-5
         as_far = int((self._permuted >= self.distance - single_precision_error).sum())
         return (1 + as_far) / (1 + len(self._permuted))
 
@@ -247,6 +252,7 @@ def competence_test(
         raise ValueError(f"permutations must be at least 1, not {permutations}")
     windows = checked_windows(X_previous, y_previous, X_current, y_current)
     space = space_of(np.ones(len(windows.origin)), metric)
-    test = PermutationTest(windows.previous, windows.current, space, solve, seed)
+    points = pooled(windows.previous, windows.current)
+    test = PermutationTest(points, len(windows.current.labels), space, solve, seed)
     test.permute(permutations)
     return CompetenceTest(test.distance, test.p_value())

@@ -22,9 +22,21 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+@kernel
+def uniform(counter: int) -> np.float32:
+    """A random number from 0 up to 1 that depends only on the counter's low 32 bits.
+
+    This is MurmurHash3's finaliser. Unlike a generator it has no state, so it vectorises.
+    """
+    bits = np.uint32(counter * 0x9E3779B9)
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return np.float32(np.int32(bits >> np.uint32(9))) * np.float32(2.0**-23)
+
+
 def is_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
-    from cmdrift.learners.committee import learn_rows
+    from cmdrift.learners.stacking import combine
 
-    folder = Path(cast(Any, learn_rows).stats.cache_path)
-    return any(folder.glob(f"*.{learn_rows.__name__}-*.nbc"))
+    folder = Path(cast(Any, combine).stats.cache_path)
+    return any(folder.glob(f"*.{combine.__name__}-*.nbc"))

@@ -60,6 +60,11 @@ class Config:
                 raise ValueError(f"{name} must not exceed window ({self.window})")
         object.__setattr__(self, "detectors", tuple(d for d in DETECTORS if d in self.detectors))
 
+    @property
+    def is_literal(self) -> bool:
+        """Whether to use the papers' fixed thresholds and their rules for the sample."""
+        return self.profile == "paper"
+
     @classmethod
     def of(cls, profile: Profile = "default", **chosen: Any) -> Self:
         """The profile's settings, overruled by those in `chosen` that are not None.

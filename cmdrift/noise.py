@@ -3,8 +3,8 @@
 import numpy as np
 
 from cmdrift.arrays import Flags, Ints
-from cmdrift.compiled import kernel
 from cmdrift.competence import Sets, inverted
+from cmdrift.compiled import kernel
 from cmdrift.neighbors import Points, Space, distances_to_others, nearest, neighbor_table
 
 SPARE = 3  # neighbours listed per voter, so that removals seldom force a new search

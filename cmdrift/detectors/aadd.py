@@ -1,0 +1,130 @@
+"""AADD, anomaly analysis drift detection.
+
+Liu, Zhang and Lu, "Concept Drift Detection based on Anomaly Analysis" (2014).
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from cmdrift.arrays import Flags, Floats, Singles, grown
+from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds, posterior
+from cmdrift.neighbors import Points
+
+THETA = 0.05
+DOMAIN_MARGIN = 0.05  # of each feature's range
+
+Verdict = Literal["noise", "extension", "change"]
+
+
+class Analysis(NamedTuple):
+    """What AADD makes of one batch."""
+
+    verdict: Verdict
+    accuracy: float
+    similarity: float
+    score: float  # standard errors by which accuracy, or the share of familiar rows, fell
+    conflicts: Flags  # misclassified rows of high similarity, in a batch that conflicts
+
+
+def guard_for(significance: float) -> float:
+    """The standard errors that keep false alarms to `significance` of the batches."""
+    return -NormalDist().inv_cdf(min(significance, 0.5) / 2)
+
+
+def fall(count: float, rows: float, count_before: float, rows_before: float) -> float:
+    """By how many standard errors a share fell. The likelihood ratio suits rare events too."""
+    share = (count + count_before) / (rows + rows_before)
+    cells = [(count, rows * share), (count_before, rows_before * share)]
+    cells += [(rows - count, rows * (1 - share))]
+    cells += [(rows_before - count_before, rows_before * (1 - share))]
+    deviance = 2 * sum(seen * math.log(seen / expected) for seen, expected in cells if seen > 0)
+    return math.copysign(math.sqrt(max(deviance, 0)), share * rows - count)
+
+
+@dataclass
+class AADD:
+    learner: NaiveBayes
+    correctness: NaiveBayes  # class 1: the learner gets the row right
+    low: Singles  # the domain that the learner has seen
+    high: Singles
+    tested: int = 0  # rows that it met before learning them
+    correct: int = 0
+    familiar: int = 0
+
+    @classmethod
+    def untrained(cls, features: int, classes: int) -> Self:
+        nothing = np.full(features, np.inf, np.float32)
+        learner, correctness = (NaiveBayes.untrained(features, count) for count in (classes, 2))
+        return cls(learner, correctness, nothing, -nothing)
+
+    def similarities(self, columns: Singles) -> Floats:
+        """P(the learner is right | row), and 0 outside its domain, where that is a guess."""
+        similar: Floats = posterior(self.correctness, columns)[1] * self._is_familiar(columns)
+        return similar
+
+    def analyse(self, batch: Points, guard: float, theta: float = THETA) -> Analysis:
+        """Judge a batch, then learn it: incrementally, or with a new learner after a change.
+
+        A conflict is Inequality (2), and also needs accuracy to fall by `guard` standard errors.
+        """
+        rows = len(batch.labels)
+        analysis = Analysis("noise", 1.0, 1.0, 0.0, np.zeros(rows, np.bool_))
+        if self.learner.counts.any():
+            is_correct = self._is_correct(batch)
+            familiar = int(self._is_familiar(batch.columns).sum())
+            analysis = self._judge(batch, is_correct, familiar, guard, theta)
+            self.tested, self.familiar = self.tested + rows, self.familiar + familiar
+            self.correct += int(is_correct.sum())
+        if analysis.verdict == "change":
+            self.restart()
+        elif analysis.verdict == "extension":
+            self.tested = self.correct = self.familiar = 0
+        absorb(self.learner, batch)
+        absorb(self.correctness, batch._replace(labels=self._is_correct(batch).astype(np.int64)))
+        self.low = np.minimum(self.low, batch.columns.min(axis=1))
+        self.high = np.maximum(self.high, batch.columns.max(axis=1))
+        return analysis
+
+    def restart(self) -> None:
+        vars(self).update(vars(self.untrained(len(self.low), len(self.learner.counts))))
+
+    def widen(self, features: int, classes: int) -> None:
+        self.learner = self.learner.widened(features, classes)
+        self.correctness = self.correctness.widened(features, 2)
+        self.low, self.high = grown(self.low, features), grown(self.high, features, fill=1)
+
+    def _judge(
+        self, batch: Points, is_correct: Flags, familiar: int, guard: float, theta: float
+    ) -> Analysis:
+        rows, similarities = len(is_correct), self.similarities(batch.columns)
+        accuracy, similarity = float(is_correct.mean()), float(similarities.mean())
+        verdict: Verdict = "noise"
+        score = 0.0
+        if self.tested:
+            stable = self.correct / self.tested
+            conflict = accuracy * similarity < stable * similarity - theta * (1 - similarity)
+            score = (
+                fall(int(is_correct.sum()), rows, self.correct, self.tested) if conflict else 0.0
+            )
+            novelty = fall(familiar, rows, self.familiar, self.tested)
+            if novelty > max(guard, 3):
+                verdict, score = "extension", novelty
+            elif conflict and score > guard:
+                verdict = "change"
+        conflicts = ~is_correct & (similarities > similarity / 2) & (verdict == "change")
+        return Analysis(verdict, accuracy, similarity, score, conflicts)
+
+    def _is_correct(self, batch: Points) -> Flags:
+        is_correct: Flags = log_odds(self.learner, batch.columns).argmax(axis=0) == batch.labels
+        return is_correct
+
+    def _is_familiar(self, columns: Singles) -> Flags:
+        margin = DOMAIN_MARGIN * (self.high - self.low)
+        inside = (columns >= (self.low - margin)[:, None]) & (
+            columns <= (self.high + margin)[:, None]
+        )
+        return np.asarray(inside.all(axis=0))

@@ -1,0 +1,49 @@
+"""CM-DD on a stream: the competence test between w_p and w_c, once a stride."""
+
+import math
+
+import numpy as np
+
+from cmdrift.arrays import Singles
+from cmdrift.competence import PERMUTATIONS_AT_ONCE, PermutationTest
+from cmdrift.config import Config
+from cmdrift.detectors import false_alarms_per_row
+from cmdrift.findings import Reading
+from cmdrift.history import History
+from cmdrift.neighbors import Points, space_of
+from cmdrift.scaling import Scaling
+
+PAPER_SIGNIFICANCE = 0.05
+PERMUTATIONS = 500
+SKETCH_FEATURES = 24
+
+
+def _sketched(columns: Singles) -> Singles:
+    """Sum many features into a few, with signs fixed at random. Distances roughly survive."""
+    if len(columns) <= SKETCH_FEATURES:
+        return columns
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (len(columns), 1))
+    groups = np.array_split(columns * signs, SKETCH_FEATURES)
+    return np.stack([group.sum(axis=0) for group in groups])
+
+
+def compare_windows(
+    config: Config, history: History, scaling: Scaling, since: int
+) -> Reading | None:
+    """Test the latest two windows, once there are enough rows from `since` on."""
+    end, window = history.end, config.window
+    if end - since < (2 * window if config.is_literal else window * 3 // 2):
+        return None
+    columns, labels = history.between(max(end - 2 * window, since), end)
+    if config.scale:
+        columns = _sketched(scaling.standardised(columns))
+    space = space_of(np.ones(len(columns)), config.metric)
+    test = PermutationTest(Points(columns, labels), window, space, config.solve, [config.seed, end])
+    significance = min(config.stride * false_alarms_per_row(config, "cmdd"), 0.5)
+    if config.is_literal:
+        significance = PAPER_SIGNIFICANCE
+    test.permute(PERMUTATIONS_AT_ONCE)
+    if test.p_value() < 0.06 + 2 * significance:
+        test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE)
+    evidence = -math.log10(max(test.tail_p_value(), 1e-99))
+    return Reading("cmdd", end - 1, evidence, -math.log10(significance))

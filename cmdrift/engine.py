@@ -1,0 +1,253 @@
+"""The whole method on numeric rows: predict, detect, locate, filter and learn.
+
+Rows are taken in runs that end wherever something is due. All schedules count rows, so the
+results do not depend on how a stream is split into calls.
+"""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, Floats, Ints, Rows, State
+from cmdrift.config import Config
+from cmdrift.episodes import Episode
+from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
+from cmdrift.findings import Findings, Publication
+from cmdrift.history import History
+from cmdrift.learners.committee import MEMORY
+from cmdrift.neighbors import Points, pooled
+from cmdrift.predictor import Predictor
+from cmdrift.storage import restored, state_of
+from cmdrift.watch import Alarm, Timer, Watch
+
+TREES_PER_STRIDE = 2
+TREES_PER_REPAIR = 4
+
+
+@dataclass
+class Progress:
+    episodes: int = 0
+    version: int = 0
+    published_at: int = 0
+    published: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the sample then
+    admitted_to: int = 0
+
+
+@dataclass
+class Parts:
+    """All of a stream's state."""
+
+    predictor: Predictor
+    watch: Watch
+    progress: Progress
+    episode: Episode | None = None
+
+
+def _rows_held(config: Config) -> int:
+    return max(MEMORY, 4 * config.window)
+
+
+class Engine:
+    """One stream's method. Pass the warm-up rows to `learn` too, before any others."""
+
+    def __init__(self, config: Config, start: Floats | Parts) -> None:
+        if not isinstance(start, Parts):
+            predictor = Predictor.untrained(config, start, _rows_held(config) + config.stride)
+            start = Parts(predictor, Watch.untrained(config, predictor), Progress())
+        self.config, self._parts = config, start
+        self._predictor, self._history = start.predictor, start.predictor.history
+        self.timer: Timer = nullcontext
+
+    @classmethod
+    def from_state(cls, config: Config, state: State) -> Self:
+        parts = restored(Parts, state)
+        history = parts.predictor.history
+        windows = pooled(restored(Points, state["w_p"]), restored(Points, state["w_c"]))
+        columns, labels = pooled(history.buffer, windows)
+        parts.predictor.history = History.empty(len(columns), _rows_held(config) + config.stride)
+        parts.predictor.history.first = parts.predictor.history.end = history.first
+        parts.predictor.history.append(Batch(columns.T, labels, history.first))
+        return cls(config, parts)
+
+    def state(self) -> State:
+        """Plain data, with the two windows apart under `w_p` and `w_c`."""
+        history, (start, middle, end) = self._history, self._window_edges()
+        older = History(history.between(history.first, start), history.first, start)
+        state: State = state_of(
+            replace(self._parts, predictor=replace(self._predictor, history=older))
+        )
+        state["w_p"] = state_of(history.between(start, middle))
+        state["w_c"] = state_of(history.between(middle, end))
+        return state
+
+    @property
+    def position(self) -> int:
+        return self._history.end
+
+    @property
+    def version(self) -> int:
+        return self._parts.progress.version
+
+    @property
+    def open_episodes(self) -> int:
+        return int(self._parts.episode is not None)
+
+    def predict(self, X: Floats) -> Ints:
+        return self._predictor.predict(X)
+
+    def predict_proba(self, X: Floats) -> Floats:
+        return self._predictor.predict_proba(X)
+
+    def sample_rows(self) -> Rows:
+        return self._predictor.rows_of(*self._predictor.sample.enabled())
+
+    def retained(self) -> Ints:
+        """Every position that a later finding may name."""
+        parts = self._parts
+        older = [self._predictor.sample.standing.positions, parts.progress.published]
+        older += [parts.episode.previous_positions()] if parts.episode else []
+        return np.union1d(np.concatenate(older), np.arange(self._history.first, self.position))
+
+    def learn(self, X: Floats, y: Ints) -> Findings:
+        """Predict each row, then learn its label. Classes and columns may be new at any row."""
+        predictor, y = self._predictor, np.require(y, np.int64, ["C", "W"])
+        findings, done = Findings(np.empty(len(y), np.int64)), 0
+        if len(y) and X.shape[1] > len(predictor.origin):
+            self._widen(X.shape[1], predictor.classes)
+        while done < len(y):
+            stop = self._next_stop()
+            run = slice(done, done + stop - self.position)
+            forecast = None
+            if y[run].max() >= predictor.classes:
+                run = slice(done, done + max(int((y[run] >= predictor.classes).argmax()), 1))
+            if y[done] >= predictor.classes:
+                forecast = predictor.predict(X[run])  # before the class itself gives it away
+                self._widen(X.shape[1], int(y[done]) + 1)
+            predictions = self._learn_run(Batch(predictor.prepared(X[run]), y[run], self.position))
+            predictions = predictions if forecast is None else forecast
+            is_warm = self.position > self.config.warmup
+            findings.predictions[done : done + len(predictions)] = predictions if is_warm else -1
+            done += len(predictions)
+            if self.position == stop or self._parts.watch.is_alarmed(self.config):
+                self._do_what_is_due(findings)
+        return findings
+
+    def _window_edges(self) -> tuple[int, int, int]:
+        end, window = self.position, self.config.window
+        return max(end - 2 * window, 0), max(end - window, 0), end
+
+    def _next_stop(self) -> int:
+        config, parts, position = self.config, self._parts, self.position
+        return min(
+            position + config.stride - position % config.stride,
+            parts.progress.published_at + config.publish_every if self.version else config.warmup,
+            parts.watch.next_stop(config, position),
+            parts.episode.next_stop(config, position) if parts.episode else 2**62,
+        )
+
+    def _learn_run(self, batch: Batch) -> Ints:
+        """Learn the batch's rows up to the first alarm, and return their predictions."""
+        self._history.append(batch)
+        rows = self._parts.watch.scan(self.config, batch, self._predictor)
+        if rows < len(batch.labels):
+            self._history.truncate(batch.position + rows)
+            batch = Batch(batch.values[:rows], batch.labels[:rows], batch.position)
+        if self._parts.episode:
+            self._parts.episode.scan(batch, self._predictor)
+        return self._predictor.chances(batch).argmax(axis=1)
+
+    def _do_what_is_due(self, findings: Findings) -> None:
+        config, parts, position = self.config, self._parts, self.position
+        is_review = position == config.warmup or (
+            position % config.stride == 0 and position > config.warmup
+        )
+        if is_review:
+            self._predictor.rescale()
+        is_repaired = self._advance_episode(findings)
+        is_drifting = False
+        for alarm in parts.watch.alarms(config, self._predictor, self.timer, findings.readings):
+            is_repaired |= self._on_alarm(alarm, findings)
+            is_drifting |= alarm.reading.detector == "cmdd"
+        if is_review:
+            if config.is_literal and is_drifting:
+                repair_by_cmdrdi(config, self._predictor)
+            else:
+                admit_latest(config, self._predictor, parts.progress.admitted_to)
+            parts.progress.admitted_to = position
+        if is_review or is_repaired:
+            self._predictor.sample.tidy(config.sample_size, protect_classes=not config.is_literal)
+            self._predictor.retrain(TREES_PER_REPAIR if is_repaired else TREES_PER_STRIDE)
+        if position == config.warmup:
+            self._publish("warmup", findings)
+        elif self.version and is_repaired:
+            self._publish("repair", findings)
+        elif self.version and position == parts.progress.published_at + config.publish_every:
+            self._publish("periodic", findings)
+        if position % config.stride == 0:
+            self._history.forget_before(position - _rows_held(config))
+
+    def _advance_episode(self, findings: Findings) -> bool:
+        """Confirm or close the open episode when that is due. Return whether it repaired."""
+        episode, position = self._parts.episode, self.position
+        if not episode or position != episode.next_stop(self.config, position - 1):
+            return False
+        if not episode.confirmed and episode.is_borne_out(self.config, self._predictor):
+            episode.confirmed = True
+            findings.transitions.append(episode.transition("confirmed", position - 1))
+        return position >= episode.closes_at(self.config) and self._close(
+            episode, position, findings
+        )
+
+    def _on_alarm(self, alarm: Alarm, findings: Findings) -> bool:
+        """An open episode takes in further extensions, but a change always opens its own."""
+        parts = self._parts
+        if parts.episode and alarm.kind == "extension":
+            parts.episode.last_alarm = self.position
+            return False
+        if parts.episode:
+            self._close(parts.episode, max(alarm.onset, parts.episode.opened), findings)
+        parts.progress.episodes += 1
+        parts.episode = Episode.of(parts.progress.episodes, alarm, self.config, self._predictor)
+        findings.transitions.append(parts.episode.transition("opened", self.position - 1))
+        return self._locate(parts.episode, self.position, findings)
+
+    def _close(self, episode: Episode, end: int, findings: Findings) -> bool:
+        self._parts.episode = None
+        findings.transitions.append(episode.transition("closed", self.position - 1))
+        return self._locate(episode, end, findings)
+
+    def _locate(self, episode: Episode, end: int, findings: Findings) -> bool:
+        """Report the episode's region, and repair the sample there if the labels changed."""
+        is_final = self._parts.episode is None
+        located, region = episode.locate(self.config, self._predictor, end, is_final)
+        findings.regions.append(located)
+        if not episode.is_change or end < self.position:
+            return False
+        if not self.config.is_literal:  # which repairs at each of CM-DD's alarms instead
+            repair(self.config, self._predictor, region, int(located.current.positions[0]))
+        return True
+
+    def _publish(self, reason: Literal["warmup", "repair", "periodic"], findings: Findings) -> None:
+        progress, sample = self._parts.progress, self._predictor.sample.enabled()[1]
+        added = np.setdiff1d(sample, progress.published, assume_unique=True)
+        removed = np.setdiff1d(progress.published, sample, assume_unique=True)
+        progress.version += 1
+        progress.published_at, progress.published = self.position, sample.copy()
+        findings.publications.append(
+            Publication(
+                self.version,
+                self.position - 1,
+                reason,
+                added,
+                removed,
+                sample,
+                self._predictor.state(),
+            )
+        )
+
+    def _widen(self, features: int, classes: int) -> None:
+        for part in (self._predictor, self._parts.watch, self._parts.episode):
+            if part:
+                part.widen(features, classes)

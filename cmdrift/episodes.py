@@ -1,0 +1,140 @@
+"""An episode groups the alarms of one drift. It opens, may be confirmed, and closes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, Flags, Floats, Ints, grown
+from cmdrift.config import Config
+from cmdrift.findings import Located, Status, Transition
+from cmdrift.kinds import has_moved
+from cmdrift.learners.network import logits_of
+from cmdrift.neighbors import Points, as_columns, pooled
+from cmdrift.predictor import Predictor
+from cmdrift.region import Region
+from cmdrift.region.cmdrdi import discrepancy_density
+from cmdrift.region.contrast import changed_region, extended_region
+from cmdrift.region.rules import describe
+from cmdrift.storage import copy_of
+from cmdrift.watch import Alarm
+
+CHECK_EVERY = 50
+CONFIRMING_RATIO = 1000.0
+LONGEST_WINDOWS = 10
+FEWEST_ROWS = 20
+
+
+@dataclass
+class Episode:
+    number: int
+    alarm: Alarm  # its sequential test, frozen, goes on as the trial of a change
+    previous: Points  # w_p: the window that ends at the onset
+    opened: int
+    last_alarm: int
+    confirmed: bool = False
+
+    @classmethod
+    def of(cls, number: int, alarm: Alarm, config: Config, predictor: Predictor) -> Self:
+        alarm, end = copy_of(alarm), predictor.history.end
+        # Only evidence from later rows may confirm, in the cells where the alarm points.
+        alarm.test.cells.ratios[:] /= max(alarm.test.evidence(), 1)
+        alarm.test.peak = 0.0
+        start = min(alarm.test.trained_from, alarm.onset - FEWEST_ROWS)
+        previous = predictor.history.between(max(alarm.onset - config.window, start), alarm.onset)
+        return cls(number, alarm, previous, end, end)
+
+    @property
+    def is_change(self) -> bool:
+        return self.alarm.kind == "change"
+
+    def previous_positions(self) -> Ints:
+        return np.arange(self.alarm.onset - len(self.previous.labels), self.alarm.onset)
+
+    def closes_at(self, config: Config) -> int:
+        window = config.window
+        if self.is_change and self.confirmed:
+            return max(self.alarm.onset + window, self.opened + window // 2)
+        quiet_from = self.opened if self.is_change else self.last_alarm
+        return min(quiet_from + window, self.opened + LONGEST_WINDOWS * window)
+
+    def next_stop(self, config: Config, position: int) -> int:
+        if self.confirmed:
+            return self.closes_at(config)
+        next_check = position + CHECK_EVERY - (position - self.opened) % CHECK_EVERY
+        return min(next_check, self.closes_at(config))
+
+    def scan(self, batch: Batch, predictor: Predictor) -> None:
+        if self.is_change and not self.confirmed:
+            self.alarm.test.scan(batch, predictor.history, predictor.space)
+
+    def is_borne_out(self, config: Config, predictor: Predictor) -> bool:
+        """Whether the rows since the opening show the same drift by themselves."""
+        if self.is_change:
+            return self.alarm.test.peak >= CONFIRMING_RATIO
+        later = predictor.history.latest(min(predictor.history.end - self.opened, config.window))
+        return has_moved(self.previous, later, predictor.scaling, self.alarm.test.reference)
+
+    def transition(self, status: Status, position: int) -> Transition:
+        alarm, (detector, _, evidence, threshold) = self.alarm, self.alarm.reading
+        return Transition(
+            self.number,
+            status,
+            alarm.kind,
+            detector,
+            position,
+            alarm.onset,
+            evidence,
+            threshold,
+            self.confirmed,
+        )
+
+    def locate(
+        self, config: Config, predictor: Predictor, end: int, final: bool
+    ) -> tuple[Located, Region]:
+        """Compare w_p with w_c: the rows from the onset up to `end`, or the last window of them."""
+        start = max(self.alarm.onset, end - config.window)
+        previous, current = self.previous, predictor.history.between(start, end)
+        region = self._region(current, config, predictor)
+        points = pooled(previous, current)
+        is_current = np.arange(len(points.labels)) >= len(previous.labels)
+        inside = region(points.columns)
+        expected = logits_of(self.alarm.test.reference, points.columns.T.copy()).argmax(axis=1)
+        stories = inside * (1 + expected * self.is_change)
+        origin, center = predictor.origin, predictor.scaling.center.copy()
+        columns, boxes = describe(points, is_current, stories, predictor.scaling, origin)
+        conflicts = (inside & (expected != points.labels))[is_current] & self.is_change
+
+        def contains(X: Floats) -> Flags:
+            known = X[:, : len(origin)] - origin
+            return region(as_columns(np.where(np.isfinite(known), known, center)))
+
+        located = Located(
+            self.number,
+            self.alarm.kind,
+            predictor.history.end - 1,
+            final,
+            predictor.rows_of(previous, self.previous_positions()),
+            predictor.rows_of(current, np.arange(start, end)),
+            inside[~is_current],
+            inside[is_current],
+            start + np.flatnonzero(conflicts),
+            columns,
+            boxes,
+            contains,
+        )
+        return located, region
+
+    def widen(self, features: int, classes: int) -> None:
+        self.alarm.test.widen(features, classes)
+        self.previous = self.previous._replace(columns=grown(self.previous.columns, features))
+
+    def _region(self, current: Points, config: Config, predictor: Predictor) -> Region:
+        if config.region == "cmdrdi":
+            return discrepancy_density(self.previous, current, predictor.space, config).contains
+        if not self.is_change:
+            return extended_region(self.previous, current).contains
+        reference = self.alarm.test.reference
+        return changed_region(
+            self.previous, current, reference, predictor.scaling, config.seed
+        ).contains

@@ -1,0 +1,53 @@
+"""A stream's latest rows, of which w_p and w_c are the last two stretches."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, grown
+from cmdrift.neighbors import Points
+
+
+@dataclass
+class History:
+    """The rows at positions `first` to `end`, at the front of a buffer with room for more."""
+
+    buffer: Points
+    first: int = 0
+    end: int = 0
+
+    @classmethod
+    def empty(cls, features: int, capacity: int) -> Self:
+        return cls(Points(np.zeros((features, capacity), np.float32), np.zeros(capacity, np.int64)))
+
+    def append(self, batch: Batch) -> None:
+        rows = slice(self.end - self.first, self.end - self.first + len(batch.labels))
+        self.buffer.columns[:, rows] = batch.values.T
+        self.buffer.labels[rows] = batch.labels
+        self.end += len(batch.labels)
+
+    def truncate(self, end: int) -> None:
+        """Take back the rows from `end` on. Clearing them keeps the state free of batch traces."""
+        rows = slice(end - self.first, self.end - self.first)
+        self.buffer.columns[:, rows] = 0
+        self.buffer.labels[rows] = 0
+        self.end = end
+
+    def forget_before(self, first: int) -> None:
+        if first > self.first:
+            kept = self.between(first, self.end)
+            self.truncate(self.first)
+            self.first = self.end = first
+            self.append(Batch(kept.columns.T, kept.labels, first))
+
+    def between(self, start: int, end: int) -> Points:
+        """A copy of the rows from `start` up to `end`, as far as they are still held."""
+        rows = slice(max(start - self.first, 0), max(end - self.first, 0))
+        return Points(self.buffer.columns[:, rows].copy(), self.buffer.labels[rows].copy())
+
+    def latest(self, count: int) -> Points:
+        return self.between(self.end - count, self.end)
+
+    def widen(self, features: int) -> None:
+        self.buffer = self.buffer._replace(columns=grown(self.buffer.columns, features))

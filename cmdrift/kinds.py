@@ -1,0 +1,91 @@
+"""Telling a change of P(y|x) from a move of P(x)."""
+
+import numpy as np
+
+from cmdrift.arrays import Floats, Ints, Singles
+from cmdrift.compiled import kernel
+from cmdrift.learners.network import Network, logits_of, verdicts
+from cmdrift.neighbors import Points, Space, distances, nearest, read_row
+from cmdrift.scaling import Scaling
+
+MOVED_SCORE = 3.3  # standard errors, for one statistic
+RELABELLED_SCORE = 4.5
+
+
+def _signals(columns: Singles, scaling: Scaling) -> Singles:
+    """Each feature, and its distance from the centre: one shows a shift, the other a spread."""
+    standard = scaling.standardised(columns).clip(-3, 3)
+    return np.vstack([standard, np.abs(standard)])
+
+
+def has_moved(before: Points, after: Points, scaling: Scaling, reference: Network) -> bool:
+    """Whether the features of `after` are distributed unlike those of `before`.
+
+    Features that depend on the row before always count as moved, as any stretch of them differs.
+    """
+    old, new = len(before.labels), len(after.labels)
+    if min(old, new) < 2:
+        return True
+    columns = np.hstack([before.columns, after.columns])
+    leads = verdicts(logits_of(reference, columns.T.copy()))[1]
+    signals = np.vstack([_signals(columns, scaling), leads < np.median(leads)]).astype(np.float64)
+    signals -= signals.mean(axis=1, keepdims=True)
+    # The floor keeps a single sighting of a rare flag from counting as a move.
+    variance = (signals**2).mean(axis=1) + 0.5 / min(old, new)
+    shifts = signals[:, old:].sum(axis=1) / np.sqrt(variance * old * new / (old + new))
+    echoes = (signals[:, 1:] * signals[:, :-1]).sum(axis=1) / (variance * np.sqrt(old + new))
+    bar = np.sqrt(MOVED_SCORE**2 + 2 * np.log(len(signals) / 2))
+    return bool(np.abs(shifts).max() > bar or np.abs(echoes).max() > bar + 0.5)
+
+
+def onset_of_move(points: Points, scaling: Scaling) -> int:
+    """The row that best splits some rows into two distributions of their features."""
+    signals = _signals(points.columns, scaling)
+    rows = signals.shape[1]
+    sums = (signals - signals.mean(axis=1, keepdims=True)).cumsum(axis=1)[:, :-1]
+    left = np.arange(1, rows)
+    strengths = (sums**2 / (signals.var(axis=1, keepdims=True) + 0.01)).max(axis=0)
+    return int((strengths / (left * (rows - left) + 10 * rows)).argmax()) + 1
+
+
+@kernel
+def _twins(before: Singles, after: Singles, space: Space) -> Ints:
+    """For each row of `after`, the row of `before` that is its mutual nearest, or -1."""
+    old, new = before.shape[1], after.shape[1]
+    query, gaps = np.empty(len(before), np.float32), np.empty(old, np.float32)
+    twins, twin_gaps = np.empty(new, np.int64), np.empty(new, np.float32)
+    closest, is_taken = np.full(old, np.inf, np.float32), np.zeros(old, np.bool_)
+    for row in range(new):
+        read_row(after, row, query)
+        distances(before, 0, query, space, gaps)
+        # Identical rows take turns, so that discrete features still give many pairs.
+        for other in range(old):
+            gaps[other] += np.float32(1e-30) * is_taken[other]
+            closest[other] = gaps[other] if gaps[other] < closest[other] else closest[other]
+        nearest(gaps, twins[row : row + 1])
+        twin_gaps[row], is_taken[twins[row]] = gaps[twins[row]], True
+    for row in range(new):
+        if twin_gaps[row] > closest[twins[row]]:
+            twins[row] = -1
+        else:
+            closest[twins[row]] = -1
+    return twins
+
+
+def is_relabelled(before: Points, after: Points, space: Space, reference: Network) -> bool:
+    """Whether new rows contradict the reference far more often than their old twins do.
+
+    Twins are nearly the same row, so this holds whatever P(x) does. It is McNemar's test, on
+    all pairs and on those of each predicted class, taken from the boundary outwards.
+    """
+    if min(len(before.labels), len(after.labels)) < RELABELLED_SCORE**2:
+        return False
+    twins = _twins(before.columns, after.columns, space)
+    new = np.flatnonzero(twins >= 0)
+    best, leads = verdicts(logits_of(reference, after.columns.T[new].copy()))
+    excess: Floats = (after.labels[new] != best) * 1.0 - (before.labels[twins[new]] != best)
+    order = np.argsort(leads, kind="stable")
+    best, excess = best[order], excess[order]
+    groups = np.vstack([best == np.unique(best)[:, None], np.ones(len(best), np.bool_)]) * excess
+    scores = groups.cumsum(axis=1) / np.sqrt(np.maximum(np.abs(groups).cumsum(axis=1), 1))
+    return bool(scores.max(initial=0) > RELABELLED_SCORE)

@@ -1,0 +1,222 @@
+"""A small neural network trained by stochastic gradient descent.
+
+The output layer sees a constant, the hidden units and the inputs themselves, so that with no
+hidden units it is a softmax regression.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, Ints, Singles, grown
+from cmdrift.compiled import kernel, uniform, unsigned
+from cmdrift.neighbors import Points, read_row
+from cmdrift.scaling import FARTHEST
+
+HIDDEN_PACE = 3  # the hidden layer's rate, relative to the output layer's
+LOWEST_SCORE = -8
+
+
+class Network(NamedTuple):
+    center: Singles
+    gain: Singles  # an input is (value - center) * gain
+    hidden: Singles  # (1 + features, units)
+    output: Singles  # (classes, 1 + units + features)
+
+    @classmethod
+    def untrained(cls, center: Singles, gain: Singles, units: int, seed: int) -> Self:
+        inputs = 1 + len(center)
+        hidden = np.random.default_rng(seed).normal(0, inputs**-0.5, (inputs, units))
+        output = np.zeros((1, inputs + units), np.float32)
+        return cls(center.copy(), gain.copy(), hidden.astype(np.float32), output)
+
+    def widened(self, features: int, classes: int) -> "Network":
+        return Network(
+            grown(self.center, features),
+            grown(self.gain, features, fill=1),
+            grown(self.hidden, 1 + features),
+            grown(self.output, classes, 1 + self.hidden.shape[1] + features),
+        )
+
+
+class Pace(NamedTuple):
+    rate: float
+    doubt: float = 0.0  # labels that are less likely than this are taken for noise
+
+
+@kernel
+def rescale(network: Network, center: Singles, gain: Singles) -> None:
+    """Adopt a new input scaling. Weights make up for a small move, so that outputs hold still."""
+    hidden, output = network.hidden, network.output
+    units = hidden.shape[1]
+    for feature in range(len(center)):
+        shift = min(max((center[feature] - network.center[feature]) * network.gain[feature], -1), 1)
+        stretch = min(network.gain[feature] / gain[feature], 1.5)
+        for unit in range(units):
+            hidden[0, unit] += shift * hidden[1 + feature, unit]
+            hidden[1 + feature, unit] *= stretch
+        for label in range(len(output)):
+            output[label, 0] += shift * output[label, 1 + units + feature]
+            output[label, 1 + units + feature] *= stretch
+        network.center[feature], network.gain[feature] = center[feature], gain[feature]
+
+
+@kernel
+def _dot(left: Singles, right: Singles) -> np.float32:
+    """Four running sums let the additions overlap, in an order that never varies."""
+    a = b = c = d = np.float32(0)
+    whole = len(left) // 4
+    for i in range(whole):
+        a += left[4 * i] * right[4 * i]
+        b += left[4 * i + 1] * right[4 * i + 1]
+        c += left[4 * i + 2] * right[4 * i + 2]
+        d += left[4 * i + 3] * right[4 * i + 3]
+    for i in range(4 * whole, len(left)):
+        a += left[unsigned(i)] * right[unsigned(i)]
+    return a + b + (c + d)
+
+
+@kernel
+def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) -> None:
+    """Fill `signals` with what the output layer sees, and `logits` with its answer, topped at 0."""
+    hidden = network.hidden
+    units = hidden.shape[1]
+    activity, inputs = signals[1 : 1 + units], signals[1 + units :]
+    signals[0] = 1
+    for feature in range(len(row)):
+        value = (row[feature] - network.center[feature]) * network.gain[feature]
+        inputs[feature] = min(max(value, np.float32(-FARTHEST)), np.float32(FARTHEST))
+    for unit in range(units):
+        activity[unit] = hidden[0, unit]
+    for feature in range(len(row) if units else 0):
+        value = inputs[feature]
+        for unit in range(units):
+            activity[unit] += value * hidden[1 + feature, unit]
+    for unit in range(units):
+        activity[unit] = max(activity[unit], np.float32(0))
+    top = np.float32(-np.inf)
+    for label in range(len(logits)):
+        logits[label] = _dot(network.output[label], signals)
+        top = max(top, logits[label])
+    for label in range(len(logits)):
+        logits[label] -= top
+
+
+@kernel
+def _backward(network: Network, signals: Singles, logits: Singles, truth: int, pace: Pace) -> None:
+    """One gradient step after `_forward`. It uses up `logits` and the hidden units' signals."""
+    hidden, output = network.hidden, network.output
+    units = hidden.shape[1]
+    activity, inputs = signals[1 : 1 + units], signals[1 + units :]
+    total = np.float32(0)
+    for label in range(len(logits)):
+        logits[label] = np.exp(logits[label]) if logits[label] > LOWEST_SCORE else 0
+        total += logits[label]
+    likelihood = logits[truth] / total
+    rate = pace.rate * (likelihood / (likelihood + pace.doubt) if pace.doubt else 1)
+    input_power = 1 + _dot(inputs, inputs)
+    output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
+    hidden_rate = np.float32(HIDDEN_PACE * rate / np.sqrt(input_power))
+    blame = np.zeros(units, np.float32)
+    for label in range(len(logits)):
+        error = np.float32((label == truth) - logits[label] / total)
+        if abs(error) > 1e-3:
+            weights, step = output[label], np.float32(output_rate * error)
+            for unit in range(units):
+                blame[unit] += error * weights[1 + unit]
+            for i in range(len(signals)):
+                weights[i] += step * signals[i]
+    for unit in range(units):
+        blame[unit] *= hidden_rate if activity[unit] > 0 else np.float32(0)
+        hidden[0, unit] += blame[unit]
+    for feature in range(len(inputs) if units else 0):
+        value = inputs[feature]
+        for unit in range(units):
+            hidden[1 + feature, unit] += value * blame[unit]
+
+
+@kernel
+def rehearse(network: Network, points: Points, rows: range, draws: range, pace: Pace) -> None:
+    """Learn from one of `rows`, chosen at random, for each number in `draws`."""
+    classes, width = network.output.shape
+    scratch = np.empty(width + classes + len(points.columns), np.float32)
+    signals, logits, row = (
+        scratch[:width],
+        scratch[width : width + classes],
+        scratch[width + classes :],
+    )
+    for draw in draws:
+        chosen = rows.start + int(uniform(draw) * (rows.stop - rows.start))
+        read_row(points.columns, chosen, row)
+        _forward(network, row, signals, logits)
+        _backward(network, signals, logits, points.labels[chosen], pace)
+
+
+@kernel
+def _blend(mean: Singles, latest: Singles, share: float) -> None:
+    for i in range(len(mean)):
+        for j in range(mean.shape[1]):
+            mean[i, j] += np.float32(share) * (latest[i, j] - mean[i, j])
+
+
+@kernel
+def fit(network: Network, points: Points, steps: int, pace: Pace, seed: int) -> None:
+    """Train on random rows, and end on the mean weights of the second half, which jitter less."""
+    rounds = 16
+    moving = Network(network.center, network.gain, network.hidden.copy(), network.output.copy())
+    for done in range(rounds):
+        draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
+        rehearse(moving, points, range(len(points.labels)), draws, pace)
+        if done >= rounds // 2:
+            _blend(network.hidden, moving.hidden, 1 / (done + 1 - rounds // 2))
+            _blend(network.output, moving.output, 1 / (done + 1 - rounds // 2))
+
+
+@kernel
+def logits_of(network: Network, values: Singles) -> Singles:
+    """Each class's logit for each row, less the row's largest."""
+    classes, width = network.output.shape
+    signals, logits = np.empty(width, np.float32), np.empty((len(values), classes), np.float32)
+    for i in range(len(values)):
+        _forward(network, values[i], signals, logits[i])
+    return logits
+
+
+@kernel
+def score_then_learn(
+    network: Network,
+    batch: Batch,
+    pace: Pace,
+    past: Points,
+    replayed: tuple[int, int],
+    out: Singles,
+) -> None:
+    """Score each row, learn from it, and rehearse one earlier row.
+
+    `replayed` gives the rows of `past` that precede the batch, or is (-1, -1) for no rehearsal.
+    """
+    classes, width = network.output.shape
+    signals, logits = np.empty(width, np.float32), np.empty(classes, np.float32)
+    first, end = replayed
+    for i in range(len(batch.values)):
+        _forward(network, batch.values[i], signals, logits)
+        for label in range(classes):
+            out[i, label] = max(logits[label], LOWEST_SCORE)
+        if len(batch.labels):
+            _backward(network, signals, logits, batch.labels[i], pace)
+            if first >= 0:
+                draw = batch.position + i
+                rehearse(network, past, range(first, end + i + 1), range(draw, draw + 1), pace)
+
+
+@kernel
+def verdicts(logits: Singles) -> tuple[Ints, Singles]:
+    """Each row's likeliest class, and its lead over the next."""
+    best, leads = np.zeros(len(logits), np.int64), np.full(len(logits), 1e9, np.float32)
+    for i in range(len(logits)):
+        for label in range(logits.shape[1]):
+            best[i] = label if logits[i, label] > logits[i, best[i]] else best[i]
+        for label in range(logits.shape[1]):
+            if label != best[i]:
+                leads[i] = min(leads[i], logits[i, best[i]] - logits[i, label])
+    return best, leads

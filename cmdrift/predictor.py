@@ -1,0 +1,161 @@
+"""Everything that it takes to predict. A model update is a copy of this."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, Floats, Ints, Rows, Singles, State, grown
+from cmdrift.compiled import kernel
+from cmdrift.config import Config
+from cmdrift.history import History
+from cmdrift.learners import scikit
+from cmdrift.learners.committee import MEMORY, TRAINING_ROWS, Committee
+from cmdrift.learners.knn import plain_vote
+from cmdrift.neighbors import LARGEST, Points, Space, space_of
+from cmdrift.sample import Sample
+from cmdrift.scaling import Scaling, scaling_of
+from cmdrift.storage import restored, state_of
+from cmdrift.windows import origin_of
+
+NO_LABELS = np.empty(0, np.int64)
+ROWS_AT_ONCE = 1024
+SHORTEST_CONCEPT = 50
+
+
+@kernel
+def _prepared(values: Floats, origin: Floats, center: Singles) -> Singles:
+    prepared = np.empty(values.shape, np.float32)
+    for i in range(len(values)):
+        for feature in range(len(origin)):
+            value = values[i, feature]
+            known = min(max(value - origin[feature], -LARGEST), LARGEST)
+            prepared[i, feature] = known if np.isfinite(value) else center[feature]
+    return prepared
+
+
+@dataclass
+class Predictor:
+    learner: str
+    learner_params: dict[str, Any]
+    neighbors: int
+    is_scaled: bool
+    seed: int
+    origin: Floats
+    scaling: Scaling
+    space: Space
+    history: History
+    sample: Sample
+    committee: Committee | None
+    classes: int = 1
+    concept_start: int = 0
+    _fitted: list[Any] = field(default_factory=list, init=False)  # a scikit-learn learner, lazily
+
+    @classmethod
+    def untrained(cls, config: Config, warmup_values: Floats, capacity: int) -> Self:
+        if config.learner not in scikit.OWN_LEARNERS:
+            scikit.unfitted(config.learner, config.learner_params, config.seed)
+        rows, features = warmup_values.shape
+        origin = origin_of(warmup_values)
+        values = _prepared(warmup_values, origin, np.zeros(features, np.float32))
+        scaling = scaling_of(Points(values.T.copy(), np.zeros(rows, np.int64)))
+        history = History.empty(features, capacity)
+        return cls(
+            config.learner,
+            config.learner_params,
+            config.neighbors,
+            config.scale,
+            config.seed,
+            origin,
+            scaling,
+            space_of(scaling.by_relevance() if config.scale else np.ones(features), config.metric),
+            history,
+            Sample.of(history.latest(0), NO_LABELS),
+            Committee.untrained(scaling, config.seed) if config.learner == "committee" else None,
+        )
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return restored(cls, state)
+
+    def state(self) -> State:
+        """A copy with only as much history as predictions need."""
+        needed = self.history.latest(MEMORY if self.committee else 0)
+        history = History(needed, self.history.end - len(needed.labels), self.history.end)
+        state: State = state_of(replace(self, history=history))
+        return state
+
+    def predict_proba(self, X: Floats) -> Floats:
+        """Class probabilities, as (rows, classes). Nothing is learnt."""
+        values = self.prepared(X)
+        parts = [
+            self.chances(Batch(values[start : start + ROWS_AT_ONCE], NO_LABELS, self.history.end))
+            for start in range(0, len(values), ROWS_AT_ONCE)
+        ]
+        return np.concatenate([np.empty((0, self.classes)), *parts])
+
+    def predict(self, X: Floats) -> Ints:
+        return self.predict_proba(X).argmax(axis=1)
+
+    def prepared(self, X: Floats) -> Singles:
+        """Rows as the kernels take them. A missing value becomes the feature's recent mean."""
+        if X.ndim != 2 or X.shape[1] != len(self.origin):
+            raise ValueError(f"expected rows of {len(self.origin)} features, not shape {X.shape}")
+        values = np.require(X, np.float64, ["C", "W"])
+        return _prepared(values, self.origin, self.scaling.center)
+
+    def rows_of(self, points: Points, positions: Ints) -> Rows:
+        """The reverse of `prepared`, to single precision."""
+        return Rows(positions, points.columns.T + self.origin, points.labels)
+
+    def chances(self, batch: Batch) -> Floats:
+        """Class probabilities, each made before the row's label, if any, is learnt."""
+        sampled = self.sample.consult(batch, self.space, self.neighbors)
+        if self.committee:
+            return self.committee.chances(batch, self.history, self.space, sampled)
+        if self.learner != "knn" and (learner := self._scikit_learner()) is not None:
+            return scikit.chances_of(learner, self._inputs(batch.values.T).T, self.classes)
+        votes = np.zeros((len(batch.values), self.classes), np.float32)
+        plain_vote(sampled, (0, self.neighbors), votes)
+        shares = votes.astype(np.float64) + 1e-9
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def start_concept(self, onset: int) -> None:
+        """After a change, long memories stop at its onset."""
+        self.concept_start = max(min(onset, self.history.end - SHORTEST_CONCEPT), 0)
+        self.rescale()
+
+    def rescale(self) -> None:
+        """Measure the features again, on the present concept's latest rows."""
+        rows = min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
+        self.scaling = scaling_of(self.history.latest(rows), self.scaling)
+        if self.is_scaled:
+            self.space = self.space._replace(weights=self.scaling.by_relevance())
+
+    def retrain(self, trees: int) -> None:
+        """Bring the learner up to date with the sample and the scaling."""
+        self._fitted.clear()
+        if self.committee:
+            self.committee.review(self.history, self.scaling, self.concept_start, trees, self.seed)
+
+    def widen(self, features: int, classes: int) -> None:
+        self.origin, self.classes = grown(self.origin, features), classes
+        self.scaling = self.scaling.widened(features)
+        self.space = self.space._replace(weights=grown(self.space.weights, features, fill=1))
+        self.history.widen(features)
+        self.sample.widen(features)
+        self._fitted.clear()
+        if self.committee:
+            self.committee.widen(features, classes)
+
+    def _inputs(self, columns: Singles) -> Singles:
+        return (
+            self.scaling.standardised(columns) if self.is_scaled else columns + self.origin[:, None]
+        )
+
+    def _scikit_learner(self) -> Any:
+        if not self._fitted:
+            columns, labels = self.sample.enabled()[0]
+            learner = scikit.unfitted(self.learner, self.learner_params, self.seed)
+            self._fitted.append(scikit.fitted(learner, Points(self._inputs(columns), labels)))
+        return self._fitted[0]

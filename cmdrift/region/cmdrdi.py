@@ -1,0 +1,94 @@
+"""CM-DRDI, competence-based drift region identification: Algorithm 2 of Dong and others (2021)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmdrift.arrays import Flags, Floats, Singles
+from cmdrift.competence import Sets, competence_model, discrepancies, empirical_distance
+from cmdrift.compiled import kernel
+from cmdrift.config import Config
+from cmdrift.neighbors import EUCLIDEAN, Points, Space, distances, pooled, read_row, subset
+from cmdrift.noise import reduce_noise
+
+
+class Kernels(NamedTuple):
+    """One Gaussian for each related set."""
+
+    centroids: Singles  # (features, sets)
+    variances: Floats
+    log_heights: Floats  # in logs, as h^(−d) overflows with many features
+    space: Space
+
+
+class DiscrepancyDensity(NamedTuple):
+    """CDDE, and the level above which it marks the drift region."""
+
+    kernels: Kernels
+    threshold: float
+
+    def contains(self, columns: Singles) -> Flags:
+        return log_cdde(self.kernels, columns) >= self.threshold
+
+
+@kernel
+def log_cdde(kernels: Kernels, columns: Singles) -> Floats:
+    """The competence-based discrepancy density estimate at each row, in logs."""
+    sets = len(kernels.variances)
+    densities = np.empty(columns.shape[1])
+    query, gaps = np.empty(len(columns), np.float32), np.empty(sets, np.float32)
+    terms, falloff = np.empty(sets), 0.5 / kernels.variances
+    for row in range(len(densities)):
+        read_row(columns, row, query)
+        distances(kernels.centroids, 0, query, kernels.space, gaps)
+        top, total = -1e300, 0.0
+        for j in range(sets):
+            terms[j] = kernels.log_heights[j] - gaps[j] * falloff[j]
+        for term in terms:
+            top = term if term > top else top
+        for term in terms:
+            if term > top - 12:
+                total += np.exp(term - top)
+        densities[row] = top + np.log(total / sets)
+    return densities
+
+
+@kernel
+def _moments(sets: Sets, columns: Singles, weights: Singles) -> tuple[Singles, Floats]:
+    """Each set's centroid, and its weighted variance summed over the features."""
+    count = len(sets.starts) - 1
+    centroids, variances = np.empty((len(columns), count), np.float32), np.zeros(count)
+    for feature in range(len(columns)):
+        for j in range(count):
+            members = sets.members[sets.starts[j] : sets.starts[j + 1]]
+            total = squares = 0.0
+            for member in members:
+                value = np.float64(columns[feature, member])
+                total, squares = total + value, squares + value * value
+            centroids[feature, j] = mean = total / len(members)
+            variances[j] += max(squares / len(members) - mean * mean, 0) * weights[feature] ** 2
+    return centroids, variances
+
+
+def discrepancy_density(
+    previous: Points, current: Points, space: Space, config: Config
+) -> DiscrepancyDensity:
+    """Clean both windows, then mark the share d_E of their rows with the highest CDDE."""
+    previous, current = (
+        subset(window, np.flatnonzero(reduce_noise(window, space, config.neighbors)))
+        for window in (previous, current)
+    )
+    points = pooled(previous, current)
+    rows, features = len(points.labels), np.count_nonzero(space.weights)
+    is_current = np.arange(rows) >= len(previous.labels)
+    sets = competence_model(points, space, config.solve)
+    centroids, inner = _moments(sets, points.columns, space.weights)
+    overall = (points.columns.var(axis=1, dtype=np.float64) * space.weights**2.0).sum()
+    scott = overall * rows ** (-2 / (features + 4))
+    variances = (inner + scott / 4) / features + 1e-30
+    with np.errstate(divide="ignore"):
+        log_heights = np.log(discrepancies(sets, is_current)) - features / 2 * np.log(variances)
+    kernels = Kernels(centroids, variances, log_heights, space._replace(metric=EUCLIDEAN))
+    marked = round(empirical_distance(sets, is_current) * rows)
+    levels = np.sort(log_cdde(kernels, points.columns))
+    return DiscrepancyDensity(kernels, levels[-marked] if marked else np.inf)

@@ -1,0 +1,98 @@
+"""Regions by contrast: a shallow tree finds the rows on which two windows differ.
+
+For a change, the tree finds where the old concept's model now fails. Beside the features it may
+split on what that model and a retrained one say, so slanted and curved regions need few splits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmdrift.arrays import Flags, Ints, Singles
+from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
+from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
+from cmdrift.neighbors import Points, pooled
+from cmdrift.scaling import Scaling, scaling_of
+from cmdrift.storage import copy_of
+
+DEPTH = 4
+NODES = 2 ** (DEPTH + 1) - 1
+SIGNIFICANCE = 14.0
+HIDDEN_UNITS = 32
+RATE = 0.2
+DOUBT = 0.1
+
+
+class Contrast(NamedTuple):
+    tree: Trees
+    inside: Flags  # by leaf
+    models: tuple[Network, Network] | None  # of the old and the new concept
+
+    def contains(self, columns: Singles) -> Flags:
+        described = _described(columns, *self.models)[0] if self.models else columns
+        return self.inside[_leaves(self.tree, described)]
+
+
+def _leaves(tree: Trees, columns: Singles) -> Ints:
+    return leaves_of(tree, columns.T.copy())[:, 0]
+
+
+def _described(columns: Singles, old: Network, new: Network) -> tuple[Singles, Ints]:
+    """The features, the old model's class and lead, and the new model's dissent from that class."""
+    values = columns.T.copy()
+    best, leads = verdicts(logits_of(old, values))
+    logits = logits_of(new, values)
+    new_best, new_leads = verdicts(logits)
+    dissent = np.where(new_best == best, -new_leads, -logits[np.arange(len(best)), best])
+    opinions = np.stack([best, np.minimum(leads, 50), dissent.clip(-50, 50)]).astype(np.float32)
+    return np.vstack([columns, opinions]), best
+
+
+def _grown(points: Points) -> Trees:
+    tree, rows = Trees.empty(1, NODES), len(points.labels)
+    growth = Growth(2, DEPTH, 4, 128, 0, SIGNIFICANCE)
+    grow(tree, 0, points, np.arange(rows), scaling_of(points), growth)
+    return tree
+
+
+def fitted_reference(points: Points, classes: int, seed: int) -> Network:
+    """A model of one window's concept, for when no stream has trained one."""
+    scaling = scaling_of(points)
+    gain = scaling.relevance / scaling.scale
+    network = Network.untrained(scaling.center, gain, HIDDEN_UNITS, seed).widened(
+        len(gain), classes
+    )
+    fit(network, points, 4000, Pace(RATE), seed)
+    fit(network, points, 12_000, Pace(RATE, DOUBT), seed + 4000)
+    return network
+
+
+def changed_region(
+    previous: Points, current: Points, old: Network, scaling: Scaling, seed: int, effort: int = 1
+) -> Contrast:
+    """Where `old` misses clearly more of the current window than of the previous one."""
+    new, steps = copy_of(old), effort * min(3 * len(current.labels), 1500)
+    rescale(new, scaling.center, scaling.relevance / scaling.scale)
+    fit(new, current, steps, Pace(RATE, DOUBT / 10), seed)
+    fit(new, current, steps, Pace(RATE, DOUBT), seed + steps)
+    points, old_rows = pooled(previous, current), len(previous.labels)
+    described, best = _described(points.columns, old, new)
+    missed = (best != points.labels).astype(np.int64)
+    tree = _grown(Points(described[:, old_rows:].copy(), missed[old_rows:]))
+    slots = _leaves(tree, described) + NODES * (np.arange(len(missed)) >= old_rows)
+    rows, misses = (np.bincount(slots, w, 2 * NODES).reshape(2, NODES) for w in (None, missed))
+    usual = (misses[0] + 2 * missed[:old_rows].mean()) / (rows[0] + 2)
+    rise = (misses[1] - usual * rows[1]) / (rows[1] + 2)
+    error = np.sqrt(0.25 / (rows[0] + 4) + 0.25 / (rows[1] + 1))
+    inside = (rise > max(rise.max() / 2, 0.1)) & (rise > 1.5 * error)
+    return Contrast(tree, inside, (old, new))
+
+
+def extended_region(previous: Points, current: Points) -> Contrast:
+    """Where the current window has clearly more than its share of the rows."""
+    columns, old_rows = pooled(previous, current).columns, len(previous.labels)
+    is_current = (np.arange(columns.shape[1]) >= old_rows).astype(np.int64)
+    tree, share = _grown(Points(columns, is_current)), is_current.mean()
+    leaves = _leaves(tree, columns)
+    rows, new = np.bincount(leaves, None, NODES), np.bincount(leaves, is_current, NODES)
+    return Contrast(tree, new - share * rows > 2 * np.sqrt(rows * share * (1 - share)), None)

@@ -1,0 +1,156 @@
+"""CM-DRIFT's filtered sample: Algorithm 3 of Dong and others (2021)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cmdrift.arrays import Batch, Flags, Ints, Members, Singles, grown
+from cmdrift.compiled import kernel
+from cmdrift.learners.knn import Neighbors, no_neighbors
+from cmdrift.neighbors import Points, Space, distances, nearest, neighbor_table, pooled, subset
+
+RECORD_LENGTH = 10
+CONFIDENCE_Z = 1.96
+RESERVED_PER_CLASS = 20
+
+
+class Standing(NamedTuple):
+    """What is known of each sampled row."""
+
+    positions: Ints  # ascending
+    records: Members  # its latest predictions as bits (1 = right), under a leading 1
+    enabled: Flags
+    surplus: Singles  # grows while its neighbours would do as well without it
+
+
+@kernel
+def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: int) -> None:
+    agreeing = 0
+    for row in retrieved:
+        agreeing += labels[row] == truth
+    for row in retrieved:
+        is_right = labels[row] == truth
+        record = 2 * standing.records[row] + is_right
+        is_full = record >> (RECORD_LENGTH + 1)
+        standing.records[row] = record % 2**RECORD_LENGTH + 2**RECORD_LENGTH if is_full else record
+        change = 1 if agreeing == len(retrieved) else -2 * is_right
+        standing.surplus[row] = max(standing.surplus[row] + change, -6)
+
+
+@kernel
+def _consult(points: Points, standing: Standing, batch: Batch, space: Space, k: int) -> Neighbors:
+    neighbors = no_neighbors(len(batch.values), k)
+    gaps, found = np.empty(len(points.labels), np.float32), np.empty(2 * k, np.int64)
+    for i in range(len(batch.values)):
+        distances(points.columns, 0, batch.values[i], space, gaps)
+        retrieved = voters = 0
+        for row in found[: nearest(gaps, found)]:
+            if voters < k:
+                retrieved += 1
+                if standing.enabled[row]:
+                    neighbors.labels[i, voters] = points.labels[row]
+                    neighbors.gaps[i, voters] = gaps[row]
+                    voters += 1
+        if len(batch.labels):
+            _note_prediction(standing, points.labels, found[:retrieved], batch.labels[i])
+    return neighbors
+
+
+@kernel
+def _enable_by_record(standing: Standing) -> None:
+    """Switch a row off, or on again, once Wilson's interval for its accuracy leaves out ½."""
+    for row, record in enumerate(standing.records):
+        length = right = 0
+        while record > 1:
+            length, right, record = length + 1, right + (record & 1), record >> 1
+        if abs(right - length / 2) > CONFIDENCE_Z * np.sqrt(length / 4):
+            standing.enabled[row] = right > length / 2
+
+
+@kernel
+def _newest_of_each_class(labels: Ints, classes: int, count: int) -> Flags:
+    newest, seen = np.empty(len(labels), np.bool_), np.zeros(classes, np.int64)
+    for row in range(len(labels) - 1, -1, -1):
+        seen[labels[row]] += 1
+        newest[row] = seen[labels[row]] <= count
+    return newest
+
+
+@dataclass
+class Sample:
+    points: Points
+    standing: Standing
+
+    @classmethod
+    def of(cls, points: Points, positions: Ints) -> Self:
+        size = len(positions)
+        fresh = np.ones(size, np.int32), np.ones(size, np.bool_), np.zeros(size, np.float32)
+        return cls(points, Standing(positions, *fresh))
+
+    def consult(self, batch: Batch, space: Space, k: int) -> Neighbors:
+        """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
+        return _consult(self.points, self.standing, batch, space, k)
+
+    def enabled(self) -> tuple[Points, Ints]:
+        rows = np.flatnonzero(self.standing.enabled)
+        return subset(self.points, rows), self.standing.positions[rows]
+
+    def add(self, points: Points, positions: Ints) -> None:
+        """Add the rows that are not in the sample yet."""
+        absent = np.flatnonzero(~np.isin(positions, self.standing.positions, kind="sort"))
+        joining = Sample.of(subset(points, absent), positions[absent])
+        self.points = pooled(self.points, joining.points)
+        self.standing = Standing(*map(np.append, self.standing, joining.standing))
+        if (np.diff(self.standing.positions) < 0).any():
+            self._keep(np.argsort(self.standing.positions))
+
+    def drop_contradicted(self, since: int, space: Space, k: int) -> None:
+        """The no-drift branch: rows from `since` on remove their neighbours of other classes."""
+        newcomers = np.flatnonzero(self.standing.positions >= since)
+        table = neighbor_table(self.points.columns, newcomers, space, k)
+        labels = self.points.labels
+        self._drop(table[(table >= 0) & (labels[table] != labels[newcomers, None])])
+
+    def repair(
+        self,
+        clean: Points,
+        positions: Ints,
+        contains: Callable[[Singles], Flags],
+        space: Space,
+        k: int,
+    ) -> None:
+        """The drift branch: inside the region, `clean` rows join and oust those they contradict."""
+        is_suspect = contains(self.points.columns) & ~np.isin(self.standing.positions, positions)
+        suspects = np.flatnonzero(is_suspect)
+        context = pooled(subset(self.points, suspects), clean)
+        table = neighbor_table(context.columns, np.arange(len(suspects)), space, k)
+        disagrees = context.labels[table] != self.points.labels[suspects, None]
+        self._drop(suspects[((table >= len(suspects)) & disagrees).any(axis=1)])
+        inside = np.flatnonzero(contains(clean.columns))
+        self.add(subset(clean, inside), positions[inside])
+
+    def tidy(self, limit: int, protect_classes: bool) -> None:
+        """Enable and disable rows by their records, and shed the least useful above the limit."""
+        _enable_by_record(self.standing)
+        labels, (_, _, enabled, surplus) = self.points.labels, self.standing
+        classes = int(labels.max(initial=0)) + 1
+        reserve = min(RESERVED_PER_CLASS, limit // (2 * classes) + 1) if protect_classes else 0
+        reserved = _newest_of_each_class(labels, classes, reserve)
+        enabled |= reserved
+        if len(labels) > limit:
+            surplus += 0.02  # so that rows which are never consulted leave in the end
+            expendable = np.where(reserved, -np.inf, np.where(enabled, surplus, np.inf))
+            self._drop(np.argsort(-expendable, kind="stable")[: len(labels) - limit])
+
+    def widen(self, features: int) -> None:
+        self.points = self.points._replace(columns=grown(self.points.columns, features))
+
+    def _drop(self, rows: Ints) -> None:
+        if len(rows):
+            self._keep(np.delete(np.arange(len(self.points.labels)), rows))
+
+    def _keep(self, rows: Ints) -> None:
+        self.points = subset(self.points, rows)
+        self.standing = Standing(*(array[rows] for array in self.standing))  # type: ignore[arg-type]
