@@ -1,7 +1,9 @@
 """The method's settings and its two profiles. Imports nothing heavy, so `--help` stays quick."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from cmdrift.declare import check, setting
 
 Profile = Literal["default", "paper"]
 Metric = Literal["euclidean", "manhattan", "chebyshev"]
@@ -10,49 +12,36 @@ RegionMethod = Literal["contrast", "cmdrdi"]
 DETECTORS = ("sequential", "cmdd", "aadd")
 
 
-def _setting(default: Any, text: str, bounds: tuple[float, float] | None = None) -> Any:
-    return field(default=default, metadata={"help": text, "bounds": bounds})
-
-
 @dataclass(frozen=True)
 class Config:
     """Every setting of one pipeline. `Config.of` fills in a profile's choices."""
 
-    profile: Profile = _setting("default", "`paper` makes the papers' choices.")
-    window: int = _setting(500, "Rows in each of the two windows, w_p and w_c.", (20, 50_000))
-    warmup: int = _setting(100, "Rows read before the schema and first model.", (1, 50_000))
-    stride: int = _setting(250, "Rows between CM-DD tests and sample updates.", (1, 50_000))
-    false_alarm_interval: int = _setting(
+    profile: Profile = setting("default", "`paper` makes the papers' choices.")
+    window: int = setting(500, "Rows in each of the two windows, w_p and w_c.", (20, 50_000))
+    warmup: int = setting(100, "Rows read before the schema and first model.", (1, 50_000))
+    stride: int = setting(250, "Rows between CM-DD tests and sample updates.", (1, 50_000))
+    false_alarm_interval: int = setting(
         100_000, "Mean rows between false alarms, for all detectors together.", (100, 10**12)
     )
-    detectors: tuple[str, ...] = _setting(DETECTORS, "Any of: sequential, cmdd, aadd.")
-    solve: Solve = _setting("neighbors", "CM-DD's rule for when one row solves another.")
-    metric: Metric = _setting("euclidean", "Distance between rows.")
-    scale: bool = _setting(True, "Put features on a common scale before measuring distance.")
-    region: RegionMethod = _setting("contrast", "How a drift region is found.")
-    learner: str = _setting(
+    detectors: tuple[str, ...] = setting(DETECTORS, "Any of: sequential, cmdd, aadd.")
+    solve: Solve = setting("neighbors", "CM-DD's rule for when one row solves another.")
+    metric: Metric = setting("euclidean", "Distance between rows.")
+    scale: bool = setting(True, "Put features on a common scale before measuring distance.")
+    region: RegionMethod = setting("contrast", "How a drift region is found.")
+    learner: str = setting(
         "committee", "committee, knn, nb, tree, svm, or a scikit-learn classifier's name."
     )
     learner_params: dict[str, Any] = field(
         default_factory=dict,
         metadata={"help": "Parameters of a scikit-learn learner.", "bounds": None},
     )
-    neighbors: int = _setting(5, "k of the noise filter and the kNN learner.", (1, 50))
-    sample_size: int = _setting(1000, "Most rows in the filtered sample.", (20, 100_000))
-    publish_every: int = _setting(10_000, "Most rows between model updates.", (1, 10**12))
-    seed: int = _setting(0, "Seed of all randomness.", (0, 2**31 - 1))
+    neighbors: int = setting(5, "k of the noise filter and the kNN learner.", (1, 50))
+    sample_size: int = setting(1000, "Most rows in the filtered sample.", (20, 100_000))
+    publish_every: int = setting(10_000, "Most rows between model updates.", (1, 10**12))
+    seed: int = setting(0, "Seed of all randomness.", (0, 2**31 - 1))
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value, bounds = getattr(self, setting.name), setting.metadata["bounds"]
-            if get_origin(setting.type) is Literal and value not in get_args(setting.type):
-                choices = ", ".join(get_args(setting.type))
-                raise ValueError(f"{setting.name} must be one of {choices}, not {value!r}")
-            if bounds and not (hasattr(value, "__index__") and bounds[0] <= value <= bounds[1]):
-                raise ValueError(
-                    f"{setting.name} must be a whole number from {bounds[0]:,} to {bounds[1]:,}, "
-                    f"not {value!r}"
-                )
+        check(self)
         if unknown := sorted(set(self.detectors) - set(DETECTORS)):
             raise ValueError(f"detectors must be among {', '.join(DETECTORS)}, not {unknown}")
         for name in ("warmup", "stride"):

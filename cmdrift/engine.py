@@ -156,7 +156,7 @@ class Engine:
             batch = Batch(batch.values[:rows], batch.labels[:rows], batch.position)
         if self._parts.episode:
             self._parts.episode.scan(batch, self._predictor)
-        return self._predictor.chances(batch).argmax(axis=1)
+        return np.asarray(self._predictor.chances(batch).argmax(axis=1))
 
     def _do_what_is_due(self, findings: Findings) -> None:
         config, parts, position = self.config, self._parts, self.position

@@ -95,7 +95,7 @@ class Predictor:
         return np.concatenate([np.empty((0, self.classes)), *parts])
 
     def predict(self, X: Floats) -> Ints:
-        return self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.predict_proba(X).argmax(axis=1))
 
     def prepared(self, X: Floats) -> Singles:
         """Rows as the kernels take them. A missing value becomes the feature's recent mean."""
@@ -118,7 +118,7 @@ class Predictor:
         votes = np.zeros((len(batch.values), self.classes), np.float32)
         plain_vote(sampled, (0, self.neighbors), votes)
         shares = votes.astype(np.float64) + 1e-9
-        return shares / shares.sum(axis=1, keepdims=True)
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     def start_concept(self, onset: int) -> None:
         """After a change, long memories stop at its onset."""
@@ -149,9 +149,9 @@ class Predictor:
             self.committee.widen(features, classes)
 
     def _inputs(self, columns: Singles) -> Singles:
-        return (
-            self.scaling.standardised(columns) if self.is_scaled else columns + self.origin[:, None]
-        )
+        if self.is_scaled:
+            return self.scaling.standardised(columns)
+        return columns + self.origin[:, None].clip(-LARGEST, LARGEST).astype(np.float32)
 
     def _scikit_learner(self) -> Any:
         if not self._fitted:

@@ -1,8 +1,8 @@
 """CM-DRIFT's filtered sample: Algorithm 3 of Dong and others (2021)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -102,7 +102,8 @@ class Sample:
         absent = np.flatnonzero(~np.isin(positions, self.standing.positions, kind="sort"))
         joining = Sample.of(subset(points, absent), positions[absent])
         self.points = pooled(self.points, joining.points)
-        self.standing = Standing(*map(np.append, self.standing, joining.standing))
+        pairs: Iterable[Any] = zip(self.standing, joining.standing, strict=True)
+        self.standing = Standing(*map(np.concatenate, pairs))
         if (np.diff(self.standing.positions) < 0).any():
             self._keep(np.argsort(self.standing.positions))
 
@@ -153,4 +154,5 @@ class Sample:
 
     def _keep(self, rows: Ints) -> None:
         self.points = subset(self.points, rows)
-        self.standing = Standing(*(array[rows] for array in self.standing))  # type: ignore[arg-type]
+        arrays: Iterable[Any] = self.standing
+        self.standing = Standing(*(array[rows] for array in arrays))

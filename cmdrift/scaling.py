@@ -32,6 +32,10 @@ class Scaling(NamedTuple):
     def standardised(self, columns: Singles) -> Singles:
         return ((columns - self.center[:, None]) / self.scale[:, None]).clip(-FARTHEST, FARTHEST)
 
+    def evenly(self) -> Singles:
+        """Weights that give every feature the same spread."""
+        return np.reciprocal(self.scale)
+
     def by_relevance(self) -> Singles:
         """Distance weights that favour telling features, and skip the dullest of very many."""
         weights = self.relevance / self.scale

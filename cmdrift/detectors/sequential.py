@@ -140,7 +140,7 @@ class SequentialTest:
 
     @classmethod
     def untrained(cls, scaling: Scaling, seed: int) -> Self:
-        reference = Network.untrained(scaling.center, 1 / scaling.scale, HIDDEN_UNITS, seed)
+        reference = Network.untrained(scaling.center, scaling.evenly(), HIDDEN_UNITS, seed)
         edges, missed = np.zeros(CELLS - 1, np.float32), np.zeros(RECENT_ROWS, np.bool_)
         grid = Grid(edges, scaling.center.copy(), scaling.scale.copy(), missed)
         return cls(reference, grid, _fresh_cells(len(scaling.center), 1))
@@ -193,8 +193,8 @@ class SequentialTest:
         center, scale = grown(self.grid.center, features), grown(self.grid.scale, features, fill=1)
         self.grid = self.grid._replace(center=center, scale=scale)
         wider = _fresh_cells(features, classes)
-        for new, old in zip(wider[1:], self.cells[1:], strict=True):
-            new[: len(old)] = old
+        for name in Cells._fields[1:]:
+            getattr(wider, name)[: len(self.cells.rates)] = getattr(self.cells, name)
         self.cells = wider
 
     def _train(self, history: History, end: int, scaling: Scaling, seed: int) -> None:

@@ -60,7 +60,8 @@ def _log_odds(model: NaiveBayes, columns: Singles) -> Floats:
 def log_odds(model: NaiveBayes, columns: Singles) -> Floats:
     """log P(class, row), less a constant, as (classes, rows)."""
     with np.errstate(divide="ignore"):
-        return _log_odds(model, columns) + np.log(model.counts)[:, None]
+        odds: Floats = _log_odds(model, columns) + np.log(model.counts)[:, None]
+    return odds
 
 
 def posterior(model: NaiveBayes, columns: Singles) -> Floats:

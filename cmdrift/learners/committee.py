@@ -77,7 +77,7 @@ class Committee:
     @classmethod
     def untrained(cls, scaling: Scaling, seed: int) -> Self:
         networks = [
-            Network.untrained(scaling.center, 1 / scaling.scale, units, seed)
+            Network.untrained(scaling.center, scaling.evenly(), units, seed)
             for units in (0, 0, HIDDEN_UNITS)
         ]
         mixes = np.zeros((len(MIX_MEMORIES), 1))
@@ -107,10 +107,8 @@ class Committee:
         self, history: History, scaling: Scaling, concept_start: int, trees: int, seed: int
     ) -> None:
         for network in self.networks:
-            has_hidden = network.hidden.size > 0
-            rescale(
-                network, scaling.center, (scaling.relevance if has_hidden else 1) / scaling.scale
-            )
+            gain = scaling.relevance / scaling.scale if network.hidden.size else scaling.evenly()
+            rescale(network, scaling.center, gain)
         self.concept_start = concept_start
         self.trained_from = max(self.concept_start, history.end - TRAINING_ROWS)
         self.forest.regrow(trees, history.between(self.trained_from, history.end), scaling, seed)

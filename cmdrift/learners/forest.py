@@ -47,7 +47,7 @@ class Forest:
             growth = Growth(
                 int(points.labels.max()) + 1, 10, 3, 16, tried, 0.0, int(random.integers(2**31))
             )
-            rows = random.integers(size, size=size)
+            rows = random.integers(size, size=(size,))
             grow(self.trees, self.grown % TREES, points, rows, scaling, growth)
             self.grown += 1
 
