@@ -10,8 +10,9 @@ from cmdrift.features.classes import Classes
 from cmdrift.features.encoder import Encoded, Encoder
 from cmdrift.features.infer import describe, listed
 from cmdrift.features.rows import Features, named, pick, row_at, take
-from cmdrift.features.values import Problem
+from cmdrift.features.values import Problem, first_lookalike, quoted
 from cmdrift.features.watch import PATIENCE, Watch
+from cmdrift.results import Label
 
 Tell = Callable[[Literal["info", "warning", "error"], str, str], None]
 """Takes a notice's level, code and text."""
@@ -70,6 +71,7 @@ class Intake(NamedTuple):
                 elif codes[at] is None:
                     yield from self._run(encoded, codes, start, range(done, at), problems, tell)
                     done, codes[at] = at, self.classes.add(label)
+                    _check_spelling("The label", self.classes.labels, tell)
             yield from self._run(encoded, codes, start, range(done, end), problems, tell)
             start += end
 
@@ -82,18 +84,18 @@ class Intake(NamedTuple):
         problems: dict[int, Problem],
         tell: Tell,
     ) -> Iterator[Run]:
-        where: slice | list[int] = slice(span.start, span.stop)
+        kept = [at for at in span if start + at not in problems] if problems else span
         rows: range | list[int] = range(start + span.start, start + span.stop)
-        if problems:
-            where = span = [at for at in span if start + at not in problems]  # type: ignore[assignment]
-            rows = [start + at for at in span]
+        where: slice | list[int] = slice(span.start, span.stop)
+        if len(kept) < len(span):
+            rows, where = [start + at for at in kept], list(kept)
         if not rows:
             return
         missing = None if encoded.missing is None else encoded.missing[where]
         for names in self.watch.count_gaps(self.encoder.used, missing):
             text = f"No value for {listed(names)} in {PATIENCE} rows running. Rows are still used."
             tell("warning", "field_absent", text)
-        yield Run(rows, encoded.values[where], np.array(pick(codes, span), dtype=np.int64))
+        yield Run(rows, encoded.values[where], np.array(pick(codes, kept), dtype=np.int64))
 
     def _grow(self, row: dict[str, Any], tell: Tell) -> bool:
         """Take up a row's new fields and categories. Returns whether the schema changed."""
@@ -104,7 +106,15 @@ class Intake(NamedTuple):
                 text += f" Meanwhile {listed(gone)} stopped coming: was it renamed?"
             tell("warning", "schema_changed", text)
         grown = self.encoder.add_categories(row)
+        for field in grown:
+            _check_spelling(quoted(field.name), field.categories, tell)
         if full := [field.name for field in grown if not self.encoder.has_room(field)]:
             text = f"No room for more categories of {listed(full)}: new ones will count as one."
             tell("warning", "category_limit", f"{text} See max_categories and max_features.")
         return bool(fields or grown)
+
+
+def _check_spelling(what: str, names: list[Label], tell: Tell) -> None:
+    if (other := first_lookalike(names)) is not None:
+        text = f"{what} is written both {quoted(other)} and {quoted(names[-1])}."
+        tell("warning", "lookalike", f"{text} They are taken as different; if not, fix the data.")

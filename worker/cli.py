@@ -1,8 +1,10 @@
 """The `cmdrift` command."""
 
 import importlib
+import io
 import os
 import pkgutil
+import sys
 from typing import Any, cast
 
 import click
@@ -36,5 +38,7 @@ class Commands(click.Group):
 @click.version_option(package_name="cmdrift")
 def main() -> None:
     """Detect concept drift, find the records it touches, and repair the model."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Idle BLAS threads spin, and our matrices are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -20,7 +20,8 @@ _DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b|\d\d?:\d\d:\d\d|\d{8}T\d"
     r"|(\w{3,9},? )?(\d\d?\.?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )\d{2,4})"
 )
-_CLOCK_WORDS = {"date", "datetime", "timestamp", "ts", "epoch", "at", "created", "updated"}
+_CLOCK_WORDS = {"date", "datetime", "timestamp", "ts", "epoch"}
+_TIME_WORDS = {"time", "created", "updated"}
 _ID_WORDS = {"id", "uuid", "guid"}
 
 
@@ -89,7 +90,7 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     # A pattern in `features` narrows the choice; only a field named in full is insisted on.
     if name.casefold() in map(str.casefold, config.features) or matches(name, config.keep):
         return field
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     distinct = len(set(map(to_category, values))) / len(values) if len(values) >= ENOUGH else 0
     if numeric:
         reason = _why_not_number(words, numbers)
@@ -112,8 +113,8 @@ def finite(readings: Iterable[float | None]) -> Floats:
 def _why_not_number(words: list[str], numbers: Floats) -> str:
     rises = np.count_nonzero(numbers[1:] > numbers[:-1])
     falls = np.count_nonzero(numbers[1:] < numbers[:-1])
-    clock_name = words[-1] in _CLOCK_WORDS or "timestamp" in words
-    time_name = clock_name or "time" in words
+    clock_name = words[-1] in _CLOCK_WORDS or "timestamp" in words or words[1:][-1:] == ["at"]
+    time_name = clock_name or not _TIME_WORDS.isdisjoint(words)
     # The years 2000 to 2100, in seconds, milliseconds, microseconds or nanoseconds.
     epoch = any(
         np.mean((numbers > 9.4e8 * unit) & (numbers < 4.1e9 * unit)) > 0.9
@@ -123,7 +124,7 @@ def _why_not_number(words: list[str], numbers: Floats) -> str:
         return "looks like a timestamp"
     if len(numbers) < ENOUGH:
         return ""
-    if not falls and (clock_name or (time_name and rises)):
+    if not falls and ((time_name and rises) or (clock_name and numbers[0] > 1)):
         return "looks like a timestamp"
     steps = len(numbers) - 1
     whole = bool((numbers == np.floor(numbers)).all())

@@ -3,6 +3,7 @@
 import math
 import re
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from cmdrift.results import Label
 
@@ -73,7 +74,7 @@ def to_category(value: Any) -> Label | None:
             return bool(number)
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
     if isinstance(value, str) and (number is None or math.isnan(number)):
-        return value.strip()[:MAX_TEXT]
+        return normalize("NFC", value.strip()[:MAX_TEXT])[:MAX_TEXT]
     return None
 
 
@@ -94,10 +95,23 @@ def class_key(label: Any) -> str:
         )
     if len(label) > MAX_TEXT if isinstance(label, str) else not abs(label) < 2**63:
         raise BadRow("bad_label", None, f"the label {quoted(label)} is too long")
-    text = str(label).strip()
+    text = normalize("NFC", str(label).strip())
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+def first_lookalike(names: list[Label]) -> Label | None:
+    """An earlier name that the last one may be a misspelling of, if no pair was alike before.
+
+    They are never merged: "AA" and "Aa" may well be two things.
+
+    >>> first_lookalike(["up", "down", "UP."])
+    'up'
+    """
+    *earlier, last = (normalize("NFKC", str(name)).casefold().rstrip(".,;") for name in names)
+    is_first = last in earlier and len(set(earlier)) == len(earlier)
+    return names[earlier.index(last)] if is_first else None
 
 
 def shown(label: Label) -> str:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterable
 from typing import Literal
+from unicodedata import normalize
 
 from cmdrift.features.values import quoted
 from worker.errors import UserError
 
 Mark = Literal["point", "comma"]
-_SPACES = " \u00a0\u202f\u2009'\u2019"
+_SPACES = " '\u2019"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+\u2212])?[$€£¥]?\s?(?P<inner>[-\u2212])?"
     rf"(?P<digits>[0-9.,][0-9.,{_SPACES}]{{0,60}}?)(?P<power>[eE][-+]?[0-9]{{1,3}})?"
-    rf"\s?(?P<unit>[%$€£¥])?(?(open)\))"
+    rf"\s?(?P<unit>[%$€£¥])?(?P<after>-)?(?(open)\))"
 )
 
 
@@ -32,8 +33,11 @@ def readings(cell: str) -> dict[Mark, float]:
     ({'comma': 1234.5}, {'point': 1234.0, 'comma': 1.234}, 0.12)
     """
     found: dict[Mark, float] = {}
-    if dressed := _DRESSED.fullmatch(cell.strip()):
-        negative = dressed["open"] or dressed["inner"] or dressed["sign"] not in (None, "+")
+    if dressed := _DRESSED.fullmatch(normalize("NFKC", cell[:200]).strip()):
+        negative = any(dressed.group("open", "inner", "after")) or dressed["sign"] not in (
+            None,
+            "+",
+        )
         power = int((dressed["power"] or "e0")[1:]) - 2 * (dressed["unit"] == "%")
         for mark, pattern in _DIGITS.items():
             if (parts := pattern.fullmatch(dressed["digits"])) and (parts[1] or parts[2]):
