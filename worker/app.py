@@ -1,13 +1,11 @@
 """The Faust app: its tables, the agent that feeds them, and the chores around it."""
 
 import asyncio
-from functools import partial
 
 import faust
 import structlog
 from confluent_kafka import KafkaException
 
-from worker.changelogs import read_changelogs
 from worker.errors import UserError
 from worker.kafka.security import aiokafka_config
 from worker.kafka.settings import Connection, Topics, WorkerSettings
@@ -52,8 +50,7 @@ def build(
         loop=asyncio.get_running_loop(),
     )
     tables = Tables(app, topics, on_recovery=health.beat)
-    reread = partial(read_changelogs, connection, topics)
-    service = Service(app, tables, reread, settings, source, publisher, metrics, health)
+    service = Service(app, tables, settings, source, publisher, metrics, health)
     app.listener = service
 
     @app.agent(app.source_topic(), name="cmdrift.learn")

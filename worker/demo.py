@@ -13,7 +13,7 @@ from http.client import HTTPConnection
 from multiprocessing.process import BaseProcess
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
@@ -21,9 +21,8 @@ from cmdrift.results import Event, ModelUpdate, Region
 from worker.console import compile_notice, describe_event, describe_region
 from worker.errors import UserError
 from worker.feed import SEA_ROWS, Feed, file_feed, paced, progress_bar, sea_feed
-from worker.kafka.cluster import connect, group_offsets, kafka_errors, require
+from worker.kafka import cluster
 from worker.kafka.embedded import RETAINED_BYTES, embedded_broker
-from worker.kafka.security import client_config
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.lifecycle import STOP_SECONDS, run_worker
@@ -38,7 +37,7 @@ _RECORD_OVERHEAD = 80  # Kafka's framing, for a record that is alone in its batc
 def run_demo(file: str | None, settings: Settings, file_settings: FileSettings) -> None:
     console = Console(markup=False, highlight=False, soft_wrap=True)
     opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(SEA_ROWS))
-    with kafka_errors(), ExitStack() as stack:
+    with cluster.kafka_errors(), ExitStack() as stack:
         feed = stack.enter_context(opening)
         connection = Connection((stack.enter_context(embedded_broker()),))
         console.print(f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
@@ -137,8 +136,7 @@ class _Reader:
         self._kinds = {TOPICS.output(kind): kind for kind in ("events", "regions", "models")}
         self._places = [TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in self._kinds]
         self._next = dict.fromkeys(self._kinds, 0)
-        config = {"group.id": "demo", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
-        self._consumer = Consumer(client_config(connection) | config)
+        self._consumer = cluster.reader(connection, TOPICS.group_id)
         self._consumer.assign(self._places)
 
     def read(self, timeout: float) -> None:
@@ -149,6 +147,10 @@ class _Reader:
             self._next[topic] = (record.offset() or 0) + 1
             if value := record.value():
                 self._show(self._kinds[topic], value)
+
+    def committed(self) -> int:
+        """The worker has delivered the outputs of all records below this offset."""
+        return cluster.group_offsets(self._consumer, TOPICS.topic, [0]).get(0, 0)
 
     def drain(self) -> None:
         for place in self._places:
@@ -182,12 +184,10 @@ def _stream(
     feed: Feed, rate: float | None, connection: Connection, worker: _Worker, reader: _Reader
 ) -> None:
     """Send all, never so far ahead of the worker that the broker drops a record."""
-    admin = connect(connection)
-    require(admin, TOPICS.topic)
     sent = in_flight = earlier = 0
 
     def await_worker(offset: int) -> None:
-        while group_offsets(admin, TOPICS.group_id, TOPICS.topic, [0]).get(0, 0) < offset:
+        while reader.committed() < offset:
             worker.check()
             reader.read(0.05)
 

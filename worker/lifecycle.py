@@ -1,6 +1,7 @@
 """A worker process, from its first check to its exit."""
 
 import asyncio
+import faulthandler
 import gc
 import os
 import signal
@@ -34,6 +35,7 @@ def run_worker(
 ) -> NoReturn:
     """Run until a signal (exit 0) or a failure (exit 1)."""
     configure_logs(worker)
+    faulthandler.enable()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: _exit(0))  # So far there is nothing to save.
     loop = asyncio.new_event_loop()
@@ -69,7 +71,7 @@ async def _start(
     from worker.publisher import Publisher
     from worker.source import Source
 
-    source = Source(admin, topics, layout, worker.start)
+    source = Source(connection, admin, topics, layout, worker.start)
     if not is_cached():
         log.info("Compiling the kernels, once for this installation")
     compile_kernels()

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import closing
 
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import ConsumerGroupState, TopicPartition
 
 from cmdrift.codec import StateError
 from worker.changelogs import read_changelogs
@@ -14,24 +15,25 @@ from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.kafka.topics import prepare
 
+_IDLE = (ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD)
+
 
 class Reset:
     def __init__(self, connection: Connection, topics: Topics) -> None:
         self._connection, self._topics = connection, topics
         self._admin = cluster.connect(connection)
         partitions = list(cluster.require(self._admin, topics.topic).partitions)
-        self._committed = cluster.group_offsets(
-            self._admin, topics.group_id, topics.topic, partitions
-        )
+        with closing(cluster.reader(connection, topics.group_id)) as consumer:
+            self._committed = cluster.group_offsets(consumer, topics.topic, partitions)
         if not (self._committed or cluster.describe(self._admin, topics.changelog("model"))):
             raise UserError(f"Group {topics.group_id} has no state to drop. Check --group.")
 
     def require_no_workers(self) -> None:
         group = self._topics.group_id
-        answer = self._admin.describe_consumer_groups([group], request_timeout=cluster.TIMEOUT)
-        if members := answer[group].result().members:
+        groups = self._admin.list_consumer_groups(request_timeout=cluster.TIMEOUT).result().valid
+        if any(each.group_id == group and each.state not in _IDLE for each in groups):
             raise UserError(
-                f"Group {group} has {len(members)} running worker(s). Stop them first; "
+                f"Group {group} has running workers. Stop them first; "
                 "one that was killed leaves after its session timeout."
             )
 
@@ -63,8 +65,8 @@ class Reset:
                 self._write(sender, number, blank.commit_entry())
                 self._write(sender, number, dict.fromkeys(found[number]))
         places = [TopicPartition(topics.topic, *place) for place in offsets.items()]
-        request = ConsumerGroupTopicPartitions(topics.group_id, places)
-        self._admin.alter_consumer_group_offsets([request])[topics.group_id].result()
+        with closing(cluster.reader(self._connection, topics.group_id)) as consumer:
+            consumer.commit(offsets=places, asynchronous=False)
         return generation, offsets
 
     def _last_commit(self, partition: int, found: Entries) -> Commit | None:

@@ -14,7 +14,7 @@ import structlog
 from faust.types import TP
 
 from cmdrift.codec import StateError
-from worker.checkpoints import Checkpoint, Entries, newest
+from worker.checkpoints import Checkpoint, newest
 from worker.errors import UserError
 from worker.metrics import Metrics, PartitionMetrics
 from worker.outputs import Batch
@@ -38,7 +38,6 @@ class Service:
 
     app: App
     tables: Tables
-    reread: Callable[[int], Entries]  # a partition's entries, straight from the changelogs
     settings: Settings
     source: Source
     publisher: Publisher
@@ -164,7 +163,7 @@ class Service:
             checkpoint = await self._work(newest, number, found)
         except StateError:
             # A former owner may have replaced its snapshot while the three tables were read.
-            found = await self._work(self.reread, number)
+            found = await self._work(self.source.reread, number)
             checkpoint = await self._work(newest, number, found)
         if checkpoint is None:
             checkpoint = await self._work(self.source.first_checkpoint, number, found)

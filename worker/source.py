@@ -1,25 +1,31 @@
 """Watches the source topic: its bounds, its partitions, and whether a broker answers."""
 
+from contextlib import closing
+
 import structlog
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from worker.changelogs import read_changelogs
 from worker.checkpoints import Checkpoint, Commit, Entries
 from worker.errors import UserError
 from worker.kafka import cluster
-from worker.kafka.settings import Topics
+from worker.kafka.settings import Connection, Topics
 from worker.kafka.topics import Layout, match_changelogs
 
 log = structlog.get_logger()
 
 RESET = "Run `cmdrift reset` to drop the state and learn afresh."
-_PATIENCE = 5.0
+_PATIENCE = 3.0
 
 
 class Source:
     """Every method blocks on the network."""
 
-    def __init__(self, admin: AdminClient, topics: Topics, layout: Layout, start: str) -> None:
+    def __init__(
+        self, connection: Connection, admin: AdminClient, topics: Topics, layout: Layout, start: str
+    ) -> None:
+        self._connection = connection
         self.bounds: dict[int, cluster.Bounds] = {}
         self._admin, self._topics, self._id = admin, topics, layout.source_id
         self._partitions = layout.source_partitions
@@ -48,6 +54,10 @@ class Source:
         offset = end if partition in self._start_at_end else start
         origin = {"topic": self._topics.topic, "topic_id": self._id}
         return Checkpoint.blank(partition, found, generation=1, next_offset=offset, **origin)
+
+    def reread(self, partition: int) -> Entries:
+        """The partition's entries, straight from the changelogs."""
+        return read_changelogs(self._connection, self._topics, partition)
 
     def check(self, partition: int, commit: Commit) -> None:
         """Refuse state that was not built from this topic."""
@@ -88,5 +98,5 @@ class Source:
         return self.bounds[partition]
 
     def _committed(self, *partitions: int) -> dict[int, int]:
-        topics = self._topics
-        return cluster.group_offsets(self._admin, topics.group_id, topics.topic, partitions)
+        with closing(cluster.reader(self._connection, self._topics.group_id)) as consumer:
+            return cluster.group_offsets(consumer, self._topics.topic, partitions)

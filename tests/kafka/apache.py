@@ -103,8 +103,10 @@ class ApacheKafka:
         self.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self.kill()
+        if failure:
+            print((self.folder / "broker.log").read_text()[-3000:])
         shutil.rmtree(self.folder)
 
     def start(self):

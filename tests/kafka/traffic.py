@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from contextlib import closing, nullcontext
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 from worker.messages import to_messages
 from worker.processor import Processor
 
@@ -42,6 +42,7 @@ class Pipe:
         self.chosen = SMALL | settings
         self.connection, self.topics = Connection((brokers,)), Topics(topic)
         self.admin = cluster.connect(self.connection)
+        self.group = cluster.reader(self.connection, self.topics.group_id)
         create(self.admin, topic, 1, 1, {})
 
     @property
@@ -70,7 +71,7 @@ class Pipe:
         return {number: bounds.end for number, bounds in found.items()}
 
     def committed(self):
-        return cluster.group_offsets(self.admin, self.topics.group_id, self.topic, self.partitions)
+        return cluster.group_offsets(self.group, self.topic, self.partitions)
 
     def wait_caught_up(self, worker=None):
         ends = self.ends()
@@ -79,11 +80,9 @@ class Pipe:
 
     def read(self, topic):
         """Every committed record of a topic."""
-        config = {"group.id": "test", "enable.auto.commit": False, "enable.partition.eof": True}
-        config |= {"bootstrap.servers": self.brokers, "fetch.wait.max.ms": 10, "log_level": 0}
         unfinished = set(cluster.require(self.admin, topic).partitions)
         records = []
-        with closing(Consumer(config)) as consumer:
+        with closing(cluster.reader(self.connection, "test")) as consumer:
             consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in unfinished])
             while unfinished:
                 record = consumer.poll(120)

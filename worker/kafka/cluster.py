@@ -1,14 +1,13 @@
 """Questions to a cluster, with failures put in words that name their cause."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -21,6 +20,13 @@ from worker.kafka.security import client_config, oauth_token, tls_context
 from worker.kafka.settings import Connection
 
 TIMEOUT = 30.0
+DENIED = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+)
+_ATTEMPT = 5.0
+Answer = TypeVar("Answer")
 
 
 class Bounds(NamedTuple):
@@ -73,16 +79,32 @@ def connect(connection: Connection) -> AdminClient:
     )
 
 
+def _patiently(ask: Callable[[], Answer], timeout: float) -> Answer:
+    """Ask until answered: a cluster that elects or loads a leader refuses for a moment."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return ask()
+        except KafkaException as failure:
+            if failure.args[0].code() in DENIED or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
 def describe(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any | None:
     """The topic's metadata, or None if there is no such topic."""
-    found = admin.list_topics(topic, timeout=timeout).topics[topic]
-    if found.error is None:
-        return found
-    if found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-        return None
-    if found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-        raise UserError(f"This user is not authorized to use topic {topic}. Check its ACLs.")
-    raise KafkaException(found.error)
+
+    def ask() -> Any | None:
+        found = admin.list_topics(topic, timeout=_ATTEMPT).topics[topic]
+        if found.error is None:
+            return found
+        if found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        if found.error.code() in DENIED:
+            raise UserError(f"This user is not authorized to use topic {topic}. Check its ACLs.")
+        raise KafkaException(found.error)
+
+    return _patiently(ask, timeout)
 
 
 def require(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any:
@@ -96,56 +118,58 @@ def bounds(
     admin: AdminClient, topic: str, partitions: Iterable[int], timeout: float = TIMEOUT
 ) -> dict[int, Bounds]:
     wanted = [TopicPartition(topic, number) for number in partitions]
-    if not wanted:
-        return {}
-    starts, ends = (
-        admin.list_offsets(
-            dict.fromkeys(wanted, spec),
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=timeout,
+
+    def ask() -> dict[int, Bounds]:
+        starts, ends = (
+            admin.list_offsets(
+                dict.fromkeys(wanted, spec),
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=_ATTEMPT,
+            )
+            for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
         )
-        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-    )
-    return {
-        each.partition: Bounds(starts[each].result().offset, ends[each].result().offset)
-        for each in wanted
-    }
-
-
-def group_offsets(
-    admin: AdminClient, group: str, topic: str, partitions: Iterable[int]
-) -> dict[int, int]:
-    """The offsets that the group has committed, for those partitions that have one."""
-    request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, n) for n in partitions])
-    answer = admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)[group].result()
-    return {each.partition: each.offset for each in answer.topic_partitions if each.offset >= 0}
-
-
-def read_compacted(connection: Connection, topic: str, partition: int) -> dict[bytes, bytes]:
-    """The live value of each key in one partition."""
-    reader = Consumer(
-        client_config(connection)
-        | {
-            "group.id": topic,  # Required, but never joined.
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-            "fetch.wait.max.ms": 10,
+        return {
+            each.partition: Bounds(starts[each].result().offset, ends[each].result().offset)
+            for each in wanted
         }
-    )
-    reader.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
+
+    return _patiently(ask, timeout) if wanted else {}
+
+
+def reader(connection: Connection, group: str) -> Consumer:
+    """A consumer for partitions that are assigned by hand. It never joins its group."""
+    config = {
+        "group.id": group,
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 20,
+    }
+    return Consumer(client_config(connection) | config)
+
+
+def group_offsets(consumer: Consumer, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    """What a `reader`'s group has committed, for the partitions that have an offset.
+
+    AdminClient's call for this crashes the process while the coordinator moves (librdkafka #5040).
+    """
+    wanted = [TopicPartition(topic, number) for number in partitions]
+    found = _patiently(lambda: consumer.committed(wanted, _ATTEMPT), TIMEOUT)
+    return {each.partition: each.offset for each in found if each.offset >= 0}
+
+
+def read_compacted(consumer: Consumer, topic: str, partition: int) -> dict[bytes, bytes]:
+    """The live value of each key in one partition, through a `reader`."""
+    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
     values: dict[bytes, bytes] = {}
-    try:
-        while (record := reader.poll(TIMEOUT)) is not None:
-            if error := record.error():
-                if error.code() == KafkaError._PARTITION_EOF:
-                    return values
-                raise KafkaException(error)
-            key, value = record.key() or b"", record.value()
-            if value is None:
-                values.pop(key, None)
-            else:
-                values[key] = value
-        raise UserError(f"Reading {topic} timed out.")
-    finally:
-        reader.close()
+    while (record := consumer.poll(TIMEOUT)) is not None:
+        if error := record.error():
+            if error.code() == KafkaError._PARTITION_EOF:
+                return values
+            raise KafkaException(error)
+        key, value = record.key() or b"", record.value()
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value
+    raise UserError(f"Reading {topic} timed out.")

@@ -14,7 +14,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from worker.errors import UserError
-from worker.kafka.cluster import TIMEOUT, describe, require
+from worker.kafka.cluster import DENIED, TIMEOUT, describe, require
 from worker.kafka.embedded import is_embedded
 from worker.kafka.settings import OUTPUTS, TABLES, Topics, WorkerSettings
 
@@ -30,7 +30,6 @@ _COMPACTED = _PLAIN | {
     "min.cleanable.dirty.ratio": "0.2",
 }
 _CHANGELOG = _COMPACTED | {"delete.retention.ms": "600000"}
-_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 
 
 class Layout(NamedTuple):
@@ -105,7 +104,7 @@ def _grow(admin: AdminClient, name: str, partitions: int) -> None:
         log.info("Added partitions to follow the source", topic=name, partitions=partitions)
     except KafkaException as failure:
         error = failure.args[0]
-        if error.code() in _DENIED:
+        if error.code() in DENIED:
             raise UserError(
                 f"Topic {name} needs {partitions} partitions, like the source, and this user may "
                 f"not add them. Run: kafka-topics.sh --alter --topic {name} "
@@ -120,7 +119,7 @@ def _check_config(admin: AdminClient, name: str, wanted: dict[str, str]) -> None
     try:
         found: Any = admin.describe_configs([resource], request_timeout=TIMEOUT)[resource].result()
     except KafkaException as failure:
-        if failure.args[0].code() not in _DENIED:
+        if failure.args[0].code() not in DENIED:
             raise
         log.warning("Not authorized to check a topic's settings", topic=name, wanted=wanted)
         return
