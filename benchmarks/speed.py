@@ -1,0 +1,54 @@
+"""Rows per CPU-second of the whole default pipeline, beside MOA and River in the same run."""
+
+import warnings
+from statistics import geometric_mean
+
+from benchmarks import peers
+from benchmarks.streams import cpu_seconds, load, parser, print_table, run_pipeline
+from cmdrift import DriftPipeline, InputWarning
+from cmdrift.warm import compile_kernels
+
+
+def one_row_at_a_time(stream):
+    rows = [{f"x{i}": value for i, value in enumerate(row)} for row in stream.X.tolist()]
+    labels = stream.y.tolist()
+
+    def job():
+        pipeline = DriftPipeline()
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            for row, label in zip(rows, labels, strict=True):
+                pipeline.process_one(row, label)
+
+    return job
+
+
+def measure(stream, repeats):
+    jobs = [
+        lambda: run_pipeline(stream.X, stream.y),
+        peers.moa_job("MOA SAM-kNN", stream),
+        peers.moa_job("MOA ARF", stream),
+        peers.river_job(stream),
+        peers.moa_job("MOA HAT", stream),
+        one_row_at_a_time(stream),
+    ]
+    ours, sam, arf, river, hat, single = (len(stream.y) / cpu_seconds(j, repeats) for j in jobs)
+    return stream.name, ours, sam, arf, river, ours / max(sam, arf, river), hat, single, single / river
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("--repeats", type=int, default=3)
+    options = arguments.parse_args()
+    compile_kernels()
+    for name in peers.MOA:  # so that the JVM has compiled its hot paths too
+        cpu_seconds(peers.moa_job(name, next(load(options.data, ["sea"]))), repeats=2)
+    header = ["Stream", "cmdrift", "MOA SAM-kNN", "MOA ARF", "River ARF", "× the fastest"]
+    header += ["MOA HAT", "cmdrift, row by row", "× River ARF"]
+    streams = load(options.data, options.only)
+    rows = print_table(header, (measure(stream, options.repeats) for stream in streams))
+    print(f"\nGeometric mean: {geometric_mean(row[5] for row in rows):.2f}× the fastest peer;")
+    print(f"row by row, {geometric_mean(row[8] for row in rows):.2f}× River's ARF.")
+
+
+if __name__ == "__main__":
+    main()
