@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from http.client import HTTPConnection
 from multiprocessing.process import BaseProcess
+from typing import NamedTuple
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
@@ -18,9 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from cmdrift.results import Event, ModelUpdate, Region
-from worker.console import compile_notice, describe_event, describe_region
+from worker.console import compile_notice, describe_event, describe_region, progress_bar, say
 from worker.errors import UserError
-from worker.feed import SEA_ROWS, Feed, file_feed, paced, progress_bar, sea_feed
+from worker.feed import SEA_ROWS, Feed, file_feed, paced, sea_feed
 from worker.kafka import cluster
 from worker.kafka.embedded import RETAINED_BYTES, embedded_broker
 from worker.kafka.sender import Sender
@@ -30,25 +31,25 @@ from worker.settings import FileSettings, RecordSettings, Settings
 from worker.text import printable
 
 TOPICS = Topics("demo")
-_SEA_RATE = 4000
+_SEA_RATE = 5000
+_STEP = 2000  # Records between looks at the outputs.
 _RECORD_OVERHEAD = 80  # Kafka's framing, for a record that is alone in its batch.
 
 
 def run_demo(file: str | None, settings: Settings, file_settings: FileSettings) -> None:
-    console = Console(markup=False, highlight=False, soft_wrap=True)
+    console = Console()
     opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(SEA_ROWS))
     with cluster.kafka_errors(), ExitStack() as stack:
         feed = stack.enter_context(opening)
         connection = Connection((stack.enter_context(embedded_broker()),))
-        console.print(f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
+        say(console, f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
         compile_notice(console)
         worker = stack.enter_context(_running(connection, _for_messages(settings, file_settings)))
         reader = stack.enter_context(closing(_Reader(connection, console)))
         name = printable(file) if file else "SEA, which drifts at rows 5,000, 10,000 and 15,000,"
-        console.print(f"Streaming {name} to topic {TOPICS.topic}.\n")
+        say(console, f"Streaming {name} to topic {TOPICS.topic}.\n")
         _stream(feed, None if file else _SEA_RATE, connection, worker, reader)
-        reader.drain()
-        _summarize(console, worker.metrics(), reader.counts, timed=not file)
+        _summarize(console, worker.metrics(), reader.counts)
 
 
 def _for_messages(settings: Settings, file_settings: FileSettings) -> Settings:
@@ -99,7 +100,7 @@ def _running(connection: Connection, settings: Settings) -> Iterator[_Worker]:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     options = WorkerSettings(
-        checkpoint_interval=0.2, session_timeout=60, http_port=port, log_level="warning"
+        checkpoint_interval=0.1, session_timeout=60, http_port=port, log_level="warning"
     )
     process = multiprocessing.get_context("spawn").Process(
         target=_work, args=(connection, options, settings)
@@ -127,8 +128,15 @@ def _work(connection: Connection, options: WorkerSettings, settings: Settings) -
     run_worker(connection, TOPICS, options, settings)
 
 
+class _Line(NamedTuple):
+    position: int
+    rank: int  # among the lines of one row
+    text: str
+    style: str | None
+
+
 class _Reader:
-    """Prints what arrives on the output topics."""
+    """Prints what arrives on the output topics, in the order of the stream."""
 
     def __init__(self, connection: Connection, console: Console) -> None:
         self.counts: Counter[str] = Counter()
@@ -136,48 +144,55 @@ class _Reader:
         self._kinds = {TOPICS.output(kind): kind for kind in ("events", "regions", "models")}
         self._places = [TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in self._kinds]
         self._next = dict.fromkeys(self._kinds, 0)
+        self._lines: list[_Line] = []
         self._consumer = cluster.reader(connection, TOPICS.group_id)
         self._consumer.assign(self._places)
 
-    def read(self, timeout: float) -> None:
-        for record in self._consumer.consume(1000, timeout):
-            if record.error():
-                continue
-            topic = str(record.topic())
-            self._next[topic] = (record.offset() or 0) + 1
-            if value := record.value():
-                self._show(self._kinds[topic], value)
-
-    def committed(self) -> int:
-        """The worker has delivered the outputs of all records below this offset."""
-        return cluster.group_offsets(self._consumer, TOPICS.topic, [0]).get(0, 0)
-
-    def drain(self) -> None:
+    def catch_up(self) -> int:
+        """Print the outputs of all that the worker has committed, and give that offset."""
+        committed = cluster.group_offsets(self._consumer, TOPICS.topic, [0]).get(0, 0)
         for place in self._places:
-            end = self._consumer.get_watermark_offsets(place, timeout=30)[1]
+            end = self._consumer.get_watermark_offsets(place, timeout=cluster.TIMEOUT)[1]
             while self._next[place.topic] < end:
-                self.read(0.05)
+                self._read()
+        for line in sorted(self._lines, key=lambda line: line[:2]):
+            if line.position < committed:
+                say(self.console, line.text, line.style)
+        self._lines = [line for line in self._lines if line.position >= committed]
+        return committed
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _show(self, kind: str, value: bytes) -> None:
+    def _read(self) -> None:
+        record = self._consumer.poll(0.1)
+        if record is None or record.error():
+            return
+        topic = str(record.topic())
+        self._next[topic] = (record.offset() or 0) + 1
+        if (value := record.value()) and (line := self._describe(self._kinds[topic], value)):
+            self._lines.append(line)
+
+    def _describe(self, kind: str, value: bytes) -> _Line | None:
         if kind == "events":
             event = msgspec.json.decode(value, type=Event)
             self.counts["episodes"] += event.status == "opened"
-            self.console.print(describe_event(event), style="bold")
-        elif kind == "regions":
+            return _Line(event.position, 0, describe_event(event), "bold")
+        if kind == "regions":
             region = msgspec.json.decode(value, type=Region)
-            if region.final and not region.part:
-                self.counts["regions"] += 1
-                self.console.print(describe_region(region))
-        elif not (update := msgspec.json.decode(value, type=ModelUpdate)).part:
-            self.counts["models"] += 1
-            self.console.print(
-                f"Model {update.version} of stream {printable(update.stream)} at row "
-                f"{update.position:,} ({update.reason})",
-                style="dim",
-            )
+            if region.part or not region.final:
+                return None
+            self.counts["regions"] += 1
+            return _Line(region.position, 1, describe_region(region), None)
+        update = msgspec.json.decode(value, type=ModelUpdate)
+        if update.part:
+            return None
+        self.counts["models"] += 1
+        text = (
+            f"Stream {printable(update.stream)}, row {update.position:,}: "
+            f"model {update.version} published ({update.reason})"
+        )
+        return _Line(update.position, 2, text, "dim")
 
 
 def _stream(
@@ -187,35 +202,27 @@ def _stream(
     sent = in_flight = earlier = 0
 
     def await_worker(offset: int) -> None:
-        while reader.committed() < offset:
+        while reader.catch_up() < offset:
             worker.check()
-            reader.read(0.05)
+            time.sleep(0.02)
 
-    with Sender(connection) as sender, progress_bar(reader.console, feed) as show:
+    with Sender(connection) as sender, progress_bar(reader.console, "Streaming") as show:
         for sent, (key, value) in enumerate(paced(feed.records, rate), 1):
             sender.send(TOPICS.topic, 0, key, value)
             in_flight += len(value) + len(key or b"") + _RECORD_OVERHEAD
-            if in_flight > RETAINED_BYTES // 4:
+            if in_flight > RETAINED_BYTES // 4 or sent - earlier == _STEP:
                 await_worker(earlier)
                 earlier, in_flight = sent, 0
-            if sent % 100 == 0:
-                reader.read(0)
-                show(sent)
+                show(feed.progress(sent), sent)
         sender.flush()
         await_worker(sent)
 
 
-def _summarize(console: Console, metrics: Counter[str], seen: Counter[str], timed: bool) -> None:
-    console.print(
+def _summarize(console: Console, metrics: Counter[str], seen: Counter[str]) -> None:
+    say(
+        console,
         f"\nRead {metrics['records_read_total']:,.0f} records: {metrics['applied']:,.0f} applied, "
         f"{metrics['dead_lettered']:,.0f} dead-lettered, {metrics['waiting_records']:,.0f} waiting."
+        f"\nDrift episodes: {seen['episodes']:,}. Final regions: {seen['regions']:,}. "
+        f"Model updates: {seen['models']:,}.",
     )
-    console.print(
-        f"Drift episodes: {seen['episodes']:,}. Final regions: {seen['regions']:,}. "
-        f"Model updates: {seen['models']:,}."
-    )
-    if timed and (events := metrics["detection_latency_seconds_count"]):
-        mean = metrics["detection_latency_seconds_sum"] / events
-        console.print(
-            f"From a record to its event on the broker: {mean * 1000:,.0f} ms on average."
-        )

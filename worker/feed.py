@@ -7,8 +7,6 @@ from itertools import count, islice
 from typing import NamedTuple
 
 import msgspec
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from worker.settings import FileSettings, Settings
 
@@ -55,19 +53,3 @@ def paced(records: Iterable[Record], rate: float | None) -> Iterator[Record]:
         if rate and (early := began + index / rate - time.monotonic()) > 0.001:
             time.sleep(early)
         yield record
-
-
-@contextmanager
-def progress_bar(console: Console, feed: Feed) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the count of records sent."""
-    columns = BarColumn(), TextColumn("{task.fields[sent]:,} records"), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=None, sent=0)
-
-        def show(sent: int) -> None:
-            done = feed.progress(sent)
-            bar.update(task, sent=sent, completed=done, total=None if done is None else 1)
-
-        yield show

@@ -52,7 +52,8 @@ def command(
 
     from rich.console import Console
 
-    from worker.feed import file_feed, paced, progress_bar, sea_feed
+    from worker.console import progress_bar
+    from worker.feed import file_feed, paced, sea_feed
     from worker.kafka.cluster import TIMEOUT, connect, kafka_errors
     from worker.kafka.sender import BY_KEY, Sender
     from worker.kafka.topics import create
@@ -63,11 +64,11 @@ def command(
         create(connect(connection), topics.topic, produce.partitions, replicas=-1, config={})
         with (
             Sender(connection, 4 * TIMEOUT) as sender,
-            progress_bar(Console(stderr=True), feed) as show,
+            progress_bar(Console(stderr=True), "Sending") as show,
         ):
             for sent, (key, value) in enumerate(paced(islice(feed.records, rows), produce.rate), 1):
                 sender.send(topics.topic, 0 if key is None else BY_KEY, key, value)
                 if produce.rate or sent % 1000 == 0:
-                    show(sent)
+                    show(feed.progress(sent), sent)
             sender.flush()
     click.echo(f"Sent {sent:,} records to {topics.topic}.")
