@@ -1,0 +1,98 @@
+# docker compose -f deploy/compose.yaml up --build
+# Then open http://localhost:3000. docs/deployment.md says how to point it at your own Kafka.
+name: cmdrift
+
+x-cmdrift: &cmdrift
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+  depends_on:
+    topic: {condition: service_completed_successfully}
+
+services:
+  kafka:
+    image: &kafka apache/kafka:4.1.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:19093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_INTER_BROKER_LISTENER_NAME: COMPOSE
+      KAFKA_LISTENERS: HOST://:9092,COMPOSE://:19092,CONTROLLER://:19093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,COMPOSE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,COMPOSE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server=kafka:19092, --list]
+      interval: 15s
+      timeout: 30s
+      start_period: 2m
+
+  topic:
+    image: *kafka
+    command:
+      - /opt/kafka/bin/kafka-topics.sh
+      - --bootstrap-server=kafka:19092
+      - --create
+      - --if-not-exists
+      - --topic=sea
+      - --partitions=1
+      - --config=retention.ms=86400000
+    depends_on:
+      kafka: {condition: service_healthy}
+
+  # The labels' meaning changes every 5,000 records, which is every 100 seconds.
+  producer:
+    <<: *cmdrift
+    command: [produce, --sea, --rate=50, --brokers=kafka:19092, --topic=sea]
+    init: true
+
+  worker:
+    <<: *cmdrift
+    command: [run, --config=/etc/cmdrift/worker.toml, --http-host=0.0.0.0]
+    ports: ["127.0.0.1:9464:9464"]
+    volumes: ["./worker.toml:/etc/cmdrift/worker.toml:ro"]
+    environment: [CMDRIFT_SASL_PASSWORD, CMDRIFT_OAUTH_CLIENT_SECRET, CMDRIFT_REGISTRY_PASSWORD]
+    stop_grace_period: 15s
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ../helm/cmdrift/files/alerts.yaml:/etc/prometheus/alerts.yaml:ro
+      - prometheus:/prometheus
+
+  grafana:
+    image: grafana/grafana:11.6.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana/datasource.yaml:/etc/grafana/provisioning/datasources/cmdrift.yaml:ro
+      - ./grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/cmdrift.yaml:ro
+      - ../helm/cmdrift/files/dashboard.json:/etc/grafana/dashboards/cmdrift.json:ro
+    # Read-only for whoever reaches the port, and no account with a default password.
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/cmdrift.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    depends_on: [prometheus]
+
+volumes:
+  kafka:
+  prometheus:

@@ -1,0 +1,1 @@
+"""The Grafana dashboard. `python -m deploy.dashboard` writes the JSON that Compose and Helm use."""

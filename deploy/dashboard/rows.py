@@ -1,0 +1,215 @@
+"""The panels, row by row."""
+
+from grafana_foundation_sdk.builders import stat, timeseries
+
+from deploy.dashboard.parts import (
+    chart,
+    each_partition,
+    each_stream,
+    episodes,
+    headline,
+    of_streams,
+    of_topic,
+    of_workers,
+    quantile,
+    rate,
+    sparse,
+)
+
+
+def headlines() -> list[stat.Panel]:
+    return [
+        headline(
+            "Drifting? Changes in 15 min",
+            "Confirmed episodes in which the labels' meaning moved, on the whole topic.",
+            "none",
+            episodes("15m", 'kind="change"', 'status="confirmed"'),
+            "green",
+            red=1,
+        ),
+        headline(
+            "Open episodes",
+            "Alarms that are still being followed. Chance opens some; those close unconfirmed.",
+            "none",
+            f"sum({of_streams('open_episodes')})",
+            "green",
+            yellow=1,
+        ),
+        headline(
+            "Model good? Accuracy",
+            "Mean over the streams' last windows. Each row is predicted before it is learnt.",
+            "percentunit",
+            f"avg({of_streams('accuracy_ratio')})",
+        ).no_value("No model yet"),
+        headline(
+            "Your model's accuracy",
+            "The same for your own model, if records carry its prediction.",
+            "percentunit",
+            f"avg({of_streams('user_accuracy_ratio')})",
+        ).no_value("Not sent"),
+        headline(
+            "Keeping up? Lag",
+            "Records not yet read, on all partitions.",
+            "short",
+            f"sum({of_topic('consumer_lag_records')})",
+            "green",
+            yellow=10_000,
+            red=1_000_000,
+        ),
+        headline(
+            "Workers ready",
+            "Workers that have recovered their partitions and reach a broker.",
+            "none",
+            f"sum({of_topic('ready')}) or vector(0)",
+            "red",
+            green=1,
+        ),
+    ]
+
+
+def drift() -> list[timeseries.Panel]:
+    closeness = f"{of_streams('detector_evidence')} / ({of_streams('detector_threshold')} > 0)"
+    events = episodes("$__rate_interval", 'status!="closed"', by="kind, status, detector")
+    return [
+        chart(
+            "Evidence, as a share of the threshold",
+            "A detector alarms at 100%. A peak between two scrapes is not shown.",
+            "percentunit",
+            {"{{detector}}": f"max by (detector) ({closeness})"},
+        ).axis_soft_max(1),
+        sparse(
+            chart(
+                "Episodes",
+                "A change calls for action. An extension is new territory with the old rule.",
+                "none",
+                {"{{kind}} {{status}} ({{detector}})": f"{events} > 0"},
+            )
+        ),
+        chart(
+            "Traffic inside the last region",
+            "Share of the current window that the last drift touched.",
+            "percentunit",
+            each_stream("region_share_ratio"),
+        ).min(0),
+    ]
+
+
+def model() -> list[timeseries.Panel]:
+    return [
+        chart(
+            "Accuracy",
+            "Over each stream's last window.",
+            "percentunit",
+            each_stream("accuracy_ratio") | each_stream("user_accuracy_ratio", "{{stream}}, yours"),
+        ).max(1),
+        chart("Model version", "The last published.", "none", each_stream("model_version")),
+        chart("Model age", "Since it was published.", "s", each_stream("model_age_seconds")),
+        chart(
+            "Warm-up",
+            "A stream has a model at 100%.",
+            "percentunit",
+            each_stream("warmup_progress_ratio"),
+        )
+        .min(0)
+        .max(1),
+        chart("Training sample", "Rows kept by the filter.", "short", each_stream("sample_rows")),
+        chart(
+            "Absent features",
+            "Features that have had no value for a long run of rows. The log names them.",
+            "none",
+            each_stream("absent_features"),
+        ).min(0),
+    ]
+
+
+def traffic() -> list[timeseries.Panel]:
+    read = {"read": rate("records_read_total", "topic")}
+    return [
+        chart(
+            "Records",
+            "What was read, and what became of it.",
+            "rps",
+            read | {"{{outcome}}": rate("records_total", "outcome")},
+        ),
+        chart("Lag", "Records not yet read.", "short", each_partition("consumer_lag_records")),
+        chart(
+            "Waiting records",
+            "Records that await a label or the end of warm-up.",
+            "short",
+            each_partition("waiting_records"),
+        ),
+        sparse(
+            chart(
+                "Dead letters",
+                "The dead-letters topic holds each, with the field at fault.",
+                "rps",
+                {"{{cause}}": f"{rate('dead_letters_total', 'cause')} > 0"},
+            )
+        ),
+        chart("Streams", "Streams held.", "short", each_partition("streams")),
+        chart(
+            "Evicted streams",
+            "Streams dropped to stay within max_streams.",
+            "cps",
+            {"evicted": rate("evicted_streams_total", "topic")},
+        ).min(0),
+    ]
+
+
+def latency() -> list[timeseries.Panel]:
+    delivery = "detection_latency_seconds"
+    return [
+        sparse(
+            chart(
+                "Record to event",
+                "From a record's timestamp to the delivery of its event, backlog included.",
+                "s",
+                {"p50": quantile(0.5, delivery), "p99": quantile(0.99, delivery)},
+            )
+        ),
+        sparse(
+            chart(
+                "Onset to alarm, median rows",
+                "Rows from the estimated start of a drift to its alarm.",
+                "short",
+                {"{{detector}}": quantile(0.5, "detection_delay_rows", "detector")},
+            )
+        ),
+        chart(
+            "One test, p99",
+            "Compute time of one test.",
+            "s",
+            {"{{detector}}": quantile(0.99, "test_duration_seconds", "detector")},
+        ),
+    ]
+
+
+def workers() -> list[timeseries.Panel]:
+    recovery = f"max by (instance) ({of_topic('recovery_duration_seconds')})"
+    return [
+        chart(
+            "Checkpoint age",
+            "How long the oldest unsaved record has waited.",
+            "s",
+            each_partition("checkpoint_age_seconds"),
+        ),
+        chart(
+            "Checkpoint size",
+            "The last snapshot and its journal.",
+            "bytes",
+            each_partition("checkpoint_size_bytes"),
+        ),
+        chart("Last recovery", "From assignment to reading.", "s", {"{{instance}}": recovery}),
+        chart(
+            "CPU",
+            "A worker near one core is full: add workers, up to one a partition.",
+            "percentunit",
+            {"{{instance}}": of_workers("rate(process_cpu_seconds_total[$__rate_interval])")},
+        ).span(12),
+        chart(
+            "Memory",
+            "Resident memory.",
+            "bytes",
+            {"{{instance}}": of_workers("process_resident_memory_bytes")},
+        ).span(12),
+    ]

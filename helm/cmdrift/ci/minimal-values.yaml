@@ -1,0 +1,3 @@
+kafka:
+  brokers: [kafka:9092]
+  topic: payments

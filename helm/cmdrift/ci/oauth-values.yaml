@@ -1,0 +1,14 @@
+# OAuth client credentials. The Secret holds only the client's secret.
+kafka:
+  brokers: [kafka:9093]
+  topic: payments
+  group: payments-drift
+  securityProtocol: SASL_SSL
+  sasl:
+    mechanism: OAUTHBEARER
+    existingSecret: kafka-login
+    username: cmdrift
+    oauthTokenUrl: https://login.example.com/token
+    oauthScope: kafka
+keda:
+  enabled: true

@@ -1,0 +1,150 @@
+# Alert rules for Prometheus 2.42 or later. Each gives one alert a topic.
+# They select the scrape job named cmdrift; the chart puts its release's job in that place.
+groups:
+  - name: cmdrift-model
+    rules:
+      # Chance opens episodes, but seldom confirms one. One confirmed change is enough until a
+      # topic opens 500 episodes in 15 minutes, as a stable one does at 55,000 rows a second.
+      # increase() misses what a new series counted before its first scrape. So a series that
+      # is newer than the window counts in full, unless it is only Prometheus that is new.
+      - alert: CmdriftConceptChange
+        expr: |
+          sum by (topic) (
+            (
+              cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}
+              unless cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"} offset 15m
+              and on (instance) (
+                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+                or up{job="cmdrift"} offset 15m == 1
+              )
+            )
+            or increase(cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}[15m])
+          )
+          > sum by (topic) (increase(cmdrift_episodes_total{job="cmdrift", status="opened"}[15m])) / 500
+        keep_firing_for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The labels' meaning changed on {{ $labels.topic }}."
+          runbook_url: docs/runbook.md#cmdriftconceptchange
+
+      - alert: CmdriftAccuracyDrop
+        expr: |
+          sum by (topic) (sum_over_time(cmdrift_accuracy_ratio{job="cmdrift"}[1d] offset 30m))
+            / sum by (topic) (count_over_time(cmdrift_accuracy_ratio{job="cmdrift"}[1d] offset 30m))
+          - avg by (topic) (avg_over_time(cmdrift_accuracy_ratio{job="cmdrift"}[10m]))
+          > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "cmdrift's accuracy on {{ $labels.topic }} is {{ $value | humanizePercentage }} below the last day's."
+          runbook_url: docs/runbook.md#cmdriftaccuracydrop
+
+      - alert: CmdriftUserAccuracyDrop
+        expr: |
+          sum by (topic) (sum_over_time(cmdrift_user_accuracy_ratio{job="cmdrift"}[1d] offset 30m))
+            / sum by (topic) (count_over_time(cmdrift_user_accuracy_ratio{job="cmdrift"}[1d] offset 30m))
+          - avg by (topic) (avg_over_time(cmdrift_user_accuracy_ratio{job="cmdrift"}[10m]))
+          > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Your model's accuracy on {{ $labels.topic }} is {{ $value | humanizePercentage }} below the last day's."
+          runbook_url: docs/runbook.md#cmdriftuseraccuracydrop
+
+  - name: cmdrift-input
+    rules:
+      # Some labels never come, on a healthy topic too.
+      - alert: CmdriftDeadLetters
+        expr: |
+          sum by (topic) (rate(cmdrift_dead_letters_total{job="cmdrift", cause!="label_expired"}[5m]))
+            / sum by (topic) (rate(cmdrift_records_read_total{job="cmdrift"}[5m]))
+          > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the records on {{ $labels.topic }} are dead-lettered."
+          runbook_url: docs/runbook.md#cmdriftdeadletters
+
+      - alert: CmdriftNoLabels
+        expr: |
+          sum by (topic) (increase(cmdrift_records_read_total{job="cmdrift"}[15m])) > 0
+          and sum by (topic) (increase(cmdrift_records_total{job="cmdrift", outcome="applied"}[15m])) == 0
+          and sum by (topic) (cmdrift_waiting_records{job="cmdrift"}) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records arrive on {{ $labels.topic }} but no labels do, so drift would go unseen."
+          runbook_url: docs/runbook.md#cmdriftnolabels
+
+      # The count usually rises at a worker's start, before increase() has a sample to go by.
+      - alert: CmdriftRecordsLost
+        expr: |
+          sum by (topic) (
+            cmdrift_lost_offsets_total{job="cmdrift"} > 0
+            unless cmdrift_lost_offsets_total{job="cmdrift"}
+              == last_over_time(cmdrift_lost_offsets_total{job="cmdrift"}[1h] offset 30m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Retention deleted {{ $value | humanize }} offsets of {{ $labels.topic }} before they were read."
+          runbook_url: docs/runbook.md#cmdriftrecordslost
+
+  - name: cmdrift-worker
+    rules:
+      - alert: CmdriftLag
+        expr: |
+          max by (topic) (
+            (cmdrift_consumer_lag_records{job="cmdrift"} > 1000)
+              / (rate(cmdrift_records_read_total{job="cmdrift"}[5m]) > 0)
+          ) > 5 * 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A partition of {{ $labels.topic }} has a backlog of {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#cmdriftlag
+
+      # Bytes, since tombstones are progress too.
+      - alert: CmdriftStalled
+        expr: |
+          count by (topic) (
+            cmdrift_consumer_lag_records{job="cmdrift"} > 0
+            and rate(cmdrift_input_bytes_total{job="cmdrift"}[5m]) == 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Records wait unread on {{ $value }} of the partitions of {{ $labels.topic }}."
+          runbook_url: docs/runbook.md#cmdriftstalled
+
+      # The last line is for workers that never came up, whose topic is not known.
+      - alert: CmdriftDown
+        expr: |
+          count by (topic) (last_over_time(cmdrift_ready{job="cmdrift"}[1d]))
+          unless on (topic) cmdrift_ready{job="cmdrift"} == 1
+          or on () absent(cmdrift_ready{job="cmdrift"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker is ready{{ with $labels.topic }} on {{ . }}{{ end }}."
+          runbook_url: docs/runbook.md#cmdriftdown
+
+      - alert: CmdriftRestarting
+        expr: |
+          max by (topic) (
+            max by (instance) (changes(process_start_time_seconds{job="cmdrift"}[30m]))
+            * on (instance) group_right () max by (instance, topic) (
+              present_over_time(cmdrift_ready{job="cmdrift"}[30m])
+            )
+          ) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker on {{ $labels.topic }} restarted {{ $value }} times in 30 minutes."
+          runbook_url: docs/runbook.md#cmdriftrestarting
+
+      - alert: CmdriftCheckpointOld
+        expr: max by (topic) (cmdrift_checkpoint_age_seconds{job="cmdrift"}) > 10 * 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work on {{ $labels.topic }} has gone unsaved for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#cmdriftcheckpointold

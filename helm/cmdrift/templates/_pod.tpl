@@ -1,0 +1,68 @@
+{{/* What the workers and the replay Job share. Each list is left open, for them to add to. */}}
+
+{{- define "cmdrift.pod" -}}
+automountServiceAccountToken: false
+# A Service named cmdrift-http would otherwise set CMDRIFT_HTTP_PORT.
+enableServiceLinks: false
+securityContext: {{ toJson .Values.podSecurityContext }}
+{{- range $field, $value := pick .Values "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+volumes:
+  - name: tmp
+    emptyDir: {}
+  - name: config
+    projected:
+      defaultMode: 288 # 0440: for the pod's fsGroup.
+      sources:
+        - configMap:
+            name: {{ include "cmdrift.name" . }}
+        {{- range $setting, $secret := include "cmdrift.secrets" . | fromYaml }}
+        {{- if hasSuffix "_file" $setting }}
+        - secret:
+            name: {{ quote $secret.name }}
+            items: [{key: {{ quote $secret.key }}, path: {{ $setting }}}]
+        {{- end }}
+        {{- end }}
+  {{- range .Values.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "cmdrift.container" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [cmdrift]
+securityContext: {{ toJson .Values.securityContext }}
+terminationMessagePolicy: FallbackToLogsOnError
+env:
+  - name: CMDRIFT_CONFIG
+    value: /etc/cmdrift/cmdrift.toml
+  - name: CMDRIFT_HTTP_HOST
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- range $setting, $secret := include "cmdrift.secrets" . | fromYaml }}
+  - name: CMDRIFT_{{ upper $setting }}
+    {{- if hasSuffix "_file" $setting }}
+    value: /etc/cmdrift/{{ $setting }}
+    {{- else }}
+    valueFrom: {secretKeyRef: {{ pick $secret "name" "key" | toJson }}}
+    {{- end }}
+  {{- end }}
+  {{- range .Values.extraEnv }}
+  - {{ toJson . }}
+  {{- end }}
+volumeMounts:
+  - {name: tmp, mountPath: /tmp}
+  - {name: config, mountPath: /etc/cmdrift, readOnly: true}
+  {{- range .Values.extraVolumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,121 @@
+# One release serves one topic. Set kafka.brokers, kafka.topic and image.repository.
+# ci/ holds examples.
+
+image:
+  repository: cmdrift # Where you pushed the image of deploy/Dockerfile.
+  tag: "" # The chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names of Secrets.
+
+replicaCount: 1 # Workers beyond the topic's partitions stay idle.
+
+kafka:
+  brokers: [] # HOST:PORT
+  topic: ""
+  group: "" # cmdrift-TOPIC. It also names the workers' state.
+  securityProtocol: PLAINTEXT # Or SSL, SASL_PLAINTEXT, SASL_SSL.
+  ca: # Certificates to trust, if not the system's.
+    existingSecret: ""
+    key: ca.crt
+  clientCertificate: # For mutual TLS.
+    existingSecret: ""
+    certKey: tls.crt
+    keyKey: tls.key
+    passwordKey: "" # If the key is encrypted.
+  sasl:
+    mechanism: PLAIN # Or SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER.
+    existingSecret: "" # With OAUTHBEARER it holds the client's ID and secret.
+    usernameKey: username
+    passwordKey: password
+    username: "" # If the Secret holds only the password.
+    oauthTokenUrl: ""
+    oauthScope: ""
+
+registry: # Schema Registry.
+  url: ""
+  existingSecret: ""
+  usernameKey: username
+  passwordKey: password
+  ca:
+    existingSecret: ""
+    key: ca.crt
+
+# Any other setting of docs/configuration.md, such as `window: 1000`.
+settings: {}
+
+port: 9464 # Metrics and probes, on the pod's IP.
+
+# A worker uses one core. Memory grows with the streams that it holds.
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 3Gi}
+
+# /healthz holds while a recovery advances, however long that takes; only readiness waits for it.
+startupProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 60}
+livenessProbe: {periodSeconds: 15, timeoutSeconds: 10, failureThreshold: 4}
+readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+serviceAccountName: ""
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceMonitor: # Needs the Prometheus Operator.
+  enabled: false
+  labels: {} # What your Prometheus selects, often `release: NAME`.
+  interval: 15s
+
+prometheusRule: # files/alerts.yaml, for this release's workers.
+  enabled: false
+  labels: {}
+  alertLabels: {} # Added to each alert, for routing.
+  runbookUrl: docs/runbook.md # Where you keep that page.
+  disabled: [] # Names of alerts.
+  overrides: {} # By alert, such as `CmdriftLag: {for: 30m}`.
+
+dashboard: # A ConfigMap for Grafana's sidecar. One release is enough: it shows every topic.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+keda: # Scales on the group's lag, in place of replicaCount. Needs KEDA 2.13 or later.
+  enabled: false
+  minReplicas: 1
+  maxReplicas: 12
+  # Lag for each worker. Offsets are committed at checkpoints, so a worker that keeps up still
+  # shows up to checkpoint_interval seconds of its traffic.
+  lagThreshold: 250000
+  scaleDownSeconds: 900 # Each change of size is a rebalance.
+
+replay: # A Job that replays the topic with the workers' settings.
+  enabled: false
+  from: 7d # An offset, an ISO time, or a time ago.
+  to: "" # The topic's end.
+  jobs: 2 # Processes.
+  args: [] # More flags of `cmdrift replay`.
+  existingClaim: "" # The volume that gets the report, in a folder named after the Job.
+  resources:
+    requests: {cpu: "2", memory: 2Gi}
+    limits: {memory: 4Gi}
