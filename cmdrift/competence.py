@@ -42,8 +42,8 @@ class CompetenceTest(NamedTuple):
 
 
 @kernel
-def reachability_sets(points: Points, space: Space, by_nearest_enemy: bool) -> Sets:
-    """For each row, the other rows that solve it.
+def coverage_sets(points: Points, space: Space, by_nearest_enemy: bool) -> Sets:
+    """For each row, the other rows that it solves.
 
     They share its class, and are nearer than its nearest enemy or else among its 20 neighbours.
     """
@@ -79,7 +79,7 @@ def reachability_sets(points: Points, space: Space, by_nearest_enemy: bool) -> S
 
 @kernel
 def inverted(sets: Sets) -> Sets:
-    """For each row, the sets that hold it. Reachability sets invert to coverage sets."""
+    """For each row, the sets that hold it. Coverage sets invert to reachability sets."""
     rows = len(sets.starts) - 1
     starts = np.zeros(rows + 1, np.int64)
     for member in sets.members:
@@ -96,9 +96,9 @@ def inverted(sets: Sets) -> Sets:
 
 
 @kernel
-def related_sets(reachability: Sets) -> Sets:
+def related_sets(coverage: Sets) -> Sets:
     """Each row with its coverage and reachability sets. Equal sets count once."""
-    coverage = inverted(reachability)
+    reachability = inverted(coverage)
     rows = len(coverage.starts) - 1
     starts = np.zeros(rows + 1, np.int64)
     members = np.empty(2 * len(coverage.members) + rows + 1, np.int32)
@@ -108,7 +108,7 @@ def related_sets(reachability: Sets) -> Sets:
     for row in range(rows):
         start = starts[count]
         members[start], last_joined[row], end = row, row, start + 1
-        for sets in (reachability, coverage):
+        for sets in (coverage, reachability):
             for member in sets.members[sets.starts[row] : sets.starts[row + 1]]:
                 members[end] = member
                 end += last_joined[member] != row
@@ -130,7 +130,7 @@ def related_sets(reachability: Sets) -> Sets:
 
 def competence_model(points: Points, space: Space, solve: Solve) -> Sets:
     """The related sets of some points."""
-    return related_sets(reachability_sets(points, space, solve == "nearest_enemy"))
+    return related_sets(coverage_sets(points, space, solve == "nearest_enemy"))
 
 
 def densities(sets: Sets) -> Floats:

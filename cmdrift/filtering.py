@@ -25,11 +25,15 @@ def _cleaned(config: Config, predictor: Predictor, start: int) -> tuple[Points, 
 
 def admit_latest(config: Config, predictor: Predictor, since: int) -> None:
     """The no-drift branch, for the rows from `since` on."""
-    clean, positions = _cleaned(config, predictor, predictor.history.end - config.window)
+    history = predictor.history
+    if config.is_literal and not since:  # the initial training set, as it is
+        predictor.sample.add(history.latest(history.end), np.arange(history.end))
+        return
+    clean, positions = _cleaned(config, predictor, history.end - config.window)
     new = np.flatnonzero(positions >= since)
     predictor.sample.add(subset(clean, new), positions[new])
     # This can wear the sample down to one row, so by default a row's own record disables it.
-    if config.is_literal and since:
+    if config.is_literal:
         predictor.sample.drop_contradicted(since, predictor.space, config.neighbors)
 
 

@@ -42,19 +42,25 @@ def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: i
 @kernel
 def _consult(points: Points, standing: Standing, batch: Batch, space: Space, k: int) -> Neighbors:
     neighbors = no_neighbors(len(batch.values), k)
-    gaps, found = np.empty(len(points.labels), np.float32), np.empty(2 * k, np.int64)
+    rows, enabled = len(points.labels), standing.enabled
+    gaps, enabled_gaps = np.empty(rows, np.float32), np.empty(rows, np.float32)
+    found, retrieved = np.empty(k, np.int64), np.empty(rows, np.int64)
     for i in range(len(batch.values)):
         distances(points.columns, 0, batch.values[i], space, gaps)
-        retrieved = voters = 0
-        for row in found[: nearest(gaps, found)]:
-            if voters < k:
-                retrieved += 1
-                if standing.enabled[row]:
-                    neighbors.labels[i, voters] = points.labels[row]
-                    neighbors.gaps[i, voters] = gaps[row]
-                    voters += 1
+        for row in range(rows):
+            gap = gaps[row]
+            enabled_gaps[row] = gap if enabled[row] else np.float32(np.inf)
+        for rank in range(nearest(enabled_gaps, found)):
+            neighbors.labels[i, rank] = points.labels[found[rank]]
+            neighbors.gaps[i, rank] = gaps[found[rank]]
         if len(batch.labels):
-            _note_prediction(standing, points.labels, found[:retrieved], batch.labels[i])
+            # Every row as near as the k-th voter is retrieved, whether tied or disabled.
+            count, reach = 0, neighbors.gaps[i, k - 1]
+            for row in range(rows):
+                if gaps[row] <= reach:
+                    retrieved[count] = row
+                    count += 1
+            _note_prediction(standing, points.labels, retrieved[:count], batch.labels[i])
     return neighbors
 
 

@@ -140,7 +140,7 @@ class Watch:
         elif is_conflict:
             onset = end - _batch_rows(config)
         else:
-            start = max(end - 2 * config.window, self.last_change)
+            start = min(max(end - 2 * config.window, self.last_change), end - 2)
             onset = start + onset_of_move(history.between(start, end), predictor.scaling)
         alarm = Alarm(reading, min(max(onset, self.last_change, 1), end - 1), "extension", test)
         if has_hint or is_conflict:

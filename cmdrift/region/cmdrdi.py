@@ -1,5 +1,6 @@
 """CM-DRDI, competence-based drift region identification: Algorithm 2 of Dong and others (2021)."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from cmdrift.compiled import kernel
 from cmdrift.config import Config
 from cmdrift.neighbors import EUCLIDEAN, Points, Space, distances, pooled, read_row, subset
 from cmdrift.noise import reduce_noise
+
+ROUNDING = 1e-9
 
 
 class Kernels(NamedTuple):
@@ -70,6 +73,14 @@ def _moments(sets: Sets, columns: Singles, weights: Singles) -> tuple[Singles, F
     return centroids, variances
 
 
+def region_threshold(levels: Floats, distance: float) -> float:
+    """The lowest level whose CDF is at least 1 − d_E. Windows that don't differ have no region."""
+    if distance < ROUNDING:
+        return math.inf
+    rank = math.ceil((1 - distance) * len(levels) - ROUNDING)
+    return float(np.sort(levels)[max(rank - 1, 0)])
+
+
 def discrepancy_density(
     previous: Points, current: Points, space: Space, config: Config
 ) -> DiscrepancyDensity:
@@ -89,6 +100,7 @@ def discrepancy_density(
     with np.errstate(divide="ignore"):
         log_heights = np.log(discrepancies(sets, is_current)) - features / 2 * np.log(variances)
     kernels = Kernels(centroids, variances, log_heights, space._replace(metric=EUCLIDEAN))
-    marked = round(empirical_distance(sets, is_current) * rows)
-    levels = np.sort(log_cdde(kernels, points.columns))
-    return DiscrepancyDensity(kernels, levels[-marked] if marked else np.inf)
+    threshold = region_threshold(
+        log_cdde(kernels, points.columns), empirical_distance(sets, is_current)
+    )
+    return DiscrepancyDensity(kernels, threshold)
