@@ -47,6 +47,10 @@ class Config:
         for name in ("warmup", "stride"):
             if getattr(self, name) > self.window:
                 raise ValueError(f"{name} must not exceed window ({self.window})")
+        if self.learner not in ("committee", "knn"):
+            from cmdrift.learners.scikit import unfitted
+
+            unfitted(self.learner, self.learner_params, self.seed)
         object.__setattr__(self, "detectors", tuple(d for d in DETECTORS if d in self.detectors))
 
     @property

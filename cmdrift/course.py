@@ -66,6 +66,7 @@ class Course:
         self.ledger = Ledger(config.window)
         self._early: list[tuple[Floats, Ints]] = []  # encoded, but too few to start the engine
         self._told: list[str] = []
+        self._width = 0  # of the last row learnt; the schema may have grown for one then refused
 
     def feed(self, examples: Examples, last: bool = False) -> Step:
         """Learn rows, or hold them for the warm-up. After the `last` rows none stays held."""
@@ -93,7 +94,8 @@ class Course:
         encoded = self.intake.encoder.encode(features)
         if self.engine is None:
             return [None] * len(features), encoded.problems
-        return self._labels(self.intake, self.engine.predict(encoded.values)), encoded.problems
+        codes = self.engine.predict(encoded.values[:, : self._width])
+        return self._labels(self.intake, codes), encoded.problems
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         if not (self.engine and self.intake):
@@ -155,6 +157,7 @@ class Course:
         step.settled += len(examples.labels)
 
     def _advance(self, run: Run) -> Findings:
+        self._width = run.values.shape[1]
         if self.engine:
             return self.engine.learn(run.values, run.codes)
         self._early.append((run.values.copy(), run.codes))
@@ -192,6 +195,7 @@ class Course:
         return {
             "held": json.dumps(self.held),  # MessagePack has no room for huge integers
             "told": list(self._told),
+            "width": self._width,
             "early": list(self._early_rows()) if self._early else None,
             "ledger": self.ledger.state(retained),
             "engine": self.engine and self.engine.state(),
@@ -205,6 +209,7 @@ class Course:
 
     def restore(self, state: State) -> None:
         self.held, self._told = json.loads(state["held"]), list(state["told"])
+        self._width = state["width"]
         self._early = [tuple(state["early"])] if state["early"] else []
         self.ledger = Ledger(self.config.window, state["ledger"])
         if state["engine"]:

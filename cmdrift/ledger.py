@@ -76,7 +76,7 @@ class Ledger:
 
     @property
     def is_bloated(self) -> bool:
-        return self.end - self._start > max(1000, len(self._kept))
+        return self.end - self._start > max(1000, len(self._kept) // 4)
 
     def keep_only(self, positions: Ints) -> None:
         kept = np.unique(positions)

@@ -57,6 +57,8 @@ class Registry:
         if settings.registry_ca_file:
             options["ssl.ca.location"] = str(settings.registry_ca_file)
         self._client = _Client(options)
+        # Only Protobuf schemas can be asked for in parsed form, and a client caches by ID alone.
+        self._protobuf_client = _Client(options)
         self._parse_json = parse_json
         self._readers: dict[bytes, Reader] = {}
 
@@ -77,10 +79,11 @@ class Registry:
             raise BadRow("undecodable", None, detail) from None
 
     def _reader(self, schema_id: int) -> Reader:
-        # The client caches by ID alone, so ask for Protobuf's parsed form from the start.
-        schema = self._client.get_schema(schema_id, fmt="serialized")
+        schema = self._client.get_schema(schema_id)
         if schema.schema_type == "PROTOBUF":
-            return self._protobuf_reader(schema)
+            return self._protobuf_reader(
+                self._protobuf_client.get_schema(schema_id, fmt="serialized")
+            )
         if schema.schema_type == "JSON":
             options = _NO_SUBJECT | {"validate": False}
             reader: Reader = JSONDeserializer(
@@ -92,7 +95,7 @@ class Registry:
 
     def _protobuf_reader(self, schema: Schema) -> Reader:
         """The deserializer wants a generated class, so make one from the writer's schema."""
-        parser = ProtobufDeserializer(empty_pb2.Empty, _NO_SUBJECT, self._client)
+        parser = ProtobufDeserializer(empty_pb2.Empty, _NO_SUBJECT, self._protobuf_client)
         file, pool = parser._get_parsed_schema(schema)
         by_type: dict[tuple[int, ...], Reader] = {}
 

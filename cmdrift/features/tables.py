@@ -29,7 +29,10 @@ def to_column(values: Any, name: str, rows: int) -> list[Any]:
     """Labels, IDs or predictions as a list of plain values, one for each row."""
     if getattr(values, "ndim", 1) == 2 and values.shape[1] == 1:
         values = np.asarray(values)[:, 0]
-    if isinstance(values, str) or getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
+    listed = (
+        not isinstance(values, str) and getattr(values, "ndim", hasattr(values, "__len__")) == 1
+    )
+    if not listed or isinstance(next(iter(values), None), list | tuple | dict | np.ndarray):
         raise ValueError(f"{name} must be a sequence with one value for each row")
     column = _plain_list(values)
     if len(column) != rows:

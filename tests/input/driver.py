@@ -1,0 +1,158 @@
+"""Runs the processor on messages and the command on files, checking the accounts each time."""
+
+import csv
+import json
+import random
+from dataclasses import fields
+from types import SimpleNamespace
+
+from click.testing import CliRunner
+
+from worker.cli import main
+from worker.messages import each_prediction, to_messages
+from worker.options import build, flag_of
+from worker.outputs import Batch, Outputs
+from worker.processor import Processor
+from worker.settings import Settings
+
+SMALL = {"window": 100, "warmup": 50, "sample_size": 200}
+
+
+def records(count, seed=0, flip_at=None):
+    """Messages whose label tells whether x1 > 0.5, and from `flip_at` on the opposite."""
+    rng = random.Random(seed)
+    found = []
+    for row in range(count):
+        features = {"x1": round(rng.random(), 4), "x2": round(rng.random(), 4)}
+        high = (features["x1"] > 0.5) ^ (flip_at is not None and row >= flip_at)
+        found.append({"id": f"r{row}", "features": features, "label": "UP" if high else "DOWN"})
+    return found
+
+
+def orders(count, seed=0, flip_at=None):
+    """Flat rows with every kind of field. From `flip_at` on, labels flip where colour is teal."""
+    rng = random.Random(seed)
+    found = []
+    for row in range(count):
+        price, colour = round(rng.uniform(0, 2000), 2), rng.choice(["red", "café noir", "teal"])
+        flipped = flip_at is not None and row >= flip_at and colour == "teal"
+        found.append(
+            {
+                "id": f"o{row}",
+                "created_at": 1_700_000_000 + 60 * row,
+                "price": price,
+                "weight": None if row % 11 == 5 else round(rng.uniform(-1, 1), 2),
+                "items": rng.randrange(9),
+                "colour": colour,
+                "member": rng.random() < 0.5,
+                "label": "keep" if (price > 1000) ^ flipped else "return",
+            }
+        )
+    return found
+
+
+class Driver:
+    """One partition. Its attributes `events`, `dead_letters` and so on hold all outputs so far."""
+
+    def __init__(self, **chosen):
+        self.settings = build(Settings, SMALL | chosen)
+        self.processor = Processor(self.settings, source="orders")
+        self.outputs = Outputs(1, 0)
+
+    def __getattr__(self, name):
+        return getattr(self.outputs, name)
+
+    def send(self, messages, keys=None):
+        values = [
+            m if m is None or isinstance(m, bytes) else json.dumps(m).encode() for m in messages
+        ]
+        offsets = range(self.processor.offset + 1, self.processor.offset + 1 + len(values))
+        keys = keys or [None] * len(values)
+        outputs = self.processor.process(Batch(offsets, keys, values, [1000 + o for o in offsets]))
+        for part in fields(Outputs)[2:]:
+            getattr(self.outputs, part.name).extend(getattr(outputs, part.name))
+        self._check_accounts()
+        return self
+
+    def restart(self):
+        parts = list(self.processor.snapshot())
+        self.processor = Processor.restore(self.settings, 0, 1, parts[::-1], source="orders")
+        return self
+
+    @property
+    def counts(self):
+        counts = self.processor.counts
+        return counts.applied, counts.dead_lettered, counts.waiting
+
+    @property
+    def rows(self):
+        return list(each_prediction(self.outputs))
+
+    @property
+    def causes(self):
+        return [letter.cause for letter in self.dead_letters]
+
+    @property
+    def alerts(self):
+        return [notice for notice in self.notices if notice.level != "info"]
+
+    def schema(self, stream="0"):
+        found = self.processor.streams[stream].course.intake.encoder.fields.values()
+        return {field.name: field.kind for field in found}
+
+    def status(self, stream="0"):
+        return self.processor.status()[stream]
+
+    def accuracy(self, last):
+        return sum(row.label == row.prediction for row in self.rows[-last:]) / last
+
+    def messages(self):
+        return sorted(to_messages(self.outputs, predictions=True), key=repr)
+
+    def _check_accounts(self):
+        """Each record is in exactly one place, going by the outputs and the saved state alone."""
+        counts, places = self.processor.counts, [letter.offset for letter in self.dead_letters]
+        assert len(places) == counts.dead_lettered
+        for stream in self.processor.streams.values():
+            places += [waiter.source.offset for waiter in stream._room.waiters.values()]
+            places += [source.offset for pair in stream._learner._held for source in pair]
+        assert len(places) - counts.dead_lettered == counts.waiting
+        runs = self.outputs.predictions
+        learnt = [o for run in runs if run.positions[0] is not None for o in run.offsets]
+        asked = {o for run in runs if run.positions[0] is None for o in run.offsets}
+        joined = asked - set(places)
+        assert len(learnt) + len(joined) == counts.applied
+        places += [*learnt, *joined]
+        assert len(set(places)) == len(places) == counts.read
+        assert counts.read + counts.tombstones == self.processor.offset + 1
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+def replay(path, out, *flags, **options):
+    """What `cmdrift replay` printed and wrote."""
+    small = [f"{flag_of(name)}={value}" for name, value in SMALL.items()]
+    result = run("replay", path, "--out", out, *small, *flags, **options)
+    assert result.exit_code == 0, result.output
+    summary = json.loads((out / "summary.json").read_bytes())
+    assert summary["read"] == summary["applied"] + summary["dead_lettered"] + summary["waiting"]
+    with (out / "predictions.csv").open(encoding="utf-8", newline="") as file:
+        predictions = list(csv.DictReader(file))
+    logs = {
+        name.replace("-", "_"): list(
+            map(json.loads, (out / f"{name}.jsonl").read_bytes().splitlines())
+        )
+        for name in ("events", "regions", "dead-letters")
+    }
+    return SimpleNamespace(text=result.output, summary=summary, predictions=predictions, **logs)
+
+
+def refusal(*arguments, **options):
+    """The one sentence of a command that must fail."""
+    result = run(*arguments, **options)
+    assert result.exit_code != 0, result.output
+    last = result.stderr.splitlines()[-1]
+    assert last.startswith("Error: "), result.output
+    return last

@@ -1,0 +1,164 @@
+"""The schema's inference, and the pipeline and the model as Python objects."""
+
+import random
+import uuid
+
+import numpy as np
+import pytest
+
+from cmdrift import DriftPipeline, InputWarning, Model, codec
+from cmdrift.features.config import FeatureConfig
+from cmdrift.features.infer import Field, infer_field
+from cmdrift.features.rules import column_owners, to_rule
+from cmdrift.findings import Bound, Box, Majority
+from cmdrift.generators import sea
+from tests.input.driver import SMALL
+
+rng = random.Random(0)
+FIELDS = [
+    ("when", lambda n: f"2024-03-{n // 9 + 1:02}T10:00:00Z", "left_out"),
+    ("day", lambda n: "1/2/1998", "left_out"),
+    ("seen", lambda n: "Tue, 5 Mar 2024", "left_out"),
+    ("t", lambda n: 1.7e12 + 1000 * n + rng.randrange(1500), "left_out"),
+    ("signupTime", lambda n: rng.randrange(1_500_000_000, 1_700_000_000), "left_out"),
+    ("date", lambda n: n // 48 / 1000, "left_out"),
+    ("date", lambda n: 20240301, "left_out"),
+    ("sequence", lambda n: 500 + n, "left_out"),
+    ("offset", lambda n: n ^ 1, "left_out"),
+    ("odometer", lambda n: n * 1.5 + rng.random(), "left_out"),
+    ("token", lambda n: str(uuid.UUID(int=rng.getrandbits(128))), "left_out"),
+    ("customerId", lambda n: rng.randrange(10**6), "left_out"),
+    ("store_id", lambda n: rng.randrange(5), "category"),
+    ("rooms", lambda n: rng.choice(["1", "2", "3+"]), "category"),
+    ("size", lambda n: rng.choice(["none", "some"]), "category"),
+    ("paid", lambda n: rng.choice(["TRUE", False]), "boolean"),
+    ("hour", lambda n: n % 24, "number"),
+    ("weekday", lambda n: n // 48, "number"),
+    ("response_time", lambda n: rng.random(), "number"),
+    ("at5", lambda n: 0, "number"),
+    ("valid", lambda n: rng.random(), "number"),
+    ("revenue", lambda n: rng.uniform(1e9, 2e9), "number"),
+    ("depth", lambda n: "unknown" if n % 3 else str(rng.random()), "number"),
+]
+
+
+@pytest.mark.parametrize(("name", "value", "kind"), FIELDS)
+def test_a_field_is_inferred_and_the_user_can_overrule_it(name, value, kind):
+    rng.seed(0)
+    values = list(map(value, range(100)))
+    assert infer_field(name, values, FeatureConfig()).kind == kind
+    assert infer_field(name, values, FeatureConfig(keep=(name.upper(),))).used
+    assert infer_field(name, values, FeatureConfig(features=(name,))).used
+    assert infer_field(name, values, FeatureConfig(categorical=("*",))).kind == "category"
+    assert not infer_field(name, values, FeatureConfig(drop=(name,))).used
+
+
+def test_a_rule_uses_the_users_names_and_units():
+    fields = [
+        Field("hPa", "number", columns=[0], center=1000, spread=10),
+        Field("wet", "boolean", columns=[1]),
+        Field("sky", "category", columns=[2, 3], categories=["grey", "blue"]),
+    ]
+    values = np.array([[-1, 0, 1, 0], [3, 1, 0, 1]], dtype=float)
+    bounds = Bound(0, 0.123456, 1.9643), Bound(1, 0.5, np.inf), Bound(2, -np.inf, 0.5)
+    box = Box(bounds, Majority(0, 0.912), Majority(1, 0.88), 0.2, 0.19)
+    assert to_rule(box, column_owners(fields), ["A", "B"], values).text == (
+        "1001.2 < hPa <= 1019.6 and wet = true and sky = blue: "
+        "was mostly A (91%), now mostly B (88%), 19% of traffic"
+    )
+
+
+def test_one_row_at_a_time_with_saves_equals_one_call():
+    X, y = sea(700, thresholds=(6, 13), noise=0)
+    whole, single = DriftPipeline(**SMALL), DriftPipeline(**SMALL)
+    expected, results = whole.process(X, y), []
+    for row, (values, label) in enumerate(zip(X, y, strict=True)):
+        results.append(single.process_one(values if row % 2 else list(values), label))
+        if row % 90 == 20:
+            single = DriftPipeline.from_bytes(single.to_bytes())
+    assert [result.predictions[0] for result in results] == list(expected.predictions)
+    assert [region for result in results for region in result.regions] == expected.regions != []
+    assert single.to_bytes() == whole.to_bytes()
+
+
+@pytest.mark.parametrize("learner", ["committee", "knn", "tree"])
+def test_a_model_predicts_as_the_pipeline_did_at_that_version(learner):
+    X, y = sea(500, thresholds=(8,))
+    rows = [{"a": a, "b": {"c": b}, "side": "left" if c < 5 else "right"} for a, b, c in X]
+    pipeline = DriftPipeline(**SMALL | {"warmup": 100}, publish_every=100, learner=learner)
+    update = pipeline.process(rows[:300], y[:300] > 0).model_updates[-1]
+    model = Model.from_update(update)
+    assert update.position == 299
+    assert list(model.predict(rows[300:])) == list(pipeline.predict(rows[300:]))
+    assert model.predict_proba(rows[300:]).shape == (200, 2)
+    assert set(map(type, model.labels)) == {bool}
+    assert model.sample_ids == [name for name, _, _ in pipeline.sample()]
+    name, features, _ = pipeline.sample()[0]
+    assert (features["a"], features["side"]) == (
+        pytest.approx(X[name, 0], abs=1e-5),
+        rows[name]["side"],
+    )
+
+
+def test_bad_rows_are_reported_and_unlabelled_ones_only_predicted():
+    X, y = sea(200)
+    rows, labels = X.tolist(), y.tolist()
+    rows[3][0], rows[150][1], labels[160] = "abc", "def", float("nan")
+    pipeline = DriftPipeline(**SMALL)
+    assert pipeline.process(rows[:10], labels[:10]).rejected == []
+    with pytest.warns(InputWarning, match="2 rows were rejected. Row 3: 'x1'"):
+        result = pipeline.process(rows[10:], labels[10:])
+    assert [(bad.id, bad.field) for bad in result.rejected] == [(3, "x1"), (150, "x2")]
+    unanswered = [row for row, guess in enumerate(result.predictions, 10) if guess is None]
+    assert unanswered == [*range(10, 51), 150]
+    assert pipeline.position == 197
+
+
+def test_leaving_a_field_out_and_two_spellings_of_a_label_are_warned_of():
+    X, y = sea(100)
+    with pytest.warns(InputWarning, match=r"x4 \(looks like a counter\)"):
+        DriftPipeline().process(np.column_stack([X, np.arange(100)]), y)
+    with pytest.warns(InputWarning, match="both 'up' and 'UP'"):
+        DriftPipeline().process(X, ["up", "down"] * 49 + ["UP", "DOWN"])
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "cause"),
+    [
+        (sea(100)[0], sea(100)[0][:, 0], "continuous"),
+        (np.ones((3, 2)), [0, 1], "X has 3 rows, but y has 2"),
+        (np.ones(3), [0, 1, 0], "reshape"),
+        ({"a": 1}, [0], "put a single row in a list"),
+        (np.ones((2, 2)), np.ones((2, 2)), "one value for each row"),
+        (np.ones((2, 2)), [[0], [1]], "one value for each row"),
+    ],
+)
+def test_input_of_the_wrong_kind_raises(X, y, cause):
+    with pytest.raises(ValueError, match=cause):
+        DriftPipeline().process(X, y)
+
+
+def test_the_callers_arrays_are_not_kept():
+    X, y = sea(60)
+    reused, fresh, buffer = DriftPipeline(**SMALL), DriftPipeline(**SMALL), np.empty((1, 3))
+    for row in range(60):
+        buffer[:] = X[row]
+        reused.process(buffer, y[row : row + 1])
+    fresh.process(X, y)
+    assert reused.to_bytes() == fresh.to_bytes()
+
+
+def test_state_keeps_its_values_and_any_damage_is_detected():
+    array = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    data = codec.encode({"a": [array, np.empty((0, 2))], "b": {"c": np.inf, "d": np.int64(3)}})
+    state = codec.decode(data)
+    assert state["b"] == {"c": np.inf, "d": 3} and state["a"][1].shape == (0, 2)
+    np.testing.assert_array_equal(state["a"][0], array, strict=True)
+    for at in range(len(data)):
+        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]):
+            with pytest.raises(codec.StateError):
+                codec.decode(damaged)
+    with pytest.raises(codec.StateError, match="format version 2"):
+        codec.decode(data[:4] + b"\x02" + data[5:])
+    with pytest.raises(TypeError):
+        codec.encode({"code": np.array([print])})
