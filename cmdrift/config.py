@@ -19,7 +19,7 @@ class Config:
     profile: Profile = setting("default", "`paper` makes the papers' choices.")
     window: int = setting(500, "Rows in each of the two windows, w_p and w_c.", (20, 50_000))
     warmup: int = setting(100, "Rows read before the schema and first model.", (1, 50_000))
-    stride: int = setting(250, "Rows between CM-DD tests and sample updates.", (1, 50_000))
+    stride: int = setting(500, "Rows between CM-DD tests and sample updates.", (1, 50_000))
     false_alarm_interval: int = setting(
         100_000, "Mean rows between false alarms, for all detectors together.", (100, 10**12)
     )
@@ -67,7 +67,9 @@ class Config:
         """
         chosen = {name: value for name, value in chosen.items() if value is not None}
         window = chosen.get("window", cls.window)
-        preset: dict[str, Any] = {"warmup": min(cls.warmup, window), "stride": window // 2}
+        # Other learners see new rows only through the sample, so it is updated more often.
+        stride = window if chosen.get("learner", cls.learner) == "committee" else window // 5
+        preset: dict[str, Any] = {"warmup": min(cls.warmup, window), "stride": stride}
         if profile == "paper":
             preset = {
                 "warmup": window,

@@ -16,14 +16,11 @@ from cmdrift.episodes import Episode
 from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
 from cmdrift.findings import Findings, Publication
 from cmdrift.history import History
-from cmdrift.learners.committee import MEMORY
+from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
 from cmdrift.predictor import Predictor
 from cmdrift.storage import restored, state_of
 from cmdrift.watch import Alarm, Timer, Watch
-
-TREES_PER_STRIDE = 2
-TREES_PER_REPAIR = 4
 
 
 @dataclass
@@ -46,7 +43,7 @@ class Parts:
 
 
 def _rows_held(config: Config) -> int:
-    return max(MEMORY, 4 * config.window)
+    return max(LONG_MEMORY, 3 * config.window)
 
 
 class Engine:
@@ -55,7 +52,7 @@ class Engine:
     def __init__(self, config: Config, start: Floats | Parts) -> None:
         if not isinstance(start, Parts):
             predictor = Predictor.untrained(config, start, _rows_held(config) + config.stride)
-            start = Parts(predictor, Watch.untrained(config, predictor), Progress())
+            start = Parts(predictor, Watch.untrained(predictor), Progress())
         self.config, self._parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
         self.timer: Timer = nullcontext
@@ -112,7 +109,7 @@ class Engine:
 
     def learn(self, X: Floats, y: Ints) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        predictor, y = self._predictor, np.require(y, np.int64, ["C", "W"])
+        predictor, y = self._predictor, np.array(y, np.int64)
         findings, done = Findings(np.empty(len(y), np.int64)), 0
         if len(y) and X.shape[1] > len(predictor.origin):
             self._widen(X.shape[1], predictor.classes)
@@ -138,11 +135,17 @@ class Engine:
         end, window = self.position, self.config.window
         return max(end - 2 * window, 0), max(end - window, 0), end
 
+    def _next_publication(self) -> int:
+        """A young model improves quickly, so it is published more often."""
+        config, last = self.config, self._parts.progress.published_at
+        gap = min(max(3 * last, config.window), config.publish_every)
+        return last + gap if self.version else config.warmup
+
     def _next_stop(self) -> int:
         config, parts, position = self.config, self._parts, self.position
         return min(
             position + config.stride - position % config.stride,
-            parts.progress.published_at + config.publish_every if self.version else config.warmup,
+            self._next_publication(),
             parts.watch.next_stop(config, position),
             parts.episode.next_stop(config, position) if parts.episode else 2**62,
         )
@@ -150,13 +153,14 @@ class Engine:
     def _learn_run(self, batch: Batch) -> Ints:
         """Learn the batch's rows up to the first alarm, and return their predictions."""
         self._history.append(batch)
-        rows = self._parts.watch.scan(self.config, batch, self._predictor)
+        latest = self._predictor.neighbors_of(batch)
+        rows = self._parts.watch.scan(self.config, batch, latest)
         if rows < len(batch.labels):
             self._history.truncate(batch.position + rows)
             batch = Batch(batch.values[:rows], batch.labels[:rows], batch.position)
         if self._parts.episode:
-            self._parts.episode.scan(batch, self._predictor)
-        return np.asarray(self._predictor.chances(batch).argmax(axis=1))
+            self._parts.episode.scan(batch, latest)
+        return np.asarray(self._predictor.chances(batch, latest).argmax(axis=1))
 
     def _do_what_is_due(self, findings: Findings) -> None:
         config, parts, position = self.config, self._parts, self.position
@@ -178,12 +182,12 @@ class Engine:
             parts.progress.admitted_to = position
         if is_review or is_repaired:
             self._predictor.sample.tidy(config.sample_size, protect_classes=not config.is_literal)
-            self._predictor.retrain(TREES_PER_REPAIR if is_repaired else TREES_PER_STRIDE)
+            self._predictor.retrain()
         if position == config.warmup:
             self._publish("warmup", findings)
         elif self.version and is_repaired:
             self._publish("repair", findings)
-        elif self.version and position == parts.progress.published_at + config.publish_every:
+        elif position == self._next_publication():
             self._publish("periodic", findings)
         if position % config.stride == 0:
             self._history.forget_before(position - _rows_held(config))

@@ -9,6 +9,7 @@ from cmdrift.arrays import Batch, Flags, Floats, Ints, grown
 from cmdrift.config import Config
 from cmdrift.findings import Located, Status, Transition
 from cmdrift.kinds import has_moved
+from cmdrift.learners.knn import Neighbors
 from cmdrift.learners.network import logits_of
 from cmdrift.neighbors import Points, as_columns, pooled
 from cmdrift.predictor import Predictor
@@ -20,7 +21,7 @@ from cmdrift.storage import copy_of
 from cmdrift.watch import Alarm
 
 CHECK_EVERY = 50
-CONFIRMING_RATIO = 1000.0
+CONFIRMING_RATIO = 10_000.0
 LONGEST_WINDOWS = 10
 FEWEST_ROWS = 20
 
@@ -40,7 +41,7 @@ class Episode:
         # Only evidence from later rows may confirm, in the cells where the alarm points.
         alarm.test.cells.ratios[:] /= max(alarm.test.evidence(), 1)
         alarm.test.peak = 0.0
-        start = min(alarm.test.trained_from, alarm.onset - FEWEST_ROWS)
+        start = min(alarm.test.concept_start, alarm.onset - FEWEST_ROWS)
         previous = predictor.history.between(max(alarm.onset - config.window, start), alarm.onset)
         return cls(number, alarm, previous, end, end)
 
@@ -55,7 +56,8 @@ class Episode:
         window = config.window
         if self.is_change and self.confirmed:
             return max(self.alarm.onset + window, self.opened + window // 2)
-        quiet_from = self.opened if self.is_change else self.last_alarm
+        # An extension waits for CM-DD's next test, which may show that it goes on.
+        quiet_from = self.opened if self.is_change else self.last_alarm + config.stride // 2
         return min(quiet_from + window, self.opened + LONGEST_WINDOWS * window)
 
     def next_stop(self, config: Config, position: int) -> int:
@@ -64,9 +66,9 @@ class Episode:
         next_check = position + CHECK_EVERY - (position - self.opened) % CHECK_EVERY
         return min(next_check, self.closes_at(config))
 
-    def scan(self, batch: Batch, predictor: Predictor) -> None:
+    def scan(self, batch: Batch, latest: Neighbors) -> None:
         if self.is_change and not self.confirmed:
-            self.alarm.test.scan(batch, predictor.history, predictor.space)
+            self.alarm.test.scan(batch, latest)
 
     def is_borne_out(self, config: Config, predictor: Predictor) -> bool:
         """Whether the rows since the opening show the same drift by themselves."""
@@ -134,7 +136,5 @@ class Episode:
             return discrepancy_density(self.previous, current, predictor.space, config).contains
         if not self.is_change:
             return extended_region(self.previous, current).contains
-        reference = self.alarm.test.reference
-        return changed_region(
-            self.previous, current, reference, predictor.scaling, config.seed
-        ).contains
+        old, new = self.alarm.test.reference, copy_of(predictor.tracker.mean)
+        return changed_region(self.previous, current, old, new).contains

@@ -1,5 +1,7 @@
 """Telling a change of P(y|x) from a move of P(x)."""
 
+import math
+
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, Singles
@@ -12,10 +14,37 @@ MOVED_SCORE = 3.3  # standard errors, for one statistic
 RELABELLED_SCORE = 4.5
 
 
-def _signals(columns: Singles, scaling: Scaling) -> Singles:
-    """Each feature, and its distance from the centre: one shows a shift, the other a spread."""
-    standard = scaling.standardised(columns).clip(-3, 3)
-    return np.vstack([standard, np.abs(standard)])
+@kernel
+def _is_uneven(signal: Singles, old: int, bar: float) -> bool:
+    """Whether the signal's mean differs after its first `old` values, or each echoes the last."""
+    rows, new = len(signal), len(signal) - old
+    total = late = squares = echoes = last = 0.0
+    for i in range(rows):
+        total += signal[i]
+        late += signal[i] if i >= old else 0
+        squares += signal[i] * signal[i]
+        echoes += signal[i] * last
+        last = signal[i]
+    mean = total / rows
+    # The floor keeps a single sighting of a rare flag from counting as a move.
+    variance = squares / rows - mean * mean + 0.5 / min(old, new)
+    shift = (late - new * mean) / np.sqrt(variance * old * new / rows)
+    echo = (echoes - (rows - 1) * mean * mean) / (variance * np.sqrt(rows))
+    return bool(abs(shift) > bar or abs(echo) > bar + 0.5)
+
+
+@kernel
+def _any_feature_moved(columns: Singles, old: int, scaling: Scaling, bar: float) -> bool:
+    """A feature's value shows a shift, and its distance from the centre shows a new spread."""
+    values, sizes = np.empty(columns.shape[1], np.float32), np.empty(columns.shape[1], np.float32)
+    for feature in range(len(columns)):
+        center, scale = scaling.center[feature], scaling.scale[feature]
+        for i in range(len(values)):
+            values[i] = min(max((columns[feature, i] - center) / scale, -3), 3)
+            sizes[i] = abs(values[i])
+        if _is_uneven(values, old, bar) or _is_uneven(sizes, old, bar):
+            return True
+    return False
 
 
 def has_moved(before: Points, after: Points, scaling: Scaling, reference: Network) -> bool:
@@ -23,25 +52,18 @@ def has_moved(before: Points, after: Points, scaling: Scaling, reference: Networ
 
     Features that depend on the row before always count as moved, as any stretch of them differs.
     """
-    old, new = len(before.labels), len(after.labels)
-    if min(old, new) < 2:
+    columns, old = np.hstack([before.columns, after.columns]), len(before.labels)
+    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(columns) + 0.5))
+    if min(old, len(after.labels)) < 2 or _any_feature_moved(columns, old, scaling, bar):
         return True
-    columns = np.hstack([before.columns, after.columns])
     leads = verdicts(logits_of(reference, columns.T.copy()))[1]
-    signals = np.vstack([_signals(columns, scaling), leads < np.median(leads)]).astype(np.float64)
-    signals -= signals.mean(axis=1, keepdims=True)
-    # The floor keeps a single sighting of a rare flag from counting as a move.
-    variance = (signals**2).mean(axis=1) + 0.5 / min(old, new)
-    shifts = signals[:, old:].sum(axis=1) / np.sqrt(variance * old * new / (old + new))
-    echoes = (signals[:, 1:] * signals[:, :-1]).sum(axis=1) / (variance * np.sqrt(old + new))
-    bar = np.sqrt(MOVED_SCORE**2 + 2 * np.log(len(signals) / 2))
-    return bool(np.abs(shifts).max() > bar or np.abs(echoes).max() > bar + 0.5)
+    return _is_uneven((leads < np.median(leads)).astype(np.float32), old, bar)
 
 
 def onset_of_move(points: Points, scaling: Scaling) -> int:
     """The row that best splits some rows into two distributions of their features."""
-    signals = _signals(points.columns, scaling)
-    rows = signals.shape[1]
+    sketch = scaling.sketch(points.columns)
+    signals, rows = np.vstack([sketch, np.abs(sketch)]), len(points.labels)
     sums = (signals - signals.mean(axis=1, keepdims=True)).cumsum(axis=1)[:, :-1]
     left = np.arange(1, rows)
     strengths = (sums**2 / (signals.var(axis=1, keepdims=True) + 0.01)).max(axis=0)

@@ -15,6 +15,7 @@ from cmdrift.config import Metric
 EUCLIDEAN, MANHATTAN = 0, 1
 LANES = 64
 INFINITE_BITS = 0x7F800000
+CLOSE_ENOUGH_BITS = 2**19  # about 5% of a float
 LARGEST = 1e15  # its square still fits single precision
 
 
@@ -62,17 +63,16 @@ def distances(columns: Singles, start: int, query: Singles, space: Space, out: S
         weight, value = space.weights[feature], query[feature]
         if weight == 0:
             continue
-        column = columns[feature, start : start + count]
         if space.metric == EUCLIDEAN:
             for i in range(count):
-                gap = weight * (column[i] - value)
+                gap = weight * (columns[feature, unsigned(start + i)] - value)
                 out[i] += gap * gap
         elif space.metric == MANHATTAN:
             for i in range(count):
-                out[i] += weight * abs(column[i] - value)
+                out[i] += weight * abs(columns[feature, unsigned(start + i)] - value)
         else:
             for i in range(count):
-                out[i] = max(out[i], weight * abs(column[i] - value))
+                out[i] = max(out[i], weight * abs(columns[feature, unsigned(start + i)] - value))
 
 
 @kernel
@@ -82,36 +82,60 @@ def read_row(columns: Singles, row: int, out: Singles) -> None:
 
 
 @kernel
+def _lane_minima(bits: Members) -> Members:
+    """Deal the rows into lanes, and take the least of each."""
+    rows, start = len(bits), 0
+    # A length that the compiler cannot foresee gets vector loops rather than unrolled ones.
+    minima = np.full(min(rows, LANES), INFINITE_BITS, np.int32)
+    while start + 4 * LANES <= rows:
+        for lane in range(len(minima)):
+            least = minima[lane]
+            for deal in range(4):
+                least = min(least, bits[unsigned(start + deal * LANES + lane)])
+            minima[lane] = least
+        start += 4 * LANES
+    for rest in range(start, rows, LANES):
+        for lane in range(min(rows - rest, LANES)):
+            minima[lane] = min(minima[lane], bits[unsigned(rest + lane)])
+    return minima
+
+
+@kernel
+def _bound(minima: Members, wanted: int) -> int:
+    """By bisection, a value a little above the `wanted` smallest minima."""
+    low, high = np.int32(INFINITE_BITS), np.int32(0 if wanted <= len(minima) else INFINITE_BITS)
+    for lane in range(len(minima)):
+        low, high = min(low, minima[lane]), max(high, minima[lane])
+    high = min(high, np.int32(INFINITE_BITS - 1))
+    while high - low > CLOSE_ENOUGH_BITS:
+        middle, within = np.int32((low + high) >> 1), np.int32(0)
+        for lane in range(len(minima)):
+            within = np.int32(within + (minima[lane] <= middle))
+        low, high = (low, middle) if within >= wanted else (middle, high)
+    return int(high)
+
+
+@kernel
 def _candidates(bits: Members, wanted: int, keys: Ints) -> int:
     """Fill `keys` with a few rows that include the `wanted` smallest, and return how many.
 
-    Rows are dealt into lanes. The k-th smallest of the lanes' minima bounds the answer, so only
-    a few lanes are searched. A key orders by gap, and then puts the later row first.
+    The k smallest minima of the lanes bound the answer, so only a few lanes are searched.
+    A key orders by gap, and then puts the later row first.
     """
-    rows = len(bits)
-    minima = np.full(LANES, INFINITE_BITS, np.int32)
-    for start in range(0, rows, LANES):
-        chunk = bits[start : start + LANES]
-        for lane in range(len(chunk)):
-            minima[lane] = min(minima[lane], chunk[lane])
-    bound = np.int32(INFINITE_BITS - 1)
-    for lane in range(LANES):
-        within = np.int32(0)
-        for other in range(LANES):
-            within = np.int32(within + (minima[other] <= minima[lane]))
-        bound = min(bound, minima[lane] if within >= wanted else bound)
+    rows, minima = len(bits), _lane_minima(bits)
+    bound = _bound(minima, wanted)
     lanes = 0
-    for lane in range(LANES):
+    for lane in range(len(minima)):
         is_searched = minima[lane] <= bound
         minima[unsigned(lanes)] = lane
         lanes += is_searched
     count = 0
-    for start in range(0, rows, LANES):
-        for lane in minima[:lanes]:
-            row = start + lane
-            if row < rows:
-                keys[unsigned(count)] = row
-                count += bits[unsigned(row)] <= bound
+    for i in range(lanes):
+        row = np.int64(minima[i])
+        while row < rows:
+            keys[unsigned(count)] = row
+            count += bits[unsigned(row)] <= bound
+            row += LANES
     for i in range(count):
         keys[i] = (np.int64(bits[unsigned(keys[i])]) << 32) + rows - keys[i]
     return count

@@ -7,7 +7,7 @@ from cmdrift.competence import Sets, inverted
 from cmdrift.compiled import kernel
 from cmdrift.neighbors import Points, Space, distances_to_others, nearest, neighbor_table
 
-SPARE = 3  # neighbours listed per voter, so that removals seldom force a new search
+SPARE = 2  # neighbours listed per voter, so that removals seldom force a new search
 
 
 @kernel

@@ -10,8 +10,10 @@ from cmdrift.compiled import kernel
 from cmdrift.config import Config
 from cmdrift.history import History
 from cmdrift.learners import scikit
-from cmdrift.learners.committee import MEMORY, TRAINING_ROWS, Committee
-from cmdrift.learners.knn import plain_vote
+from cmdrift.learners.committee import Committee
+from cmdrift.learners.knn import LONG_MEMORY, Neighbors, latest_neighbors, plain_vote
+from cmdrift.learners.stacking import combine
+from cmdrift.learners.tracker import Tracker
 from cmdrift.neighbors import LARGEST, Points, Space, space_of
 from cmdrift.sample import Sample
 from cmdrift.scaling import Scaling, scaling_of
@@ -21,6 +23,7 @@ from cmdrift.windows import origin_of
 NO_LABELS = np.empty(0, np.int64)
 ROWS_AT_ONCE = 1024
 SHORTEST_CONCEPT = 50
+TRAINING_ROWS = 1000  # of the scaling and the forest
 
 
 @kernel
@@ -46,6 +49,7 @@ class Predictor:
     space: Space
     history: History
     sample: Sample
+    tracker: Tracker
     committee: Committee | None
     classes: int = 1
     concept_start: int = 0
@@ -53,8 +57,6 @@ class Predictor:
 
     @classmethod
     def untrained(cls, config: Config, warmup_values: Floats, capacity: int) -> Self:
-        if config.learner not in scikit.OWN_LEARNERS:
-            scikit.unfitted(config.learner, config.learner_params, config.seed)
         rows, features = warmup_values.shape
         origin = origin_of(warmup_values)
         values = _prepared(warmup_values, origin, np.zeros(features, np.float32))
@@ -71,7 +73,8 @@ class Predictor:
             space_of(scaling.by_relevance() if config.scale else np.ones(features), config.metric),
             history,
             Sample.of(history.latest(0), NO_LABELS),
-            Committee.untrained(scaling, config.seed) if config.learner == "committee" else None,
+            Tracker.untrained(scaling, config.seed),
+            Committee.untrained(scaling) if config.learner == "committee" else None,
         )
 
     @classmethod
@@ -80,39 +83,43 @@ class Predictor:
 
     def state(self) -> State:
         """A copy with only as much history as predictions need."""
-        needed = self.history.latest(MEMORY if self.committee else 0)
+        needed = self.history.latest(LONG_MEMORY if self.committee else 0)
         history = History(needed, self.history.end - len(needed.labels), self.history.end)
         state: State = state_of(replace(self, history=history))
         return state
 
     def predict_proba(self, X: Floats) -> Floats:
         """Class probabilities, as (rows, classes). Nothing is learnt."""
-        values = self.prepared(X)
-        parts = [
-            self.chances(Batch(values[start : start + ROWS_AT_ONCE], NO_LABELS, self.history.end))
-            for start in range(0, len(values), ROWS_AT_ONCE)
-        ]
-        return np.concatenate([np.empty((0, self.classes)), *parts])
+        values, chances = self.prepared(X), np.empty((len(X), self.classes))
+        for start in range(0, len(values), ROWS_AT_ONCE):
+            batch = Batch(values[start : start + ROWS_AT_ONCE], NO_LABELS, self.history.end)
+            chances[start : start + ROWS_AT_ONCE] = self.chances(batch, self.neighbors_of(batch))
+        return chances
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
 
     def prepared(self, X: Floats) -> Singles:
         """Rows as the kernels take them. A missing value becomes the feature's recent mean."""
-        if X.ndim != 2 or X.shape[1] != len(self.origin):
+        if X.shape[1:] != self.origin.shape:
             raise ValueError(f"expected rows of {len(self.origin)} features, not shape {X.shape}")
-        values = np.require(X, np.float64, ["C", "W"])
+        values = np.array(X, np.float64, order="C")
         return _prepared(values, self.origin, self.scaling.center)
 
     def rows_of(self, points: Points, positions: Ints) -> Rows:
         """The reverse of `prepared`, to single precision."""
         return Rows(positions, points.columns.T + self.origin, points.labels)
 
-    def chances(self, batch: Batch) -> Floats:
+    def neighbors_of(self, batch: Batch) -> Neighbors:
+        return latest_neighbors(self.history, self.concept_start, batch, self.space)
+
+    def chances(self, batch: Batch, latest: Neighbors) -> Floats:
         """Class probabilities, each made before the row's label, if any, is learnt."""
         sampled = self.sample.consult(batch, self.space, self.neighbors)
+        tracked = self.tracker.scores(batch, self.history, self.concept_start)
         if self.committee:
-            return self.committee.chances(batch, self.history, self.space, sampled)
+            scores = self.committee.scores(batch, latest, sampled, tracked)
+            return combine(self.committee.stack, scores, batch.labels)
         if self.learner != "knn" and (learner := self._scikit_learner()) is not None:
             return scikit.chances_of(learner, self._inputs(batch.values.T).T, self.classes)
         votes = np.zeros((len(batch.values), self.classes), np.float32)
@@ -132,11 +139,13 @@ class Predictor:
         if self.is_scaled:
             self.space = self.space._replace(weights=self.scaling.by_relevance())
 
-    def retrain(self, trees: int) -> None:
-        """Bring the learner up to date with the sample and the scaling."""
+    def retrain(self) -> None:
+        """Bring the learners up to date with the sample and the scaling."""
         self._fitted.clear()
+        self.tracker.rescale(self.scaling)
         if self.committee:
-            self.committee.review(self.history, self.scaling, self.concept_start, trees, self.seed)
+            rows = min(self.history.end - self.concept_start, TRAINING_ROWS)
+            self.committee.review(self.history.latest(rows), self.scaling, self.seed)
 
     def widen(self, features: int, classes: int) -> None:
         self.origin, self.classes = grown(self.origin, features), classes
@@ -144,6 +153,7 @@ class Predictor:
         self.space = self.space._replace(weights=grown(self.space.weights, features, fill=1))
         self.history.widen(features)
         self.sample.widen(features)
+        self.tracker.widen(features, classes)
         self._fitted.clear()
         if self.committee:
             self.committee.widen(features, classes)

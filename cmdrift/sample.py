@@ -8,7 +8,7 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Ints, Members, Singles, grown
 from cmdrift.compiled import kernel
-from cmdrift.learners.knn import Neighbors, no_neighbors
+from cmdrift.learners.knn import Neighbors
 from cmdrift.neighbors import Points, Space, distances, nearest, neighbor_table, pooled, subset
 
 RECORD_LENGTH = 10
@@ -40,28 +40,43 @@ def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: i
 
 
 @kernel
-def _consult(points: Points, standing: Standing, batch: Batch, space: Space, k: int) -> Neighbors:
-    neighbors = no_neighbors(len(batch.values), k)
+def _retrieved(gaps: Singles, voters: Ints, reach: float) -> Ints:
+    """Every row as near as the last voter, whether it is tied with it or disabled."""
+    count = 0
+    for row in range(len(gaps)):
+        count += gaps[row] <= reach
+    if count == len(voters):
+        return voters
+    rows, count = np.empty(count + 1, np.int64), 0
+    for row in range(len(gaps)):
+        if gaps[row] <= reach:
+            rows[count] = row
+            count += 1
+    return rows[:count]
+
+
+@kernel
+def _consult(
+    points: Points, standing: Standing, batch: Batch, space: Space, neighbors: Neighbors
+) -> None:
+    neighbors.labels.fill(-1)
+    neighbors.gaps.fill(np.inf)
     rows, enabled = len(points.labels), standing.enabled
     gaps, enabled_gaps = np.empty(rows, np.float32), np.empty(rows, np.float32)
-    found, retrieved = np.empty(k, np.int64), np.empty(rows, np.int64)
+    found = np.empty(neighbors.labels.shape[1], np.int64)
     for i in range(len(batch.values)):
         distances(points.columns, 0, batch.values[i], space, gaps)
         for row in range(rows):
             gap = gaps[row]
             enabled_gaps[row] = gap if enabled[row] else np.float32(np.inf)
-        for rank in range(nearest(enabled_gaps, found)):
-            neighbors.labels[i, rank] = points.labels[found[rank]]
-            neighbors.gaps[i, rank] = gaps[found[rank]]
+        voters = found[: nearest(enabled_gaps, found)]
+        for rank, row in enumerate(voters):
+            neighbors.labels[i, rank] = points.labels[row]
+            neighbors.gaps[i, rank] = gaps[row]
+            neighbors.positions[i, rank] = standing.positions[row]
         if len(batch.labels):
-            # Every row as near as the k-th voter is retrieved, whether tied or disabled.
-            count, reach = 0, neighbors.gaps[i, k - 1]
-            for row in range(rows):
-                if gaps[row] <= reach:
-                    retrieved[count] = row
-                    count += 1
-            _note_prediction(standing, points.labels, retrieved[:count], batch.labels[i])
-    return neighbors
+            retrieved = _retrieved(gaps, voters, neighbors.gaps[i, -1])
+            _note_prediction(standing, points.labels, retrieved, batch.labels[i])
 
 
 @kernel
@@ -84,6 +99,10 @@ def _newest_of_each_class(labels: Ints, classes: int, count: int) -> Flags:
     return newest
 
 
+def _is_among(positions: Ints, ascending: Ints) -> Flags:
+    return np.searchsorted(ascending, positions) < np.searchsorted(ascending, positions, "right")
+
+
 @dataclass
 class Sample:
     points: Points
@@ -97,7 +116,9 @@ class Sample:
 
     def consult(self, batch: Batch, space: Space, k: int) -> Neighbors:
         """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
-        return _consult(self.points, self.standing, batch, space, k)
+        neighbors = Neighbors.none(len(batch.values), k)
+        _consult(self.points, self.standing, batch, space, neighbors)
+        return neighbors
 
     def enabled(self) -> tuple[Points, Ints]:
         rows = np.flatnonzero(self.standing.enabled)
@@ -105,7 +126,7 @@ class Sample:
 
     def add(self, points: Points, positions: Ints) -> None:
         """Add the rows that are not in the sample yet."""
-        absent = np.flatnonzero(~np.isin(positions, self.standing.positions, kind="sort"))
+        absent = np.flatnonzero(~_is_among(positions, self.standing.positions))
         joining = Sample.of(subset(points, absent), positions[absent])
         self.points = pooled(self.points, joining.points)
         pairs: Iterable[Any] = zip(self.standing, joining.standing, strict=True)
@@ -129,7 +150,7 @@ class Sample:
         k: int,
     ) -> None:
         """The drift branch: inside the region, `clean` rows join and oust those they contradict."""
-        is_suspect = contains(self.points.columns) & ~np.isin(self.standing.positions, positions)
+        is_suspect = contains(self.points.columns) & ~_is_among(self.standing.positions, positions)
         suspects = np.flatnonzero(is_suspect)
         context = pooled(subset(self.points, suspects), clean)
         table = neighbor_table(context.columns, np.arange(len(suspects)), space, k)

@@ -10,7 +10,8 @@ from cmdrift.neighbors import Points
 
 FARTHEST = 6  # scales from the centre; learners clip values here
 RELEVANCE_BINS = 8
-MOST_RELEVANT = 96
+SKETCH_OWN, SKETCH_SUMS = 6, 6
+MOST_RELEVANT = 24
 
 
 class Scaling(NamedTuple):
@@ -31,6 +32,19 @@ class Scaling(NamedTuple):
 
     def standardised(self, columns: Singles) -> Singles:
         return ((columns - self.center[:, None]) / self.scale[:, None]).clip(-FARTHEST, FARTHEST)
+
+    def sketch(self, columns: Singles) -> Singles:
+        """Standardised columns. Of many, the most telling stay and the rest are summed into a few.
+
+        The sums have signs fixed at random, so distances roughly survive.
+        """
+        if len(columns) <= SKETCH_OWN + SKETCH_SUMS:
+            return self.standardised(columns)
+        ranked = self.standardised(columns)[np.argsort(-self.relevance, kind="stable")]
+        rest = ranked[SKETCH_OWN:]
+        rest *= np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (len(rest), 1))
+        sums = [part.sum(axis=0) * len(part) ** -0.5 for part in np.array_split(rest, SKETCH_SUMS)]
+        return np.vstack([ranked[:SKETCH_OWN], *sums])
 
     def evenly(self) -> Singles:
         """Weights that give every feature the same spread."""

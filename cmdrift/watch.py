@@ -14,6 +14,7 @@ from cmdrift.detectors.cmdd import compare_windows
 from cmdrift.detectors.sequential import SequentialTest
 from cmdrift.findings import Kind, Reading
 from cmdrift.kinds import has_moved, is_relabelled, onset_of_move
+from cmdrift.learners.knn import Neighbors
 from cmdrift.predictor import Predictor
 from cmdrift.storage import copy_of
 
@@ -23,6 +24,7 @@ Timer = Callable[[str], AbstractContextManager[object]]
 LIMIT_PER_ROW = 0.02
 HINT = 30.0  # evidence of more misses that backs another detector's alarm
 SOONEST_RETRIAL = 50
+MOST_SUSPECTS = 2
 
 
 @dataclass
@@ -57,8 +59,8 @@ class Watch:
     suspects: list[Suspect] = field(default_factory=list)
 
     @classmethod
-    def untrained(cls, config: Config, predictor: Predictor) -> Self:
-        test = SequentialTest.untrained(predictor.scaling, config.seed)
+    def untrained(cls, predictor: Predictor) -> Self:
+        test = SequentialTest.untrained(predictor)
         return cls(test, AADD.untrained(len(predictor.origin), 1))
 
     def next_stop(self, config: Config, position: int) -> int:
@@ -66,11 +68,11 @@ class Watch:
         batch_end = position + _batch_rows(config) - position % _batch_rows(config)
         return min(self.test.period_end, batch_end, *(suspect.due for suspect in self.suspects))
 
-    def scan(self, config: Config, batch: Batch, predictor: Predictor) -> int:
+    def scan(self, config: Config, batch: Batch, latest: Neighbors) -> int:
         """How many rows of the batch pass before the sequential test alarms."""
         may_alarm = "sequential" in config.detectors
         limit = _limit(config) if may_alarm else math.inf
-        return self.test.scan(batch, predictor.history, predictor.space, limit)
+        return self.test.scan(batch, latest, limit)
 
     def is_alarmed(self, config: Config) -> bool:
         return "sequential" in config.detectors and self.test.peak >= _limit(config)
@@ -88,16 +90,18 @@ class Watch:
                 )
         for suspect in [suspect for suspect in self.suspects if suspect.due == history.end]:
             onset = suspect.alarm.onset
-            suspect.due += history.end - onset
+            suspect.due += 2 * (history.end - onset)
             if onset >= self.last_change and self._is_relabelled(
                 onset, suspect.alarm.test, config, predictor
             ):
                 suspect.alarm.kind = "change"
                 yield self._acted_on(suspect.alarm, config, predictor)
-        self.suspects = [s for s in self.suspects if s.due <= s.alarm.onset + 2 * config.window]
+        self.suspects = [
+            s for s in self.suspects if s.due <= s.alarm.onset + config.window * 3 // 2
+        ]
         if history.end == self.test.period_end:
             with timer("sequential"):
-                self.test.end_period(history, predictor.scaling, config.seed)
+                self.test.end_period(predictor)
 
     def widen(self, features: int, classes: int) -> None:
         self.aadd.widen(features, classes)
@@ -150,7 +154,7 @@ class Watch:
             moved = has_moved(before, after, predictor.scaling, test.reference)
             if not moved or self._is_relabelled(onset, test, config, predictor):
                 alarm.kind = "change"
-            elif all(suspect.alarm.onset < onset - SOONEST_RETRIAL for suspect in self.suspects):
+            elif len(self.suspects) < MOST_SUSPECTS:
                 self.suspects.append(Suspect(alarm, end + max(end - onset, SOONEST_RETRIAL)))
         return alarm
 
@@ -158,7 +162,7 @@ class Watch:
         self, onset: int, test: SequentialTest, config: Config, predictor: Predictor
     ) -> bool:
         history = predictor.history
-        before = history.between(max(onset - 2 * config.window, test.trained_from), onset)
+        before = history.between(max(onset - config.window, test.concept_start), onset)
         after = history.between(onset, history.end)
         return is_relabelled(before, after, predictor.space, test.reference)
 
@@ -169,9 +173,9 @@ class Watch:
             self.aadd.restart()
             self.last_change = history.end
             predictor.start_concept(alarm.onset)
-            self.test.restart(history, predictor.scaling, config.seed, alarm.onset)
+            self.test.restart(predictor)
         elif alarm.reading.detector == "sequential":
-            self.test.restart(history, predictor.scaling, config.seed, None)
+            self.test.restart(predictor)
         return alarm
 
 

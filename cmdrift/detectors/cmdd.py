@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from cmdrift.arrays import Singles
 from cmdrift.competence import PERMUTATIONS_AT_ONCE, PermutationTest
 from cmdrift.config import Config
 from cmdrift.detectors import false_alarms_per_row
@@ -15,16 +14,6 @@ from cmdrift.scaling import Scaling
 
 PAPER_SIGNIFICANCE = 0.05
 PERMUTATIONS = 500
-SKETCH_FEATURES = 24
-
-
-def _sketched(columns: Singles) -> Singles:
-    """Sum many features into a few, with signs fixed at random. Distances roughly survive."""
-    if len(columns) <= SKETCH_FEATURES:
-        return columns
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (len(columns), 1))
-    groups = np.array_split(columns * signs, SKETCH_FEATURES)
-    return np.stack([group.sum(axis=0) for group in groups])
 
 
 def compare_windows(
@@ -36,7 +25,7 @@ def compare_windows(
         return None
     columns, labels = history.between(max(end - 2 * window, since), end)
     if config.scale:
-        columns = _sketched(scaling.standardised(columns))
+        columns = scaling.sketch(columns)
     space = space_of(np.ones(len(columns)), config.metric)
     test = PermutationTest(Points(columns, labels), window, space, config.solve, [config.seed, end])
     significance = min(config.stride * false_alarms_per_row(config, "cmdd"), 0.5)

@@ -15,25 +15,22 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Floats, Ints, Singles, grown
 from cmdrift.compiled import kernel
-from cmdrift.history import History
-from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
-from cmdrift.neighbors import Points, Space, distances, nearest
-from cmdrift.scaling import Scaling
+from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors
+from cmdrift.learners.network import Network, logits_of, verdicts
+from cmdrift.predictor import Predictor
+from cmdrift.storage import copy_of
 
 CELLS = 6  # in each group. Group 0 is recent misses, 1 + 2c is class c, 2 + 2j is feature j.
 RISES = (0.15, 0.4, 0.8)  # the shares of a cell's hits that turn to misses, one per CUSUM
 LEAD_QUANTILES = np.array([0.08, 0.16, 0.28, 0.45, 0.65])
+LEAD_ROWS = 128
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
-RECENT_ROWS = 192
-LONGEST_PERIOD = 250
+SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
+YOUNG = 0.6
+HIGHEST_RATE = 0.5
 LOWEST_RATE = 0.02
-CAUTION = 0.5
-HIDDEN_UNITS = 32
-TRAINING_ROWS = 2000
-STEPS = 800
-RATE = 0.15
-DOUBT = 0.05
+CAUTION = 1.0  # standard errors added to each cell's rate
 
 
 class Grid(NamedTuple):
@@ -42,7 +39,7 @@ class Grid(NamedTuple):
     lead_edges: Singles
     center: Singles
     scale: Singles
-    missed: Flags  # of the latest rows, by position modulo RECENT_ROWS
+    missed: Flags  # of the latest rows, by position modulo their number
 
 
 class Cells(NamedTuple):
@@ -74,31 +71,37 @@ def _bet(cells: Cells, group: int, first: int, end: int, missed: bool, position:
 
 
 @kernel
+def _streak(missed: Flags, latest: Neighbors, i: int) -> int:
+    """How many of a row's neighbours were missed since the last but one that was not."""
+    hit = earlier_hit = -1
+    for rank in range(MEDIUM[0], MEDIUM[1]):
+        position = latest.positions[i, rank]
+        if latest.labels[i, rank] >= 0 and not missed[position % MEDIUM_MEMORY]:
+            hit, earlier_hit = max(hit, position), max(earlier_hit, min(hit, position))
+    unbroken = broken = 0
+    for rank in range(MEDIUM[0], MEDIUM[1]):
+        position = latest.positions[i, rank]
+        if latest.labels[i, rank] >= 0 and missed[position % MEDIUM_MEMORY]:
+            unbroken, broken = unbroken + (position > hit), broken + (position > earlier_hit)
+    return max(unbroken + (unbroken > 1), broken) if broken > 1 else unbroken
+
+
+@kernel
 def _scan(
-    cells: Cells,
-    grid: Grid,
-    batch: Batch,
-    predictions: tuple[Ints, Singles],
-    past: tuple[Points, int, Space],
-    limit: float,
+    cells: Cells, grid: Grid, reference: Network, batch: Batch, latest: Neighbors, limit: float
 ) -> tuple[int, float]:
     """Enter rows until the evidence reaches `limit`. Return how many, and the highest evidence."""
-    (best, leads), (points, held, space) = predictions, past
-    gaps, found = np.empty(RECENT_ROWS, np.float32), np.empty(CELLS - 1, np.int64)
+    best, leads = verdicts(logits_of(reference, batch.values))
     peak = 0.0
     for i in range(len(batch.labels)):
         row, position, missed = batch.values[i], batch.position + i, best[i] != batch.labels[i]
-        recent = min(held + i, RECENT_ROWS)
-        distances(points.columns, held + i - recent, row, space, gaps[:recent])
-        nearby_misses = 0
-        for neighbor in found[: nearest(gaps[:recent], found)]:
-            nearby_misses += grid.missed[(position - recent + neighbor) % RECENT_ROWS]
-        grid.missed[position % RECENT_ROWS] = missed
-        evidence = _bet(cells, 0, 0, nearby_misses + 1, missed, position)
-
         depth = 0
         for edge in grid.lead_edges:
             depth += leads[i] > edge
+        evidence = _bet(
+            cells, 0, 0, min(1 + _streak(grid.missed, latest, i), CELLS), missed, position
+        )
+        grid.missed[position % MEDIUM_MEMORY] = missed and depth > 0
         evidence += _bet(cells, 1 + 2 * best[i], depth, CELLS, missed, position)
 
         for feature in range(len(row)):
@@ -130,26 +133,24 @@ def _fresh_cells(features: int, classes: int) -> Cells:
 @dataclass
 class SequentialTest:
     reference: Network
+    upcoming: Network  # the reference of the next period
     grid: Grid
     cells: Cells
-    trained_from: int = 0
+    concept_start: int = 0
     counted_from: int = 0
-    period_start: int = 0
-    period_end: int = 25
+    period_end: int = SHORTEST_PERIOD
     peak: float = 0.0  # the highest evidence since the last reading
 
     @classmethod
-    def untrained(cls, scaling: Scaling, seed: int) -> Self:
-        reference = Network.untrained(scaling.center, scaling.evenly(), HIDDEN_UNITS, seed)
-        edges, missed = np.zeros(CELLS - 1, np.float32), np.zeros(RECENT_ROWS, np.bool_)
-        grid = Grid(edges, scaling.center.copy(), scaling.scale.copy(), missed)
-        return cls(reference, grid, _fresh_cells(len(scaling.center), 1))
+    def untrained(cls, predictor: Predictor) -> Self:
+        (center, scale, _), network = predictor.scaling, predictor.tracker.mean
+        edges, missed = np.zeros(CELLS - 1, np.float32), np.zeros(MEDIUM_MEMORY, np.bool_)
+        grid = Grid(edges, center.copy(), scale.copy(), missed)
+        return cls(copy_of(network), copy_of(network), grid, _fresh_cells(len(center), 1))
 
-    def scan(self, batch: Batch, history: History, space: Space, limit: float = math.inf) -> int:
+    def scan(self, batch: Batch, latest: Neighbors, limit: float = math.inf) -> int:
         """Enter the batch's rows until the evidence reaches `limit`, and return how many."""
-        predictions = verdicts(logits_of(self.reference, batch.values))
-        past = history.buffer, batch.position - history.first, space
-        rows, peak = _scan(self.cells, self.grid, batch, predictions, past, limit)
+        rows, peak = _scan(self.cells, self.grid, self.reference, batch, latest, limit)
         self.peak = max(self.peak, peak)
         return rows
 
@@ -162,34 +163,35 @@ class SequentialTest:
             self.cells.onsets.flat[(self.cells.weights[..., None] * self.cells.ratios).argmax()]
         )
 
-    def end_period(self, history: History, scaling: Scaling, seed: int) -> None:
+    def end_period(self, predictor: Predictor) -> None:
         """Learn from all but the period just ended, so that a change has time to show."""
-        age = history.end - self.counted_from
+        age = predictor.history.end - self.counted_from
         is_young = age < 2 * LONGEST_PERIOD
-        self._train(history, history.end if age <= 100 else self.period_start, scaling, seed)
         counts = self.cells.counts
-        counts[:, :, 2] = counts[:, :, 2] * (0.6 if is_young else 0.95) + counts[:, :, 1]
+        counts[:, :, 2] = counts[:, :, 2] * (YOUNG if is_young else 0.95) + counts[:, :, 1]
         counts[:, :, 1], counts[:, :, 0] = counts[:, :, 0], 0
         rows, misses = counts[:, :, 2, 0] + 2, counts[:, :, 2, 1] + 1
         rates = misses / rows
         cautious = rates + CAUTION * np.sqrt(rates * (1 - rates) / rows)
-        self.cells.rates[:] = cautious.clip(LOWEST_RATE, 1)
+        self.cells.rates[:] = np.where(
+            cautious < HIGHEST_RATE, np.maximum(cautious, LOWEST_RATE), 1
+        )
         if is_young:
-            self.grid.center[:], self.grid.scale[:] = scaling.center, scaling.scale
-        self.period_start = history.end
-        self.period_end = history.end + min(max(age // 2, 25), LONGEST_PERIOD)
+            self.grid.center[:], self.grid.scale[:], _ = predictor.scaling
+        self._start_period(
+            predictor, SHORTEST_PERIOD if age < 250 else 125 if is_young else LONGEST_PERIOD
+        )
 
-    def restart(self, history: History, scaling: Scaling, seed: int, onset: int | None) -> None:
-        """Count afresh. After a change, which has an onset, also learn afresh."""
-        if onset is not None:
-            self.trained_from = onset
-        self.cells = _fresh_cells(len(scaling.center), len(self.reference.output))
-        self.counted_from = self.period_start = history.end
-        self.period_end = history.end + 40
-        self._train(history, history.end, scaling, seed)
+    def restart(self, predictor: Predictor) -> None:
+        """Count afresh, with the latest model as the reference."""
+        self.cells = _fresh_cells(len(predictor.origin), predictor.classes)
+        self.concept_start, self.counted_from = predictor.concept_start, predictor.history.end
+        self.upcoming = copy_of(predictor.tracker.network)
+        self._start_period(predictor, SHORTEST_PERIOD)
 
     def widen(self, features: int, classes: int) -> None:
         self.reference = self.reference.widened(features, classes)
+        self.upcoming = self.upcoming.widened(features, classes)
         center, scale = grown(self.grid.center, features), grown(self.grid.scale, features, fill=1)
         self.grid = self.grid._replace(center=center, scale=scale)
         wider = _fresh_cells(features, classes)
@@ -197,13 +199,9 @@ class SequentialTest:
             getattr(wider, name)[: len(self.cells.rates)] = getattr(self.cells, name)
         self.cells = wider
 
-    def _train(self, history: History, end: int, scaling: Scaling, seed: int) -> None:
-        rescale(self.reference, scaling.center, scaling.relevance / scaling.scale)
-        points = history.between(max(self.trained_from, end - TRAINING_ROWS), end)
-        rows = len(points.labels)
-        if rows:
-            pace = Pace(RATE / math.sqrt(1 + rows / 500), DOUBT * min(rows / 500, 1))
-            fit(self.reference, points, min(STEPS, 6 * rows), pace, seed + STEPS * history.end)
-        latest = history.latest(RECENT_ROWS).columns.T.copy()
+    def _start_period(self, predictor: Predictor, period: int) -> None:
+        self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)
+        self.period_end = round(predictor.history.end / period + 1) * period
+        latest = predictor.history.latest(LEAD_ROWS).columns.T.copy()
         leads = np.sort(verdicts(logits_of(self.reference, latest))[1])
         self.grid.lead_edges[:] = leads[(LEAD_QUANTILES * len(leads)).astype(np.int64)]

@@ -7,12 +7,11 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Floats, Singles, grown
 from cmdrift.compiled import kernel
-from cmdrift.history import History
 from cmdrift.learners.forest import Forest
-from cmdrift.learners.knn import Neighbors, latest_neighbors, plain_vote, weighted_vote
+from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
 from cmdrift.learners.network import Network, Pace, rescale, score_then_learn
-from cmdrift.learners.stacking import Stack, combine
-from cmdrift.neighbors import Space
+from cmdrift.learners.stacking import Stack
+from cmdrift.neighbors import Points
 from cmdrift.scaling import Scaling
 
 MEMBERS = (
@@ -21,98 +20,85 @@ MEMBERS = (
     "knn_long_sharp",
     "knn_long_smooth",
     "knn_sample",
+    "class_mix_fast",
+    "class_mix_slow",
     "linear_slow",
     "linear_fast",
     "network",
     "forest",
-    "class_mix_fast",
-    "class_mix_slow",
 )
-MEMORY = 2000  # rows that the longest kNN view reaches back
-TRAINING_ROWS = 1000  # rows that the forest and the network's rehearsal reach back
-PACES = (Pace(0.03), Pace(0.5), Pace(0.1))  # of linear_slow, linear_fast and network
+# The first members count votes. This many make a class twice as likely.
+VOTE_UNITS = (0.3, 0.3, 0.3, 2.0, 0.3, 0.05, 0.05)
+SHARP = (LONG[0], LONG[0] + 4)
 MIX_MEMORIES = (3, 30)
-HIDDEN_UNITS = 32
+SLOW, FAST = Pace(0.03), Pace(0.5)
 
 
 @kernel
-def _score_by_class_mix(mixes: Floats, batch: Batch, out: Singles) -> None:
-    """Score classes by their share of the latest labels, whatever the features say."""
-    for i in range(len(batch.values)):
-        for which, memory in enumerate(MIX_MEMORIES):
+def _class_mixes(mixes: Floats, batch: Batch, out: Singles) -> None:
+    """Each class's share of the latest labels, whatever the features say."""
+    for which, memory in enumerate(MIX_MEMORIES):
+        for i in range(len(batch.values)):
+            truth = batch.labels[i] if len(batch.labels) else -1
             for label in range(mixes.shape[1]):
-                share = mixes[which, label]
-                if share > 0.002:
-                    out[which, i, label] = np.log(np.float32(1 + share / 0.05))
-                if len(batch.labels):
-                    share += ((label == batch.labels[i]) - share) / memory
-                    mixes[which, label] = share if share > 1e-6 else 0
+                share = out[which, i, label] = mixes[which, label]
+                share += ((label == truth) - share) * (1 / memory if truth >= 0 else 0)
+                mixes[which, label] = share if share > 0.002 else 0
 
 
 @kernel
-def _score_by_neighbors(latest: Neighbors, sampled: Neighbors, out: Singles) -> None:
-    """`latest` holds 3 short, 5 medium and 16 long neighbours."""
-    closest = np.empty(len(latest.gaps), np.float32)
+def _count_votes(
+    batch: Batch, latest: Neighbors, sampled: Neighbors, mixes: Floats, out: Singles
+) -> None:
+    closest = np.empty(len(batch.values), np.float32)
     for i in range(len(closest)):
-        closest[i] = min(latest.gaps[i, 3], latest.gaps[i, 8], sampled.gaps[i, 0])
-    for member, ranks in enumerate(((0, 3), (3, 8), (8, 12))):
+        closest[i] = min(latest.gaps[i, MEDIUM[0]], latest.gaps[i, LONG[0]], sampled.gaps[i, 0])
+    for member, ranks in enumerate((SHORT, MEDIUM, SHARP)):
         weighted_vote(latest, ranks, closest, out[member])
-    plain_vote(latest, (8, 24), out[3])
-    for i in range(len(closest)):
-        for label in range(out.shape[2]):
-            if out[3, i, label] > 0:
-                out[3, i, label] = np.log(np.float32(1 + out[3, i, label] / 2))
+    plain_vote(latest, LONG, out[3])
     weighted_vote(sampled, (0, sampled.labels.shape[1]), closest, out[4])
+    _class_mixes(mixes, batch, out[5:7])
+    for member, unit in enumerate(VOTE_UNITS):
+        for i in range(len(closest)):
+            for label in range(out.shape[2]):
+                if out[member, i, label] > 0:
+                    out[member, i, label] = np.log(
+                        np.float32(1 + out[member, i, label] * (1 / unit))
+                    )
 
 
 @dataclass
 class Committee:
-    networks: list[Network]
+    slow: Network
+    fast: Network
     forest: Forest
     mixes: Floats
     stack: Stack
-    concept_start: int = 0  # long memories stop at the last change
-    trained_from: int = 0
 
     @classmethod
-    def untrained(cls, scaling: Scaling, seed: int) -> Self:
-        networks = [
-            Network.untrained(scaling.center, scaling.evenly(), units, seed)
-            for units in (0, 0, HIDDEN_UNITS)
-        ]
+    def untrained(cls, scaling: Scaling) -> Self:
+        slow, fast = (Network.untrained(scaling.center, scaling.evenly(), 0, 0) for _ in range(2))
         mixes = np.zeros((len(MIX_MEMORIES), 1))
-        return cls(networks, Forest.empty(), mixes, Stack.even(len(MEMBERS)))
+        return cls(slow, fast, Forest.empty(), mixes, Stack.even(len(MEMBERS)))
 
-    def scores(self, batch: Batch, history: History, space: Space, sampled: Neighbors) -> Singles:
-        """Each member's log-scale scores, as (members, rows, classes). Members learn any labels."""
-        scores = np.zeros((len(MEMBERS), len(batch.values), self.mixes.shape[1]), np.float32)
-        held = batch.position - history.first
-        views = np.array(
-            [(32, 3, 0), (256, 5, 0), (MEMORY, 16, self.concept_start - history.first)]
-        )
-        latest = latest_neighbors(history.buffer, held, batch, space, views)
-        _score_by_neighbors(latest, sampled, scores)
-        replayed = ((-1, -1), (-1, -1), (max(self.trained_from - history.first, 0), held))
-        for i, network in enumerate(self.networks):
-            score_then_learn(network, batch, PACES[i], history.buffer, replayed[i], scores[5 + i])
-        self.forest.score(batch.values, scores[8])
-        _score_by_class_mix(self.mixes, batch, scores[9:])
+    def scores(
+        self, batch: Batch, latest: Neighbors, sampled: Neighbors, tracked: Singles
+    ) -> Singles:
+        """Log-scale scores as (members, rows, classes), each made before the label is learnt."""
+        scores = np.zeros((len(MEMBERS), *tracked.shape), np.float32)
+        _count_votes(batch, latest, sampled, self.mixes, scores)
+        score_then_learn(self.slow, batch, SLOW, scores[7])
+        score_then_learn(self.fast, batch, FAST, scores[8])
+        scores[9] = tracked
+        self.forest.score(batch.values, scores[10])
         return scores
 
-    def chances(self, batch: Batch, history: History, space: Space, sampled: Neighbors) -> Floats:
-        """Class probabilities, each made before the row's label, if any, is learnt."""
-        return combine(self.stack, self.scores(batch, history, space, sampled), batch.labels)
-
-    def review(
-        self, history: History, scaling: Scaling, concept_start: int, trees: int, seed: int
-    ) -> None:
-        for network in self.networks:
-            gain = scaling.relevance / scaling.scale if network.hidden.size else scaling.evenly()
-            rescale(network, scaling.center, gain)
-        self.concept_start = concept_start
-        self.trained_from = max(self.concept_start, history.end - TRAINING_ROWS)
-        self.forest.regrow(trees, history.between(self.trained_from, history.end), scaling, seed)
+    def review(self, concept: Points, scaling: Scaling, seed: int) -> None:
+        """`concept` holds the latest rows since the last change."""
+        for network in (self.slow, self.fast):
+            rescale(network, scaling.center, scaling.evenly())
+        self.forest.regrow(concept, scaling, seed)
 
     def widen(self, features: int, classes: int) -> None:
-        self.networks = [network.widened(features, classes) for network in self.networks]
+        self.slow, self.fast = (net.widened(features, classes) for net in (self.slow, self.fast))
         self.mixes = grown(self.mixes, len(self.mixes), classes)

@@ -12,6 +12,7 @@ from cmdrift.neighbors import Points
 from cmdrift.scaling import Scaling
 
 TREES = 8
+TREES_REGROWN = 2
 NODES = 191
 
 
@@ -39,11 +40,11 @@ class Forest:
     def empty(cls) -> Self:
         return cls(Trees.empty(TREES, NODES))
 
-    def regrow(self, count: int, points: Points, scaling: Scaling, seed: int) -> None:
+    def regrow(self, points: Points, scaling: Scaling, seed: int) -> None:
         features, size = points.columns.shape
         tried = min(features, 1 + round(1.5 * features**0.5))
         random = np.random.default_rng([seed, self.grown])
-        for _ in range(count):
+        for _ in range(TREES_REGROWN):
             growth = Growth(
                 int(points.labels.max()) + 1, 10, 3, 16, tried, 0.0, int(random.integers(2**31))
             )

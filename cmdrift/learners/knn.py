@@ -1,12 +1,17 @@
 """Nearest-neighbour votes, among a stream's latest rows or in the filtered sample."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cmdrift.arrays import Batch, Ints, Singles
 from cmdrift.compiled import kernel
+from cmdrift.history import History
 from cmdrift.neighbors import Points, Space, distances, nearest
+
+SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
+# Where each view's neighbours stand among a row's. The longest view stops at the last change.
+SHORT, MEDIUM, LONG = (0, 3), (3, 8), (8, 20)
 
 
 class Neighbors(NamedTuple):
@@ -14,38 +19,45 @@ class Neighbors(NamedTuple):
 
     labels: Ints
     gaps: Singles
+    positions: Ints
+
+    @classmethod
+    def none(cls, rows: int, k: int) -> Self:
+        """Room for a kernel to fill."""
+        shape = (rows, k)
+        return cls(
+            np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.int64)
+        )
 
 
 @kernel
-def no_neighbors(rows: int, k: int) -> Neighbors:
-    return Neighbors(np.full((rows, k), -1, np.int64), np.full((rows, k), np.inf, np.float32))
-
-
-@kernel
-def latest_neighbors(past: Points, held: int, batch: Batch, space: Space, views: Ints) -> Neighbors:
-    """Each row's neighbours in several views of the rows before it, side by side.
-
-    A view is (how many of the latest rows, k, the earliest row allowed). The first `held` rows of
-    `past` precede the batch, and a labelled batch follows them there. Distances are measured once.
-    """
-    reach = width = 0
-    for view in range(len(views)):
-        reach, width = max(reach, views[view, 0]), width + views[view, 1]
-    neighbors = no_neighbors(len(batch.values), width)
-    gaps, found = np.empty(reach, np.float32), np.empty(width, np.int64)
+def _search_latest(
+    past: Points, first: int, since: int, batch: Batch, space: Space, neighbors: Neighbors
+) -> None:
+    neighbors.labels.fill(-1)
+    neighbors.gaps.fill(np.inf)
+    gaps, found = np.empty(LONG_MEMORY, np.float32), np.empty(LONG[1], np.int64)
     for i in range(len(batch.values)):
-        end = held + (i if len(batch.labels) else 0)
-        start = end
-        for view in range(len(views)):
-            start = min(start, max(end - views[view, 0], views[view, 2], 0))
-        distances(past.columns, start, batch.values[i], space, gaps[: end - start])
-        column = 0
-        for view in range(len(views)):
-            first, k = max(end - views[view, 0], views[view, 2], 0), views[view, 1]
-            for rank in range(nearest(gaps[first - start : end - start], found[:k])):
-                neighbors.labels[i, column + rank] = past.labels[first + found[rank]]
-                neighbors.gaps[i, column + rank] = gaps[first - start + found[rank]]
-            column += k
+        end = batch.position - first + (i if len(batch.labels) else 0)
+        long_memory = min(LONG_MEMORY, end + first - since)
+        reach = min(max(long_memory, MEDIUM_MEMORY), end)
+        distances(past.columns, end - reach, batch.values[i], space, gaps[:reach])
+        for memory, ranks in ((SHORT_MEMORY, SHORT), (MEDIUM_MEMORY, MEDIUM), (long_memory, LONG)):
+            skipped = max(reach - memory, 0)
+            for rank in range(nearest(gaps[skipped:reach], found[: ranks[1] - ranks[0]])):
+                row = end - reach + skipped + found[rank]
+                neighbors.labels[i, ranks[0] + rank] = past.labels[row]
+                neighbors.gaps[i, ranks[0] + rank] = gaps[skipped + found[rank]]
+                neighbors.positions[i, ranks[0] + rank] = first + row
+
+
+def latest_neighbors(history: History, since: int, batch: Batch, space: Space) -> Neighbors:
+    """Each row's neighbours in a short, a medium and a long view of the rows before it.
+
+    A labelled batch must be in the history already. Distances are measured once for all views.
+    """
+    neighbors = Neighbors.none(len(batch.values), LONG[1])
+    _search_latest(history.buffer, history.first, since, batch, space, neighbors)
     return neighbors
 
 
@@ -53,7 +65,7 @@ def latest_neighbors(past: Points, held: int, batch: Batch, space: Space, views:
 def weighted_vote(
     neighbors: Neighbors, ranks: tuple[int, int], closest: Singles, out: Singles
 ) -> None:
-    """Score classes by the neighbours of the given ranks.
+    """Add the neighbours of the given ranks to their classes.
 
     A neighbour counts for less the farther it is beyond `closest`, the nearest row that any view
     has. So a view that knows nothing near the row abstains.
@@ -63,9 +75,6 @@ def weighted_vote(
             label, gap = neighbors.labels[i, rank], neighbors.gaps[i, rank]
             if label >= 0:
                 out[i, label] += ((2 * closest[i] + 1e-12) / (gap + closest[i] + 1e-12)) ** 2
-        for label in range(out.shape[1]):
-            if out[i, label] > 0:
-                out[i, label] = np.log(np.float32(1 + out[i, label] / 0.3))
 
 
 @kernel

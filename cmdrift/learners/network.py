@@ -15,6 +15,7 @@ from cmdrift.scaling import FARTHEST
 
 HIDDEN_PACE = 3  # the hidden layer's rate, relative to the output layer's
 LOWEST_SCORE = -8
+NEGLIGIBLE = 0.01  # errors that are not worth a step
 
 
 class Network(NamedTuple):
@@ -114,13 +115,15 @@ def _backward(network: Network, signals: Singles, logits: Singles, truth: int, p
         total += logits[label]
     likelihood = logits[truth] / total
     rate = pace.rate * (likelihood / (likelihood + pace.doubt) if pace.doubt else 1)
+    if rate * (1 - likelihood) < NEGLIGIBLE * pace.rate:
+        return
     input_power = 1 + _dot(inputs, inputs)
     output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
     hidden_rate = np.float32(HIDDEN_PACE * rate / np.sqrt(input_power))
     blame = np.zeros(units, np.float32)
     for label in range(len(logits)):
         error = np.float32((label == truth) - logits[label] / total)
-        if abs(error) > 1e-3:
+        if abs(error) > NEGLIGIBLE:
             weights, step = output[label], np.float32(output_rate * error)
             for unit in range(units):
                 blame[unit] += error * weights[1 + unit]
@@ -153,10 +156,12 @@ def rehearse(network: Network, points: Points, rows: range, draws: range, pace: 
 
 
 @kernel
-def _blend(mean: Singles, latest: Singles, share: float) -> None:
-    for i in range(len(mean)):
-        for j in range(mean.shape[1]):
-            mean[i, j] += np.float32(share) * (latest[i, j] - mean[i, j])
+def blend(mean: Network, latest: Network, share: float) -> None:
+    """Move the mean weights part of the way to the latest."""
+    for old, new in ((mean.hidden, latest.hidden), (mean.output, latest.output)):
+        for i in range(len(old)):
+            for j in range(old.shape[1]):
+                old[i, j] += np.float32(share) * (new[i, j] - old[i, j])
 
 
 @kernel
@@ -168,8 +173,7 @@ def fit(network: Network, points: Points, steps: int, pace: Pace, seed: int) -> 
         draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
         rehearse(moving, points, range(len(points.labels)), draws, pace)
         if done >= rounds // 2:
-            _blend(network.hidden, moving.hidden, 1 / (done + 1 - rounds // 2))
-            _blend(network.output, moving.output, 1 / (done + 1 - rounds // 2))
+            blend(network, moving, 1 / (done + 1 - rounds // 2))
 
 
 @kernel
@@ -183,30 +187,16 @@ def logits_of(network: Network, values: Singles) -> Singles:
 
 
 @kernel
-def score_then_learn(
-    network: Network,
-    batch: Batch,
-    pace: Pace,
-    past: Points,
-    replayed: tuple[int, int],
-    out: Singles,
-) -> None:
-    """Score each row, learn from it, and rehearse one earlier row.
-
-    `replayed` gives the rows of `past` that precede the batch, or is (-1, -1) for no rehearsal.
-    """
+def score_then_learn(network: Network, batch: Batch, pace: Pace, out: Singles) -> None:
+    """Score each row, and then learn its label, if any."""
     classes, width = network.output.shape
     signals, logits = np.empty(width, np.float32), np.empty(classes, np.float32)
-    first, end = replayed
     for i in range(len(batch.values)):
         _forward(network, batch.values[i], signals, logits)
         for label in range(classes):
             out[i, label] = max(logits[label], LOWEST_SCORE)
         if len(batch.labels):
             _backward(network, signals, logits, batch.labels[i], pace)
-            if first >= 0:
-                draw = batch.position + i
-                rehearse(network, past, range(first, end + i + 1), range(draw, draw + 1), pace)
 
 
 @kernel

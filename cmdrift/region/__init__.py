@@ -10,7 +10,7 @@ from cmdrift.arrays import Flags, Floats, Singles
 from cmdrift.config import Config, Metric, Profile, RegionMethod, Solve
 from cmdrift.neighbors import as_columns, pooled, space_of
 from cmdrift.region.cmdrdi import discrepancy_density
-from cmdrift.region.contrast import changed_region, extended_region, fitted_reference
+from cmdrift.region.contrast import changed_region, extended_region, fitted_models
 from cmdrift.scaling import scaling_of
 from cmdrift.windows import checked_values, checked_windows
 
@@ -59,9 +59,7 @@ def locate_drift(
         weights = scaling.by_relevance() if config.scale else np.ones(len(origin))
         space = space_of(weights, config.metric)
         return DriftRegion(discrepancy_density(previous, current, space, config).contains, origin)
-    classes = int(max(previous.labels.max(), current.labels.max())) + 1
-    reference = fitted_reference(previous, classes, seed)
-    found = changed_region(previous, current, reference, scaling, seed, effort=4)
+    found = changed_region(previous, current, *fitted_models(previous, current, seed))
     if not found.inside.any():
         return DriftRegion(extended_region(previous, current).contains, origin)
     return DriftRegion(found.contains, origin)

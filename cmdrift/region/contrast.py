@@ -12,7 +12,7 @@ from cmdrift.arrays import Flags, Ints, Singles
 from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points, pooled
-from cmdrift.scaling import Scaling, scaling_of
+from cmdrift.scaling import scaling_of
 from cmdrift.storage import copy_of
 
 DEPTH = 4
@@ -55,26 +55,23 @@ def _grown(points: Points) -> Trees:
     return tree
 
 
-def fitted_reference(points: Points, classes: int, seed: int) -> Network:
-    """A model of one window's concept, for when no stream has trained one."""
-    scaling = scaling_of(points)
+def fitted_models(previous: Points, current: Points, seed: int) -> tuple[Network, Network]:
+    """A model of each window's concept, for when no stream has trained them."""
+    classes = int(max(previous.labels.max(), current.labels.max())) + 1
+    scaling = scaling_of(previous)
     gain = scaling.relevance / scaling.scale
-    network = Network.untrained(scaling.center, gain, HIDDEN_UNITS, seed).widened(
-        len(gain), classes
-    )
-    fit(network, points, 4000, Pace(RATE), seed)
-    fit(network, points, 12_000, Pace(RATE, DOUBT), seed + 4000)
-    return network
-
-
-def changed_region(
-    previous: Points, current: Points, old: Network, scaling: Scaling, seed: int, effort: int = 1
-) -> Contrast:
-    """Where `old` misses clearly more of the current window than of the previous one."""
-    new, steps = copy_of(old), effort * min(3 * len(current.labels), 1500)
+    old = Network.untrained(scaling.center, gain, HIDDEN_UNITS, seed).widened(len(gain), classes)
+    fit(old, previous, 4000, Pace(RATE), seed)
+    fit(old, previous, 12_000, Pace(RATE, DOUBT), seed + 4000)
+    new, scaling = copy_of(old), scaling_of(current)
     rescale(new, scaling.center, scaling.relevance / scaling.scale)
-    fit(new, current, steps, Pace(RATE, DOUBT / 10), seed)
-    fit(new, current, steps, Pace(RATE, DOUBT), seed + steps)
+    fit(new, current, 4000, Pace(RATE), seed)
+    fit(new, current, 8000, Pace(RATE, DOUBT), seed + 4000)
+    return old, new
+
+
+def changed_region(previous: Points, current: Points, old: Network, new: Network) -> Contrast:
+    """Where `old` misses clearly more of the current window than of the previous one."""
     points, old_rows = pooled(previous, current), len(previous.labels)
     described, best = _described(points.columns, old, new)
     missed = (best != points.labels).astype(np.int64)
