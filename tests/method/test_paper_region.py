@@ -1,0 +1,77 @@
+"""RNR, CDDE and CM-DRDI against Algorithms 1 and 2."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from cmdrift.config import Config
+from cmdrift.generators import sea
+from cmdrift.neighbors import as_columns
+from cmdrift.noise import reduce_noise
+from cmdrift.region import locate_drift
+from cmdrift.region.cmdrdi import discrepancy_density, log_cdde, region_threshold
+from tests.method import oracle
+from tests.method.paper_cases import SOLVE_RULES, Case, cases, examples
+
+
+@examples(200)
+@given(cases(sizes=(1, 2, 4, 6, 15, 40, 70, 140)), st.sampled_from([5, 1, 2, 3, 8]))
+def test_rnr(case, k):
+    data = case.data
+    kept = reduce_noise(case.points(), case.space, k)
+    assert np.flatnonzero(kept).tolist() == oracle.rnr(data, data.rows, k)
+
+
+def test_rnr_removes_a_stray_label_and_keeps_a_small_cluster():
+    y = np.zeros(30, np.int64)
+    y[[5, 26, 27, 28, 29]] = 1
+    X = np.arange(30.0)[:, None] + 100 * (np.arange(30) >= 26)[:, None]
+    case = Case(X, y, "euclidean")
+    assert np.flatnonzero(~reduce_noise(case.points(), case.space, 3)).tolist() == [5]
+
+
+@examples(150)
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=30), st.integers(1, 60))
+def test_the_threshold_is_the_least_level_whose_cdf_is_enough(levels, sixtieths):
+    expected = oracle.region_threshold(levels, Fraction(sixtieths, 60))
+    assert region_threshold(np.array(levels, float), sixtieths / 60) == expected
+
+
+@pytest.mark.parametrize("solve", SOLVE_RULES)
+@examples(60)
+@given(cases(sizes=(40, 6, 15, 70), grids=(12, 2, 4, 500)))
+def test_cdde_and_the_region(solve, case):
+    data, half = case.data, len(case.y) // 2
+    previous, current = data.rows[:half], data.rows[half:]
+    kept = oracle.rnr(data, previous, 5) + oracle.rnr(data, current, 5)
+    assume(np.ptp(case.X[kept], axis=0).any())  # or else there is no bandwidth
+    queries = np.vstack([case.X, case.X + 0.5])
+    levels, threshold = oracle.cm_drdi(data, previous, current, queries, 5, solve)
+
+    config = Config.of("paper", solve=solve)
+    ours = discrepancy_density(case.points(previous), case.points(current), case.space, config)
+    columns = as_columns(queries)
+    floor = 1e-12 * levels.max() if levels.any() else 1e-12
+    assert np.exp(log_cdde(ours.kernels, columns)) == pytest.approx(levels, rel=1e-3, abs=floor)
+    assert np.exp(ours.threshold) == pytest.approx(threshold, rel=1e-3, abs=floor)
+    is_clear = ~np.isclose(levels, threshold, rtol=2e-3, atol=floor)
+    assert (ours.contains(columns) == (levels >= threshold))[is_clear].all()
+
+
+@pytest.mark.parametrize("rows", [sea(200), (np.ones((50, 2)), np.zeros(50))])
+def test_equal_windows_have_no_region(rows):
+    assert not locate_drift(*rows, *rows, profile="paper").contains(rows[0]).any()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_many_features_in_extreme_units_give_the_same_region(unit):
+    X, y = sea(200, thresholds=(6, 13), features=300)
+    plain, scaled = (
+        locate_drift(values[:100], y[:100], values[100:], y[100:], "paper").contains(values)
+        for values in (X, X * unit)
+    )
+    assert 0 < plain.mean() < 1
+    assert (plain == scaled).all()
