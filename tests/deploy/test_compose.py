@@ -1,0 +1,56 @@
+"""The Compose file validates, and its parts refer to one another."""
+
+import tomllib
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from tests.deploy.chart import DASHBOARD
+from tests.deploy.stack import compose_services, mounts
+from worker.cli import main
+from worker.kafka.settings import WorkerSettings
+
+
+def test_it_validates_with_ports_on_loopback_and_files_that_exist():
+    services = compose_services().values()
+    assert {port["host_ip"] for each in services for port in each.get("ports", [])} == {"127.0.0.1"}
+    volumes = [volume for each in services for volume in each.get("volumes", [])]
+    for volume in volumes:
+        if volume["type"] == "bind":
+            assert Path(volume["source"]).is_file()
+            assert volume["read_only"]
+    for build in (each["build"] for each in services if "build" in each):
+        assert Path(build["context"], build["dockerfile"]).is_file()
+
+
+def test_the_producer_and_the_worker_meet_on_the_topic():
+    services, files = compose_services(), mounts("worker")
+
+    def flags_of(service):
+        name, *flags = services[service]["command"]
+        for target, source in files.items():
+            flags = [flag.replace(target, str(source)) for flag in flags]
+        return main.get_command(None, name).make_context(name, flags).params
+
+    producer, worker = flags_of("producer"), flags_of("worker")
+    settings = tomllib.loads(worker["config_file"].read_text())
+    [broker] = settings["brokers"]
+    assert (producer["brokers"], producer["topic"]) == (((broker,),), settings["topic"])
+    assert f"--topic={settings['topic']}" in services["topic"]["command"]
+    assert f"//{broker}" in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+def test_grafana_is_provisioned_with_the_dashboard_and_the_prometheus_that_scrapes_the_worker():
+    files = mounts("grafana")
+    provisioned = {
+        PurePosixPath(target).parent.name: yaml.safe_load(source.read_text())
+        for target, source in files.items()
+        if "/provisioning/" in target
+    }
+    folder = provisioned["dashboards"]["providers"][0]["options"]["path"]
+    assert files[f"{folder}/cmdrift.json"] == DASHBOARD.resolve()
+    [source] = provisioned["datasources"]["datasources"]
+    config = yaml.safe_load(mounts("prometheus")["/etc/prometheus/prometheus.yml"].read_text())
+    assert source["jsonData"]["timeInterval"] == config["global"]["scrape_interval"]
+    [targets] = config["scrape_configs"][0]["static_configs"]
+    assert targets == {"targets": [f"worker:{WorkerSettings().http_port}"]}
