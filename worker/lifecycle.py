@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import structlog
@@ -64,9 +63,8 @@ async def _start(
     layout = prepare(admin, topics, worker)
 
     # Slow imports come after the checks, so that a wrong setting is refused at once.
-    from cmdrift.warm import compile_kernels
-
     from cmdrift.compiled import is_cached
+    from cmdrift.warm import compile_kernels
     from worker.app import build
     from worker.publisher import Publisher
     from worker.source import Source
@@ -103,8 +101,8 @@ async def _serve(
         await service.on_revoked()
     failure = service.failure.exception() if service.failure.done() else None
     chores[-1].cancel()
-    with suppress(Exception):  # Leaving spares the others a wait, and no more than that.
-        await asyncio.wait_for(service.app.leave_group(), _LEAVE_SECONDS)
+    # Leaving spares the others a wait and no more, so it may fail.
+    await asyncio.wait([service.spawn(service.app.leave_group())], timeout=_LEAVE_SECONDS)
     if failure:
         raise failure
 
@@ -122,10 +120,14 @@ def _begin_stop(stop: "asyncio.Future[None]") -> None:
 
 
 def _report(error: BaseException) -> None:
+    from aiokafka.errors import GroupAuthorizationFailedError, TopicAuthorizationFailedError
+
     if isinstance(error, ProcessingError):
         log.error(str(error), exc_info=error.__cause__)
     elif isinstance(error, UserError):
         log.error(str(error))
+    elif isinstance(error, GroupAuthorizationFailedError | TopicAuthorizationFailedError):
+        log.error(f"This user is not authorized to use {error.args[0]}. Check its ACLs.")
     else:
         log.error(f"The worker failed: {error!r}", exc_info=error)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import aiokafka
 import faust
 from aiokafka.errors import KafkaError
+from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -57,7 +58,7 @@ class App(faust.App):
         self.unread: asyncio.Queue[Any] | None = None
         self.taken = asyncio.Event()
         self._between_assignments = True
-        super().__init__(group, **settings)
+        super().__init__(group, TableManager=_TableManager, **settings)
 
     def source_topic(self) -> faust.TopicT:
         return self.topic(self.source, schema=_AsFetched(), acks=False)
@@ -125,6 +126,13 @@ class _AsFetched(faust.Schema[None, Fetched]):
 
     def loads_value(self, app: Any, message: Any, **_: Any) -> Fetched:
         return cast(Fetched, message.value)
+
+
+class _TableManager(TableManager):
+    async def on_start(self) -> None:
+        """As Faust's, less a second's sleep: all our tables exist before the app starts."""
+        await self._update_channels()
+        await self.recovery.start()
 
 
 class _Reader(driver.AIOKafkaConsumerThread):
@@ -275,6 +283,14 @@ class _Producer(driver.Producer):
             enable_idempotence=True,
             request_timeout_ms=int(DELIVERY_TIMEOUT * 1000),
         )
+
+    async def send(self, topic: str, *message: Any, **options: Any) -> Any:
+        """aiokafka refuses a partition that was added after it last asked."""
+        producer = self._ensure_producer()
+        while options["partition"] not in await producer.partitions_for(topic):
+            await asyncio.sleep(_POLL_SECONDS)
+            await producer.client.force_metadata_update()
+        return await super().send(topic, *message, **options)
 
 
 class _Transport(driver.Transport):

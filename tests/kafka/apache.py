@@ -142,6 +142,11 @@ class ApacheKafka:
         wait_for(lambda: name in self.admin.list_topics(timeout=30).topics, f"topic {name}")
         return name
 
+    def delete_topics(self, *names):
+        for deleted in self.admin.delete_topics(list(names)).values():
+            deleted.result()
+        wait_for(lambda: not self.admin.list_topics(timeout=30).topics.keys() & names, "deletion")
+
     def configure(self, topic, **config):
         """Change a topic's settings, and wait until the broker has applied them."""
         wanted = _dotted(config)

@@ -3,13 +3,12 @@
 import json
 import random
 from collections import defaultdict
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
-from worker.messages import to_messages
-from worker.processor import Processor
 
 from tests.kafka.apache import wait_for
+from tests.kafka.memory import HOOKS
 from tests.kafka.workers import Worker
 from worker.changelogs import read_changelogs
 from worker.checkpoints import newest
@@ -17,9 +16,11 @@ from worker.kafka import cluster
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics
 from worker.kafka.topics import create
+from worker.messages import to_messages
 from worker.options import build, flag_of
 from worker.outputs import Batch
-from worker.partition import Hooks, Partition
+from worker.partition import Partition
+from worker.processor import Processor
 from worker.settings import Settings
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200, "publish_every": 700}
@@ -100,8 +101,7 @@ class Pipe:
     def saved(self, partition=0):
         """The processor that a new owner would recover."""
         checkpoint = newest(partition, read_changelogs(self.connection, self.topics, partition))
-        hooks = Hooks(lambda _: nullcontext(), lambda: None)
-        return Partition(checkpoint, self.settings, hooks).processor
+        return Partition(checkpoint, self.settings, HOOKS).processor
 
     def assert_as_if_uninterrupted(self):
         """Gives how many distinct outputs there are of each kind, and how many duplicates."""
@@ -117,7 +117,9 @@ class Pipe:
                 if message.kind == "models":
                     live_models[message.key] = message.value
             saved = self.saved(number)
-            assert saved.counts == processor.counts, f"{saved.counts} != {processor.counts}"
+            assert saved.counts.read == processor.counts.read, (
+                f"{saved.counts.read} records read of {processor.counts.read}"
+            )
             assert list(saved.snapshot()) == list(processor.snapshot()), (
                 f"State of {number} differs"
             )

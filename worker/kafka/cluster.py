@@ -56,7 +56,9 @@ def connect(connection: Connection) -> AdminClient:
 
     def note(error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            errors[error.code()] = error.str()
+            # Under TLS 1.3 a refused client certificate shows only as a failed read.
+            code = KafkaError._SSL if "SSL alert" in error.str() else error.code()
+            errors[code] = error.str()
 
     config: dict[str, Any] = client_config(connection) | {"error_cb": note}
     admin = AdminClient(config)
@@ -64,7 +66,7 @@ def connect(connection: Connection) -> AdminClient:
     deadline = time.monotonic() + connection.connect_timeout
     while time.monotonic() < deadline:
         try:
-            admin.list_topics(timeout=min(connection.connect_timeout, 3))
+            admin.list_topics(timeout=1)
             return admin
         except KafkaException:
             admin.poll(0)

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.kafka.traffic import Pipe
+
+
+@pytest.fixture
+def pipe(kafka):
+    """A topic of one partition on Apache Kafka."""
+    return Pipe(kafka.address, kafka.create_topic())

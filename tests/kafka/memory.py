@@ -1,0 +1,47 @@
+"""The checkpoint protocol on a dict, for tests that need no broker."""
+
+from contextlib import nullcontext
+
+from worker.checkpoints import Checkpoint, newest
+from worker.outputs import Batch
+from worker.partition import Hooks, Partition
+
+HOOKS = Hooks(lambda _: nullcontext(), lambda: None)
+
+
+def batch_of(records, start=0):
+    """Each record is a value, or a key and a value."""
+    pairs = [record if isinstance(record, tuple) else (None, record) for record in records]
+    keys, values = map(list, zip(*pairs, strict=True))
+    return Batch(list(range(start, start + len(keys))), keys, values, [0] * len(keys))
+
+
+def take_over(store, settings):
+    if not store:
+        origin = {"topic": "t", "topic_id": "", "generation": 1, "next_offset": 0}
+        store |= Checkpoint.blank(0, store, **origin).commit_entry()
+    return Partition(newest(0, store).claimed(store), settings, HOOKS)
+
+
+def writes(partition, store):
+    """The next checkpoint's writes in order, each a slot and its value. None deletes."""
+    earlier, checkpoint = partition.checkpoint, partition.draft()
+    yield from checkpoint.chunks_after(earlier).items()
+    yield from checkpoint.commit_entry().items()
+    yield from ((slot, None) for slot in list(filter(checkpoint.supersedes, store)))
+
+
+def write(store, slot, value):
+    if value is None:
+        store.pop(slot, None)
+    else:
+        store[slot] = value
+
+
+def save(partition, store):
+    """Gives the bytes written."""
+    size = 0
+    for slot, value in writes(partition, store):
+        write(store, slot, value)
+        size += len(slot.key) + len(value or b"")
+    return size

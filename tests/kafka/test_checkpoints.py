@@ -1,0 +1,123 @@
+import random
+from functools import cache
+from itertools import islice
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from cmdrift.codec import StateError
+from tests.kafka.memory import batch_of, save, take_over, write, writes
+from tests.kafka.traffic import flipping
+from worker.checkpoints import newest
+from worker.errors import UserError
+from worker.options import build
+from worker.outputs import Part
+from worker.processor import Processor
+from worker.settings import Settings
+
+TINY = {"window": 20, "warmup": 10, "sample_size": 20}
+SETTINGS = build(Settings, TINY)
+RECORDS = list(islice(flipping(period=60), 2000))
+
+
+def feed(partition, count):
+    start = partition.next_offset
+    partition.apply(batch_of(RECORDS[start : start + count], start))
+
+
+@cache
+def uninterrupted(count):
+    processor = Processor(SETTINGS)
+    if count:
+        processor.process(batch_of(RECORDS[:count]))
+    return list(processor.snapshot())
+
+
+@pytest.fixture
+def store():
+    """A snapshot of 100 records, and a journal of 3."""
+    entries = {}
+    partition = take_over(entries, SETTINGS)
+    for count in (100, 3):
+        feed(partition, count)
+        save(partition, entries)
+    assert partition.checkpoint.commit.chunks["journal"] == 1
+    return entries
+
+
+@hypothesis_settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(st.randoms(use_true_random=True))
+def test_any_interleaving_of_present_and_former_owners_leaves_a_true_checkpoint(rng):
+    entries, owners = {}, []
+
+    def work(partition):
+        while True:
+            feed(partition, rng.choice([1, 2, 5, 40]))
+            yield from writes(partition, entries)
+
+    for _ in range(80):
+        if not owners or rng.random() < 0.08:
+            owners.append(work(take_over(entries, SETTINGS)))
+        write(entries, *next(rng.choice(owners[-3:])))
+        recovered = take_over(dict(entries), SETTINGS)
+        assert list(recovered.processor.snapshot()) == uninterrupted(recovered.next_offset)
+    assert recovered.next_offset > 0
+
+
+def test_state_above_the_message_limit_is_cut_into_chunks():
+    noise = random.Random(0).randbytes
+    parts = [Part("", b"", b"", b"x"), Part("a", noise(1_200_000), noise(10), noise(3_000_000))]
+    blank = take_over({}, SETTINGS).checkpoint
+    checkpoint = blank.with_snapshot(parts, {}, next_offset=1)
+    entries = checkpoint.chunks_after(blank) | checkpoint.commit_entry()
+    assert max(map(len, entries.values())) < 600_000
+    assert {slot.table for slot in entries} == {"w_p", "w_c", "model"}
+    assert list(newest(0, entries).parts()) == parts
+
+
+def test_any_missing_or_altered_entry_is_refused(store):
+    assert len(store) == 5
+    for slot, value in store.items():
+        without = {other: store[other] for other in store if other != slot}
+        with pytest.raises(StateError, match="is missing"):
+            newest(0, without)
+        with pytest.raises(StateError, match="checksum"):
+            newest(0, without | {slot: value[:-1] + bytes([value[-1] ^ 1])})
+
+
+def test_a_later_format_is_refused_by_its_version(store):
+    (slot,) = (slot for slot in store if slot.key.endswith(b"commit"))
+    store[slot] = store[slot][:4] + b"\x02\x00" + store[slot][6:]
+    with pytest.raises(StateError, match="format version 2"):
+        newest(0, store)
+
+
+def test_only_settings_that_shape_the_state_may_not_change(store):
+    with pytest.raises(UserError, match=r"--sample-size was 20 and is now 30.*cmdrift reset"):
+        take_over(store, build(Settings, TINY | {"sample_size": 30}))
+    assert take_over(store, build(Settings, TINY | {"skip_records": ("0:500",)})).next_offset == 103
+
+
+def test_a_skipped_record_stays_skipped_once_the_setting_is_gone(store):
+    partition = take_over(store, build(Settings, TINY | {"skip_records": ("0:104",)}))
+    save(partition, store)
+    feed(partition, 2)
+    save(partition, store)
+    assert take_over(store, SETTINGS).processor.counts.dead_letters == {"skipped": 1}
+
+
+@pytest.mark.parametrize("per_checkpoint", [10, 50, 5000])
+def test_the_changelog_stays_under_three_times_the_input_and_what_it_keeps_is_flat(per_checkpoint):
+    entries, records = {}, flipping(period=None, features=10)
+    partition = take_over(entries, build(Settings, {}))
+    partition.apply(batch_of(islice(records, 5000)))
+    save(partition, entries)
+    full = sum(map(len, entries.values()))
+    read = written = 0
+    for _ in range(5000 // per_checkpoint):
+        read += partition.apply(batch_of(islice(records, per_checkpoint), partition.next_offset))[1]
+        written += save(partition, entries)
+        assert sum(map(len, entries.values())) < 2 * full
+    assert 0 < written < 3 * read

@@ -1,0 +1,93 @@
+"""`produce`, `run` and `demo` as a user runs them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.kafka.traffic import Pipe
+from tests.kafka.workers import Worker
+from worker.cli import main
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+
+
+def cmdrift(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def lines(text):
+    """Messages without Kafka's timestamp, which a file does not have."""
+    return [json.loads(line) | {"timestamp": None} for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("name", ["elec2", "noaa_weather"])
+def test_a_file_gives_the_same_events_and_regions_through_kafka_as_in_replay(kafka, tmp_path, name):
+    file = DATA / f"{name}.csv.gz"
+    if not file.exists() and os.environ.get("CI") != "true":
+        pytest.skip(f"The benchmark streams are not at {DATA}")
+    cmdrift("replay", file, "--out", tmp_path)
+    read = json.loads((tmp_path / "summary.json").read_text())["read"]
+    assert f"Sent {read:,} " in cmdrift(
+        "produce", file, "--brokers", kafka.address, "--topic", name
+    )
+    pipe = Pipe(kafka.address, name)
+    with Worker(kafka.address, name, "--checkpoint-interval", 0.5) as worker:
+        pipe.wait_caught_up(worker)
+        assert worker.metric("records_total", outcome="applied") == read
+        for latency in (
+            "detection_latency_seconds",
+            "test_duration_seconds",
+            "detection_delay_rows",
+        ):
+            assert worker.metric(f"{latency}_sum") > 0
+
+    events = lines((tmp_path / "events.jsonl").read_text())
+    console = kafka.tool(
+        "org.apache.kafka.tools.consumer.ConsoleConsumer",
+        *("--bootstrap-server", kafka.address, "--topic", f"{name}.drift-events"),
+        *("--partition", 0, "--offset", "earliest", "--max-messages", len(events)),
+        *("--timeout-ms", 60_000),
+    )
+    assert lines(console) == events
+    assert len(pipe.outputs("events")) == len(events) > 0
+    regions = (tmp_path / "regions.jsonl").read_text().splitlines()
+    assert pipe.outputs("regions") == list(map(json.loads, regions))
+
+
+def test_produce_sends_sea_and_keys_a_file_by_its_stream_column(brokers, topic, tmp_path):
+    (tmp_path / "shops.csv").write_text("shop,x,sold\n" + "a,1,yes\nb,2,no\n" * 5)
+    where = ("--brokers", brokers, "--topic", topic)
+    cmdrift("produce", tmp_path / "shops.csv", "--stream-column", "shop", *where)
+    cmdrift("produce", "--sea", "--rows", 30, "--rate", 1000, *where)
+    records = Pipe(brokers, topic).read(topic)
+    assert sorted(record.key() or b"" for record in records) == [b""] * 30 + [b"a"] * 5 + [b"b"] * 5
+    first = next(json.loads(record.value()) for record in records if record.key() == b"a")
+    assert first == {"id": "0", "features": {"x": 1}, "label": "yes"}
+
+
+def demo(*arguments, cwd):
+    command = [sys.executable, "-m", "worker", "demo", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=500)
+
+
+def test_the_demo_prints_drifts_regions_and_models(tmp_path):
+    done = demo(cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for expected in ("change opened", "Final region", "published (repair)", "20,000 applied"):
+        assert expected in done.stdout
+
+
+def test_the_demo_loses_nothing_of_a_file_larger_than_its_broker_keeps(tmp_path):
+    header = ",".join(f"{'a_long_name_' * 8}{column}" for column in range(8))
+    rows = (f"{row % 97}," * 8 + f"{int(row % 97 > 48)}\n" for row in range(8000))
+    (tmp_path / "wide.csv").write_text(f"{header},target\n" + "".join(rows))
+    done = demo("--file", "wide.csv", "--label", "target", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "8,000 applied" in done.stdout

@@ -1,0 +1,173 @@
+"""Secured listeners, and the ways a connection fails."""
+
+import base64
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import trustme
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from tests.kafka.apache import PASSWORD, USER, free_ports
+from tests.kafka.traffic import Pipe, flipping
+from tests.kafka.workers import Worker
+from worker.kafka.settings import Connection, WorkerSettings
+from worker.kafka.topics import prepare
+
+CLIENT_SECRET = "s3cret-of-the-client"
+
+
+def unsigned_token():
+    """Kafka's default validator accepts such a token."""
+    claims = {"sub": USER, "iat": int(time.time()) - 5, "exp": int(time.time()) + 3600}
+    parts = (
+        base64.urlsafe_b64encode(json.dumps(each).encode()) for each in ({"alg": "none"}, claims)
+    )
+    return "".join(f"{part.decode().rstrip('=')}." for part in parts)
+
+
+@pytest.fixture(scope="module")
+def token_url():
+    expected = "Basic " + base64.b64encode(f"worker:{CLIENT_SECRET}".encode()).decode()
+
+    class Endpoint(BaseHTTPRequestHandler):
+        def do_POST(self):
+            form = self.rfile.read(int(self.headers["Content-Length"]))
+            allowed = self.headers["Authorization"] == expected and b"client_credentials" in form
+            self.send_response(200 if allowed else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps({"access_token": unsigned_token()}).encode() * allowed)
+
+    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/token"
+        server.shutdown()
+
+
+@pytest.fixture
+def secured(kafka, token_url, tmp_path):
+    """Starts a worker that logs in one way, with any variable overruled."""
+    (tmp_path / "password").write_text(f"{PASSWORD}\n")
+    sasl = {"security_protocol": "SASL_SSL", "sasl_username": USER}
+    ways = {
+        "TLS": {},
+        "MTLS": {"tls_cert_file": kafka.client_cert, "tls_key_file": kafka.client_key},
+        "PLAIN": sasl | {"sasl_password": PASSWORD},
+        "SCRAM-SHA-256": sasl | {"sasl_password": PASSWORD},
+        "SCRAM-SHA-512": sasl | {"sasl_password_file": tmp_path / "password"},
+        "OAUTHBEARER": {
+            "security_protocol": "SASL_SSL",
+            "oauth_token_url": token_url,
+            "oauth_client_id": "worker",
+            "oauth_client_secret": CLIENT_SECRET,
+        },
+    }
+
+    def start(way, topic, listener=None, **changes):
+        chosen = {"security_protocol": "SSL", "tls_ca_file": kafka.ca, "checkpoint_interval": 0.2}
+        chosen |= ways[way] | ({} if way.endswith("TLS") else {"sasl_mechanism": way}) | changes
+        env = {f"CMDRIFT_{name.upper()}": str(value) for name, value in chosen.items()}
+        address = kafka.addresses[listener or (way if way.endswith("TLS") else "SASL")]
+        return Worker(address, topic, "--log-level", "debug", env=env)
+
+    return start
+
+
+@pytest.mark.parametrize(
+    "way", ["TLS", "MTLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+)
+def test_both_clients_connect_and_no_secret_shows(pipe, secured, way):
+    pipe.send(islice(flipping(), 150))
+    with secured(way, pipe.topic) as worker:
+        pipe.wait_caught_up(worker)
+        shown = worker.text() + worker.get("/metrics")[1] + json.dumps(pipe.outputs("models"))
+    assert '"warmup"' in shown
+    assert not any(secret in shown for secret in (PASSWORD, CLIENT_SECRET, unsigned_token()[:25]))
+
+
+@pytest.mark.parametrize(
+    ("way", "changes", "cause"),
+    [
+        ("PLAIN", {"sasl_password": "wrong-password"}, "Authentication failed"),
+        ("SCRAM-SHA-256", {"sasl_password": "wrong-password"}, "Authentication failed"),
+        ("OAUTHBEARER", {"oauth_client_secret": "wrong-password"}, "OAuth token.*401"),
+        ("TLS", {"listener": "MTLS"}, "TLS failed"),
+        ("TLS", {"listener": "PLAINTEXT", "connect_timeout": 2}, "security-protocol"),
+    ],
+)
+def test_a_refused_login_names_its_cause(secured, way, changes, cause):
+    with secured(way, "any", **changes) as worker:
+        assert re.search(cause, worker.failure())
+        assert "wrong-password" not in worker.text()
+
+
+def test_a_broker_with_an_unknown_certificate_is_refused(secured, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    with secured("TLS", "any", tls_ca_file=tmp_path / "other.pem") as worker:
+        assert "certificate verify failed" in worker.failure()
+
+
+def test_an_unreachable_broker_is_named():
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    with Worker(address, "any", "--connect-timeout", 1) as worker:
+        assert f"Cannot reach a Kafka broker at {address}" in worker.failure()
+
+
+def test_a_missing_topic_is_named_and_not_created(kafka):
+    with Worker(kafka.address, "no-such-topic") as worker:
+        assert "Topic no-such-topic does not exist" in worker.failure()
+    assert not [name for name in kafka.admin.list_topics().topics if "no-such-topic" in name]
+
+
+def allow_only(kafka, kind, prefix, *operations, pattern=ResourcePatternType.PREFIXED):
+    who = (f"User:{USER}", "*")
+    place = (kind, prefix, pattern)
+    rules = [AclBinding(*place, *who, each, AclPermissionType.ALLOW) for each in operations]
+    for created in kafka.admin.create_acls(rules).values():
+        created.result()
+
+
+def test_a_user_who_may_not_create_topics_is_told_which_and_runs_once_they_exist(kafka, secured):
+    pipe = Pipe(kafka.address, kafka.create_topic())
+    whole = ResourcePatternType.LITERAL
+    allow_only(kafka, ResourceType.BROKER, "kafka-cluster", AclOperation.DESCRIBE, pattern=whole)
+    for prefix in (pipe.topic, pipe.topics.group_id):
+        allow_only(kafka, ResourceType.TOPIC, prefix, AclOperation.READ, AclOperation.WRITE)
+    with secured("PLAIN", pipe.topic) as worker:
+        assert f"--create --topic {pipe.topic}.drift-events --partitions 1" in worker.failure()
+
+    prepare(pipe.admin, pipe.topics, WorkerSettings())
+    pipe.send(islice(flipping(), 150))
+    with secured("PLAIN", pipe.topic) as worker:
+        pipe.wait_caught_up(worker)
+        assert worker.logged("Not authorized to check")
+        allow_only(kafka, ResourceType.GROUP, pipe.topics.group_id, AclOperation.DESCRIBE)
+        assert f"not authorized to use {pipe.topics.group_id}" in worker.failure()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"brokers": ("kafka://user:hunter2@host:9092",)}, "HOST:PORT"),
+        ({"sasl_username": "u", "sasl_password": "hunter2"}, "needs security_protocol SASL"),
+        ({"tls_ca_file": Path(__file__)}, "needs security_protocol SSL"),
+        ({"security_protocol": "SASL_SSL"}, "CMDRIFT_SASL_PASSWORD"),
+        ({"security_protocol": "SSL", "tls_cert_file": Path(__file__)}, "tls_key_file"),
+        ({"security_protocol": "SASL_SSL", "sasl_mechanism": "OAUTHBEARER"}, "oauth_token_file"),
+    ],
+)
+def test_half_a_security_setup_is_refused_and_never_falls_back_to_plain_text(chosen, message):
+    with pytest.raises(ValueError, match=message) as refusal:
+        Connection(**{"brokers": ("127.0.0.1:9092",)} | chosen)
+    assert "hunter2" not in str(refusal.value)
