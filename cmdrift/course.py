@@ -22,7 +22,7 @@ from cmdrift.findings import Findings
 from cmdrift.intake import Intake, Run
 from cmdrift.ledger import CORRECT, SCORED, USER_CORRECT, USER_SCORED, Ledger
 from cmdrift.reporting import Origin, Report, Reporter
-from cmdrift.results import Id, Label, Notice
+from cmdrift.results import Id, Label, ModelUpdate, Notice
 
 Timer = Callable[[str], AbstractContextManager[Any]]
 
@@ -105,6 +105,17 @@ class Course:
         labels = [self.intake.classes.labels[code] for code in codes]
         rows = self.intake.encoder.decode(values)
         return list(zip(self.ledger.ids(positions), rows, labels, strict=True))
+
+    def final_model(self) -> ModelUpdate | None:
+        """The model as it stands. Its ID ends in `final`, as a later version will differ."""
+        if not (self.engine and self.intake):
+            return None
+        reporter = Reporter(
+            self.origin, self.intake.encoder, self.intake.classes.labels, self.ledger
+        )
+        update = reporter.model_update(self.engine.publication("final"))
+        update.id += "-final"
+        return update
 
     def _settle(self, step: Step) -> None:
         """Infer the schema from the held rows and learn them, or refuse them all."""

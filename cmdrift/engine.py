@@ -6,7 +6,7 @@ results do not depend on how a stream is split into calls.
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cmdrift.arrays import Batch, Floats, Ints, Rows, State
 from cmdrift.config import Config
 from cmdrift.episodes import Episode
 from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
-from cmdrift.findings import Findings, Publication
+from cmdrift.findings import Findings, Publication, Reason
 from cmdrift.history import History
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
@@ -233,22 +233,20 @@ class Engine:
             repair(self.config, self._predictor, region, int(located.current.positions[0]))
         return True
 
-    def _publish(self, reason: Literal["warmup", "repair", "periodic"], findings: Findings) -> None:
-        progress, sample = self._parts.progress, self._predictor.sample.enabled()[1]
-        added = np.setdiff1d(sample, progress.published, assume_unique=True)
-        removed = np.setdiff1d(progress.published, sample, assume_unique=True)
-        progress.version += 1
-        progress.published_at, progress.published = self.position, sample.copy()
-        findings.publications.append(
-            Publication(
-                self.version,
-                self.position - 1,
-                reason,
-                added,
-                removed,
-                sample,
-                self._predictor.state(),
-            )
+    def _publish(self, reason: Reason, findings: Findings) -> None:
+        progress, publication = self._parts.progress, self.publication(reason)
+        progress.version = publication.version
+        progress.published_at, progress.published = self.position, publication.sample.copy()
+        findings.publications.append(publication)
+
+    def publication(self, reason: Reason) -> Publication:
+        """The model as it stands, as the next version. Changes nothing."""
+        published, sample = self._parts.progress.published, self._predictor.sample.enabled()[1]
+        added = np.setdiff1d(sample, published, assume_unique=True)
+        removed = np.setdiff1d(published, sample, assume_unique=True)
+        state = self._predictor.state()
+        return Publication(
+            self.version + 1, self.position - 1, reason, added, removed, sample, state
         )
 
     def _widen(self, features: int, classes: int) -> None:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from cmdrift.arrays import Flags, Floats, Ints, Rows, State
 
 Kind = Literal["change", "extension"]
+Reason = Literal["warmup", "repair", "periodic", "final"]
 Status = Literal["opened", "confirmed", "closed"]
 
 
@@ -85,7 +86,7 @@ class Publication:
 
     version: int  # counts from 1 in each stream
     position: int
-    reason: Literal["warmup", "repair", "periodic"]
+    reason: Reason
     added: Ints  # positions that joined the sample since the last version
     removed: Ints
     sample: Ints  # positions of the whole sample

@@ -49,6 +49,18 @@ class Model:
         """(rows, labels)"""
         return self._predictor.predict_proba(self._encode(X))[:, : len(self.labels)]
 
+    def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
+        """The filtered sample: each row's ID, features and label."""
+        points, positions = self._predictor.sample.enabled()
+        values = self._predictor.rows_of(points, positions).values
+        # Rows are kept in single precision, so drop the digits that are only its noise.
+        noise = np.spacing(np.abs(points.columns.T)).astype(np.float64)
+        scale = 10 ** -np.ceil(np.log10(np.maximum(noise, 1e-22)))
+        values = np.round(values * scale) / scale
+        values = np.pad(values, ((0, 0), (0, self._encoder.width - values.shape[1])))
+        labels = [self.labels[code] for code in points.labels]
+        return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
+
     def _encode(self, X: Any) -> Floats:
         encoded = self._encoder.encode(to_features(X, MOST_FEATURES))
         for row, problem in encoded.problems.items():

@@ -7,7 +7,8 @@ import numpy as np
 
 from cmdrift import codec
 from cmdrift.features.encoder import Encoder
-from cmdrift.features.rules import column_name, column_owners, to_rule
+from cmdrift.features.infer import Field
+from cmdrift.features.rules import column_owners, to_rule
 from cmdrift.findings import Findings, Located, Publication, Reading, Transition
 from cmdrift.ledger import Ledger, score
 from cmdrift.results import Event, Id, Label, ModelUpdate, Notice, Region
@@ -30,7 +31,7 @@ class RegionView(NamedTuple):
     """What it takes to draw a region."""
 
     located: Located  # both windows, in the engine's columns and class codes
-    columns: list[str]  # a name for each column, such as "x1" or "colour = teal"
+    fields: dict[int, Field]  # by column
     labels: list[Label]  # by class code
     previous_ids: list[Id]  # of every row of w_p
     current_ids: list[Id]
@@ -57,7 +58,7 @@ class Reporter(NamedTuple):
     def add(self, findings: Findings, report: Report) -> None:
         report.readings += findings.readings
         report.events += map(self._event, findings.transitions)
-        report.model_updates += map(self._model_update, findings.publications)
+        report.model_updates += map(self.model_update, findings.publications)
         for located in findings.regions:
             report.regions.append(self._region(located))
             report.views.append(self._view(located))
@@ -105,16 +106,15 @@ class Reporter(NamedTuple):
         )
 
     def _view(self, located: Located) -> RegionView:
-        owners = column_owners(self.encoder.fields.values())
         return RegionView(
             located,
-            [column_name(owners[column], column) for column in range(self.encoder.width)],
+            column_owners(self.encoder.fields.values()),
             list(self.labels),
             self.ledger.ids(located.previous.positions),
             self.ledger.ids(located.current.positions),
         )
 
-    def _model_update(self, publication: Publication) -> ModelUpdate:
+    def model_update(self, publication: Publication) -> ModelUpdate:
         model = {
             "schema": self.encoder.state(),
             "labels": self.labels,

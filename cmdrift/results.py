@@ -87,7 +87,7 @@ class ModelUpdate(Struct, kw_only=True):
     first_offset: int  # where the stream began; one that is evicted begins again later
     version: int
     position: int
-    reason: Literal["warmup", "repair", "periodic"]
+    reason: Literal["warmup", "repair", "periodic", "final"]
     added_ids: list[Id]  # joined the sample since the last version
     removed_ids: list[Id]
     data: bytes

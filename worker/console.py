@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from cmdrift.results import Event, Region
 from worker.outputs import Outputs
-from worker.text import printable
+from worker.text import counted, printable
 
 if TYPE_CHECKING:
-    from worker.summary import Summary
+    from worker.replay.summary import Summary
+    from worker.report.comparison import Row
 
 _STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
 _MOST_LINES = {"episodes": 15, "notices": 10, "dead letters": 3}
@@ -107,12 +109,28 @@ class Narrator:
                 if region.final:
                     say(self._console, "\n".join(self._open.pop(region.episode)))
 
-    def conclude(self, summary: "Summary") -> None:
+    def conclude(self, summary: "Summary", comparison: list["Row"], out: Path) -> None:
         for lines in self._open.values():
             say(self._console, "\n".join(lines))
         if (untold := summary.episodes - _MOST_LINES["episodes"]) > 0:
             say(self._console, f"... and {untold:,} more episodes.")
+        if comparison:
+            self._tabulate(comparison)
         say(self._console, f"\n{describe_summary(summary)}")
+        say(self._console, printable(f"Outputs   {out}"))
+        say(self._console, printable(f"Report    {out / 'report.html'}"))
+
+    def _tabulate(self, comparison: list["Row"]) -> None:
+        from rich import box
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        name, *others = comparison[0].HEADINGS
+        columns = [Column(heading, justify="right", overflow="fold") for heading in others]
+        table = Table(Column(name, overflow="fold"), *columns, box=box.SIMPLE_HEAD, padding=0)
+        for row in comparison:
+            table.add_row(*(Text(printable(cell)) for cell in row.cells()))
+        self._console.print(table)
 
     def _has_room(self, kind: str, detail: str = "") -> bool:
         self._told[kind + detail] += 1
@@ -127,14 +145,16 @@ def describe_summary(summary: "Summary") -> str:
     if summary.waiting:
         records += f", {summary.waiting:,} still without a label"
     accuracy = "no model: there were too few labelled rows to end the warm-up"
+    if not summary.read:
+        accuracy = "none: the range holds no records"
     if summary.accuracy is not None:
         accuracy = f"{summary.accuracy:.1%} of {summary.scored:,} predictions"
     if summary.user_accuracy is not None:
         accuracy += f"; your own model's is {summary.user_accuracy:.1%}"
+    episodes = counted(summary.episodes, "episode")
     lines = {
         "Records": records,
-        "Drift": f"{summary.episodes:,} episode{'s' * (summary.episodes != 1)}, "
-        f"{summary.confirmed_episodes:,} confirmed",
+        "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed",
         "Accuracy": accuracy,
     }
     if len(summary.streams) > 1:

@@ -92,16 +92,28 @@ def with_settings(**groups: type) -> Callable[[Command], Command]:
 
     Put it right above the function: `@with_settings(settings=Settings)` passes `settings=`.
     """
-    declared = {item.name: item for group in groups.values() for item in settings_of(group)}
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(chosen: dict[str, Any], **arguments: Any) -> Any:
+            built = {name: build(group, chosen) for name, group in groups.items()}
+            return function(**arguments, **built)
+
+        return with_choices(*groups.values())(command)
+
+    return decorate
+
+
+def with_choices(*groups: type) -> Callable[[Command], Command]:
+    """Like `with_settings`, but pass `chosen=`, for the command to `build` the groups it needs."""
+    declared = {item.name: item for group in groups for item in settings_of(group)}
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
         def command(config_file: Path | None, **arguments: Any) -> Any:
             flags = {name: arguments.pop(name) for name in declared}
             chosen = _from_file(config_file, declared) | _from_environment(declared)
-            chosen |= _from_flags(flags, declared)
-            built = {name: build(group, chosen) for name, group in groups.items()}
-            return function(**arguments, **built)
+            return function(**arguments, chosen=chosen | _from_flags(flags, declared))
 
         config = click.Option(
             ["--config", "config_file"],

@@ -9,8 +9,9 @@ import msgspec
 from cmdrift import codec
 from cmdrift.course import Timer
 from cmdrift.reporting import Origin
-from cmdrift.results import Notice
+from cmdrift.results import ModelUpdate, Notice
 from worker.decoder import Decoder
+from worker.messages import split_update
 from worker.outbox import Outbox
 from worker.outputs import Batch, Counts, Outputs, Part, StreamStatus
 from worker.records import Decoded, Records, source_at
@@ -61,6 +62,11 @@ class Processor:
         for stream in self.streams.values():
             stream.finish(outbox)
         return outbox.outputs
+
+    def final_models(self) -> list[ModelUpdate]:
+        """Each stream's model as it stands, in parts, for the end of a replay."""
+        updates = (stream.course.final_model() for stream in self.streams.values())
+        return [part for update in updates if update for part in split_update(update)]
 
     def status(self) -> dict[str, StreamStatus]:
         return {name: stream.status() for name, stream in self.streams.items()}

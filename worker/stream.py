@@ -138,6 +138,10 @@ class Stream:
         source = source_at(records.batch, records.offsets[at])
         outbox.dead_letter(source, problem, self.origin.stream)
 
+    def waiting_offsets(self) -> list[int]:
+        """Of the records that await their label."""
+        return [waiter.source.offset for waiter in self._room.waiters.values()]
+
     def status(self) -> StreamStatus:
         course = self.course
         engine, intake, recent = course.engine, course.intake, course.ledger.recent_score()

@@ -138,7 +138,21 @@ def bounds(
     return _patiently(ask, timeout) if wanted else {}
 
 
-def reader(connection: Connection, group: str) -> Consumer:
+def offsets_at(
+    admin: AdminClient, topic: str, partitions: Iterable[int], timestamp: int
+) -> dict[int, int]:
+    """The first offset at or after a time in milliseconds, for the partitions that have one."""
+    spec = OffsetSpec.for_timestamp(timestamp)
+    wanted = {TopicPartition(topic, number): spec for number in partitions}
+
+    def ask() -> dict[int, int]:
+        answers = admin.list_offsets(wanted, request_timeout=TIMEOUT)
+        return {each.partition: answer.result().offset for each, answer in answers.items()}
+
+    return {number: offset for number, offset in _patiently(ask, TIMEOUT).items() if offset >= 0}
+
+
+def reader(connection: Connection, group: str, tuning: dict[str, Any] | None = None) -> Consumer:
     """A consumer for partitions that are assigned by hand. It never joins its group."""
     config = {
         "group.id": group,
@@ -147,7 +161,7 @@ def reader(connection: Connection, group: str) -> Consumer:
         "auto.offset.reset": "earliest",
         "fetch.wait.max.ms": 20,
     }
-    return Consumer(client_config(connection) | config)
+    return Consumer(client_config(connection) | config | (tuning or {}))
 
 
 def group_offsets(consumer: Consumer, topic: str, partitions: Iterable[int]) -> dict[int, int]:

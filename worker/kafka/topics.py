@@ -41,21 +41,35 @@ class Layout(NamedTuple):
 
 
 def prepare(admin: AdminClient, topics: Topics, worker: WorkerSettings) -> Layout:
-    source = require(admin, topics.topic)
-    partitions = len(source.partitions)
-    replicas = worker.replication_factor or len(source.partitions[0].replicas)
-    kinds = [kind for kind in OUTPUTS if kind != "predictions" or worker.predictions]
-    wanted = {topics.output(kind): _COMPACTED if kind == "models" else _PLAIN for kind in kinds}
-    wanted |= {topics.changelog(table): _CHANGELOG for table in TABLES}
-    embedded = is_embedded(admin)
-    counts = {}
-    for name, config in wanted.items():
-        if not create(admin, name, partitions, replicas, config) and not embedded:
-            _check_config(admin, name, config)
-        counts[name] = len(require(admin, name).partitions)
+    partitions = len(require(admin, topics.topic).partitions)
+    outputs = prepare_outputs(admin, topics, worker)
+    for table in TABLES:
+        _provide(admin, topics.changelog(table), _CHANGELOG, topics, worker)
     match_changelogs(admin, topics)
-    outputs = {kind: (topics.output(kind), counts[topics.output(kind)]) for kind in kinds}
     return Layout(topic_id(admin, topics.topic), partitions, outputs)
+
+
+def prepare_outputs(
+    admin: AdminClient, topics: Topics, worker: WorkerSettings
+) -> dict[str, tuple[str, int]]:
+    """For each kind of output, its topic and partitions."""
+    outputs = {}
+    for kind in OUTPUTS:
+        if kind != "predictions" or worker.predictions:
+            name, config = topics.output(kind), _COMPACTED if kind == "models" else _PLAIN
+            outputs[kind] = name, _provide(admin, name, config, topics, worker)
+    return outputs
+
+
+def _provide(
+    admin: AdminClient, name: str, config: dict[str, str], topics: Topics, worker: WorkerSettings
+) -> int:
+    """Make a topic in the source's shape, or check the one that exists. Gives its partitions."""
+    source = require(admin, topics.topic).partitions
+    replicas = worker.replication_factor or len(source[0].replicas)
+    if not create(admin, name, len(source), replicas, config) and not is_embedded(admin):
+        _check_config(admin, name, config)
+    return len(require(admin, name).partitions)
 
 
 def create(

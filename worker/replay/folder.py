@@ -3,26 +3,26 @@
 import csv
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, repeat
-from operator import add, itemgetter
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from cmdrift.features.values import shown
-from cmdrift.ledger import Score, score
 from cmdrift.results import Label, ModelUpdate
+from worker.errors import UserError
 from worker.messages import to_json
 from worker.outputs import Outputs, Predictions
-from worker.processor import Processor
-from worker.summary import StreamSummary, Summary
 from worker.text import FORMULA_STARTS, spreadsheet_cell
 
-LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")
+_LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")
+FILES = (*_LOGS, "predictions.csv", "summary.json", "comparison.json", "report.html")
+MODEL_FILES = "stream-*.jsonl"
 
 
 def model_path(folder: Path, stream: str) -> Path:
@@ -34,23 +34,37 @@ def model_path(folder: Path, stream: str) -> Path:
     return folder / "model" / f"stream-{name}.jsonl"
 
 
+@contextmanager
+def writing_to(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot write to {out}: {error.strerror}.") from error
+
+
+def clear(folder: Path) -> None:
+    """Remove a replay's files, and leave others alone."""
+    for stale in [*(folder / name for name in FILES), *folder.glob(f"model/{MODEL_FILES}")]:
+        stale.unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder / "model").rmdir()
+
+
 class OutputFolder:
-    """Replaces what an earlier replay wrote there, and leaves other files alone."""
+    """The files that grow as a replay goes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         (path / "model").mkdir(parents=True, exist_ok=True)
-        for stale in [path / "summary.json", *path.glob("model/stream-*.jsonl")]:
-            stale.unlink(missing_ok=True)
         self._files = ExitStack()
-        logs = [self._files.enter_context((path / name).open("wb")) for name in LOGS]
-        self._events, self._regions, self._dead_letters, self._history = logs
+        self._logs = [self._files.enter_context((path / name).open("wb")) for name in _LOGS]
+        self._events, self._regions, self._dead_letters, self._history = self._logs
         table = (path / "predictions.csv").open("w", encoding="utf-8", newline="")
-        self._predictions = csv.writer(self._files.enter_context(table))
+        self._table = self._files.enter_context(table)
+        self._predictions = csv.writer(self._table)
         self._predictions.writerow(["stream", "position", "id", "label", "prediction"])
-        self._scores: dict[str, Score] = {}
-        self._episodes: Counter[str] = Counter()
-        self._notices: list[Any] = []
 
     def __enter__(self) -> Self:
         return self
@@ -65,39 +79,20 @@ class OutputFolder:
         self._dead_letters.write(_json_lines(outputs.dead_letters))
         self._write_models(outputs)
         self._write_predictions(outputs.predictions)
-        for run in outputs.predictions:
-            so_far = self._scores.get(run.stream, Score())
-            self._scores[run.stream] = Score(*map(add, so_far, score(run.marks)))
-        self._episodes.update(event.status for event in events)
-        self._notices += outputs.notices[: 1000 - len(self._notices)]
 
-    def summarize(self, processors: Sequence[Processor], source: str) -> Summary:
-        """Write summary.json, which is there only if the replay reached its end."""
-        counts = [processor.counts for processor in processors]
-        total = Score(*map(sum, zip(*self._scores.values(), strict=True)))
-        summary = Summary(
-            source=source,
-            read=sum(count.read for count in counts),
-            applied=sum(count.applied for count in counts),
-            dead_lettered=sum(count.dead_lettered for count in counts),
-            waiting=sum(count.waiting for count in counts),
-            tombstones=sum(count.tombstones for count in counts),
-            evicted_streams=sum(count.evicted for count in counts),
-            dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
-            scored=total.scored,
-            accuracy=total.accuracy,
-            user_accuracy=total.user_accuracy,
-            episodes=self._episodes["opened"],
-            confirmed_episodes=self._episodes["confirmed"],
-            notices=self._notices,
-            streams=[
-                StreamSummary.of(stream, self._scores.get(name, Score()))
-                for processor in processors
-                for name, stream in sorted(processor.streams.items())
-            ],
-        )
-        (self.path / "summary.json").write_bytes(msgspec.json.format(to_json(summary)) + b"\n")
-        return summary
+    def append(self, other: Path) -> None:
+        """Add all that another folder holds, but for its models."""
+        for name, log in zip(_LOGS, self._logs, strict=True):
+            with (other / name).open("rb") as lines:
+                shutil.copyfileobj(lines, log)
+        self._table.flush()
+        with (other / "predictions.csv").open("rb") as rows:
+            rows.readline()
+            shutil.copyfileobj(rows, self._table.buffer)
+
+    def take_model(self, other: Path, stream: str) -> None:
+        if (model := model_path(other, stream)).exists():
+            model.replace(model_path(self.path, stream))
 
     def _write_models(self, outputs: Outputs) -> None:
         latest: dict[str, list[ModelUpdate]] = {}

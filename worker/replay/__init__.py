@@ -1,0 +1,1 @@
+"""Runs history through the processor: a file, or a range of a topic."""

@@ -1,0 +1,92 @@
+"""Replays the span of one partition, with every variant, into folders of its own."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from worker.decoder import Decoder
+from worker.errors import RegistryUnavailable, UserError
+from worker.kafka.cluster import kafka_errors
+from worker.kafka.sender import Sender
+from worker.kafka.settings import Connection
+from worker.messages import to_messages
+from worker.outputs import Batch, Outputs
+from worker.processor import Processor
+from worker.records import Decoded
+from worker.replay.ranges import Span
+from worker.replay.reader import PartitionReader
+from worker.replay.run import Outcome, keep_pace, start_runs
+from worker.replay.settings import Variant
+
+
+class Replayed(NamedTuple):
+    outcomes: list[Outcome]  # by variant
+    notes: list[str]
+    lead_in: int  # records learnt before the range
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same for every partition."""
+
+    connection: Connection
+    topic: str
+    keys: tuple[str, ...]
+    variants: list[Variant]
+    lead_in: int
+    generation: int
+    scratch: Path
+    publish: dict[str, tuple[str, int]]  # for each kind of output, its topic and partitions
+
+    def folder(self, variant: int, partition: int) -> Path:
+        return self.scratch / f"{variant}-{partition}"
+
+    def replay(self, span: Span, advance: Callable[[int], None]) -> Replayed:
+        settings, number = self.variants[0].settings, span.partition
+        processors = [
+            Processor(variant.settings, number, self.generation, self.topic)
+            for variant in self.variants
+        ]
+        decode = partial(self._decode, Decoder(settings, number))
+
+        def heartbeat() -> None:
+            advance(max(processors[0].offset + 1 - span.start, 0))
+
+        reader = PartitionReader(self.connection, self.topic, number, self.keys, heartbeat)
+        with kafka_errors(), closing(reader), ExitStack() as stack:
+            runs = start_runs(stack, processors, lambda at: self.folder(at, number), span.start)
+            sender = stack.enter_context(Sender(self.connection)) if self.publish else None
+            start = reader.lead_in_start(span, self.lead_in, settings.records)
+            for decoded in map(decode, reader.batches(start, span.start)):
+                for run in runs:
+                    run.lead_in(decoded)
+            learnt = processors[0].counts.read
+            for outputs in keep_pace(runs, map(decode, reader.batches(span.start, span.stop))):
+                if sender:
+                    self._send(sender, outputs)
+        advance(span.size)
+        return Replayed([run.outcome() for run in runs], reader.notes, learnt)
+
+    def _decode(self, decoder: Decoder, batch: Batch) -> Decoded:
+        deadline = time.monotonic() + self.connection.connect_timeout
+        while True:
+            try:
+                return decoder.decode(batch)
+            except RegistryUnavailable as error:
+                if time.monotonic() > deadline:
+                    raise UserError(f"{error}.") from error
+                time.sleep(1)
+
+    def _send(self, sender: Sender, outputs: Outputs) -> None:
+        messages = to_messages(outputs)
+        # A model is deleted only once its successor is stored.
+        for is_deletion in (False, True):
+            for kind, key, value, _ in messages:
+                if (value is None) == is_deletion:
+                    topic, partitions = self.publish[kind]
+                    sender.send(topic, outputs.partition % partitions, key, value)
+            sender.flush()

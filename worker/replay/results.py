@@ -1,0 +1,85 @@
+"""The end of every replay: summary.json, the comparison and report.html."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from worker.console import Narrator
+from worker.errors import UserError
+from worker.messages import to_json
+from worker.replay.folder import clear
+from worker.replay.run import Outcome
+from worker.replay.settings import Variant
+from worker.replay.summary import Summary, summarize
+from worker.report.comparison import Row, compare
+from worker.report.page import write_report
+from worker.report.subject import Subject
+
+
+class Results(NamedTuple):
+    """Of the first variant, and how the others compare with it."""
+
+    summary: Summary
+    comparison: list[Row]
+    label: str
+
+
+def folder_of(out: Path, variant: int) -> Path:
+    return out / "compare" / str(variant) if variant else out
+
+
+def prepare(out: Path) -> None:
+    """Remove what an earlier replay wrote, so that none of it passes for this one's."""
+    out.mkdir(parents=True, exist_ok=True)
+    variants = [path for path in out.glob("compare/*") if path.name.isdigit() and path.is_dir()]
+    for folder in (out, *variants):
+        clear(folder)
+    for folder in (*variants, out / "compare"):
+        with suppress(OSError):  # It holds the user's own files, or is not there.
+            folder.rmdir()
+
+
+def write_results(
+    out: Path, source: str, notes: list[str], variants: list[Variant], outcomes: list[list[Outcome]]
+) -> Results:
+    """`outcomes` has, for each variant, one for each partition."""
+    subjects = [
+        Subject(
+            variant.name,
+            variant.settings,
+            summarize(source, [(each.counts, each.streams, each.recording) for each in found]),
+            [each.recording for each in found],
+            sum(each.seconds for each in found),
+        )
+        for variant, found in zip(variants, outcomes, strict=True)
+    ]
+    rows = compare(subjects) if len(subjects) > 1 else []
+    if rows:
+        _write_json(out / "comparison.json", rows)
+    for index, subject in enumerate(subjects):
+        folder = folder_of(out, index)
+        if index:
+            write_report(folder / "report.html", [subject], [*notes, f"With {subject.name}."], [])
+        else:
+            write_report(folder / "report.html", subjects, notes, rows)
+        _write_json(folder / "summary.json", subject.summary)  # Last: it says that all is there.
+    return Results(subjects[0].summary, rows, variants[0].settings.records.label or "label")
+
+
+def conclude(narrator: Narrator, results: Results, out: Path, may_be_empty: bool = False) -> None:
+    """Tell how it went. Raises UserError if nothing could be learnt."""
+    summary = results.summary
+    if not summary.applied and (summary.read or not may_be_empty):
+        reason = "every record was dead-lettered"
+        if not summary.read:
+            reason = "it has no records"
+        elif summary.waiting:
+            reason = f"no record has a label in {results.label!r}; set --label"
+        raise UserError(f"Cannot learn from {summary.source}: {reason}.")
+    narrator.conclude(summary, results.comparison, out)
+
+
+def _write_json(path: Path, value: object) -> None:
+    path.write_bytes(msgspec.json.format(to_json(value)) + b"\n")

@@ -1,0 +1,138 @@
+"""Replays a range of a topic into a folder, several partitions at once."""
+
+import tempfile
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+
+from worker.console import Narrator, compile_notice, progress_bar, say
+from worker.errors import UserError
+from worker.kafka import cluster
+from worker.kafka.settings import Connection, Topics, WorkerSettings
+from worker.replay.folder import OutputFolder, writing_to
+from worker.replay.parallel import run_all, usable_cores
+from worker.replay.partition import Plan, Replayed
+from worker.replay.ranges import Range, resolve
+from worker.replay.results import conclude, folder_of, prepare, write_results
+from worker.replay.settings import LEAD_IN_WINDOWS, Point, ReplaySettings, Selection, Variant
+from worker.text import counted, printable
+
+PARTIAL_GENERATION = 0  # Workers count from 1.
+_WORTH_PROCESSES = 50_000  # records; fewer take less time than a process takes to start
+_MOST_NOTES = 10
+
+
+class Request(NamedTuple):
+    connection: Connection
+    topics: Topics
+    selection: Selection
+    options: ReplaySettings
+    generation: int = 1
+    publish_to: Topics | None = None
+
+
+def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
+    console, status = Console(), Console(stderr=True)
+    topic, options = request.topics.topic, request.options
+    chosen, publish = _look(request)
+    # An empty span has nothing to lead in to. The longest go first, to end together.
+    spans = sorted((span for span in chosen.spans if span.size), key=lambda span: -span.size)
+    total = sum(span.size for span in spans)
+    window = max(variant.settings.method.window for variant in variants)
+    at_once = options.jobs or (usable_cores() if total >= _WORTH_PROCESSES else 1)
+    with writing_to(out):
+        prepare(out)
+        if spans:
+            compile_notice(status)
+        with tempfile.TemporaryDirectory(dir=out, prefix=".partitions-") as scratch:
+            plan = Plan(
+                request.connection,
+                topic,
+                request.selection.keys,
+                variants,
+                LEAD_IN_WINDOWS * window if options.lead_in is None else options.lead_in,
+                request.generation if chosen.is_whole else PARTIAL_GENERATION,
+                Path(scratch),
+                publish,
+            )
+            with progress_bar(console if console.is_terminal else status, topic) as show:
+                jobs = [partial(plan.replay, span) for span in spans]
+                done = run_all(jobs, at_once, lambda count: show(count / total, count))
+            replayed = dict(sorted(zip((span.partition for span in spans), done, strict=True)))
+            for index in range(len(variants)):
+                _gather(plan, index, replayed, folder_of(out, index))
+        warnings = chosen.notes + [note for each in replayed.values() for note in each.notes]
+        if len(warnings) > _MOST_NOTES:
+            warnings[_MOST_NOTES:] = [f"... and {len(warnings) - _MOST_NOTES:,} more like these."]
+        notes = [_describe(request.selection, chosen, sum(each.lead_in for each in done))]
+        outcomes = [
+            [each.outcomes[at] for each in replayed.values()] for at in range(len(variants))
+        ]
+        results = write_results(out, topic, notes + warnings, variants, outcomes)
+    say(console, printable(notes[0]), "dim")
+    for warning in warnings:
+        say(console, warning, "yellow")
+    narrator = Narrator(console)
+    for outcome in outcomes[0]:
+        narrator.tell(outcome.highlights)
+    conclude(narrator, results, out, may_be_empty=True)
+
+
+def _look(request: Request) -> tuple[Range, dict[str, tuple[str, int]]]:
+    """The offsets as they stand now, and the topics to publish to, if any."""
+    target, live = request.publish_to, request.topics
+    if target and target.output("models") in (
+        live.output("models"),
+        Topics(live.topic).output("models"),
+    ):
+        raise UserError("--publish-to names the live worker's topics; choose another prefix.")
+    with cluster.kafka_errors():
+        admin = cluster.connect(request.connection)
+        chosen = resolve(admin, live.topic, request.selection)
+        if target is None:
+            return chosen, {}
+        from worker.kafka.topics import prepare_outputs
+
+        return chosen, prepare_outputs(admin, target, WorkerSettings())
+
+
+def _gather(plan: Plan, variant: int, replayed: dict[int, Replayed], out: Path) -> None:
+    """Join the partitions' files. A key that several have keeps the model that saw it last."""
+    sightings = sorted(
+        (story.trace.end.timestamp, number, story.stream)
+        for number, each in replayed.items()
+        for story in each.outcomes[variant].recording.stories
+    )
+    with OutputFolder(out) as folder:
+        for number in replayed:
+            folder.append(plan.folder(variant, number))
+        for _, number, stream in sightings:
+            folder.take_model(plan.folder(variant, number), stream)
+
+
+def _describe(selection: Selection, chosen: Range, lead_in: int) -> str:
+    spans = chosen.spans
+    if len(spans) == 1 and spans[0].size:
+        where = (
+            f"partition {spans[0].partition} (offsets {spans[0].start:,} to {spans[0].stop - 1:,})"
+        )
+    elif selection.partitions:
+        where = f"partitions {', '.join(str(span.partition) for span in spans)}"
+    else:
+        where = counted(len(spans), "partition")
+    if selection.keys:
+        where += f", {'keys' if len(selection.keys) > 1 else 'key'} {', '.join(selection.keys)},"
+    start, stop = _point(selection.start, "the start"), _point(selection.stop, "the end")
+    text = f"Replayed {where} from {start} to {stop}"
+    if lead_in:
+        text += f", after learning from the {counted(lead_in, 'record')} before"
+    return f"{text}."
+
+
+def _point(point: Point | None, otherwise: str) -> str:
+    if isinstance(point, datetime):
+        return f"{point.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return otherwise if point is None else f"offset {point:,}"

@@ -1,0 +1,1 @@
+"""Records what a replay finds, in bounded memory, and writes it as report.html."""

@@ -1,0 +1,72 @@
+"""Scales, round numbers and times for the report's drawings."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmdrift.arrays import Floats
+from worker.report.trace import NO_TIME
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Tick(NamedTuple):
+    at: int  # in pixels
+    text: str
+    note: str = ""
+
+
+class Scale(NamedTuple):
+    """Values from `low` to `high` as pixels from `start` to `end`. Others stop at the edges."""
+
+    low: float
+    high: float
+    start: int
+    end: int
+
+    def pixels(self, values: ArrayLike) -> Floats:
+        shares = (np.asarray(values, float) - self.low) / (self.high - self.low)
+        return np.asarray(self.start + shares.clip(0, 1) * (self.end - self.start))
+
+    def pixel(self, value: float) -> int:
+        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
+        return round(self.start + share * (self.end - self.start))
+
+    def round_values(self, most: int, least_step: float = 0) -> list[float]:
+        step = max(round_step((self.high - self.low) / most), least_step)
+        first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
+        return [count * step for count in range(first, last + 1)]
+
+
+def round_step(least: float) -> float:
+    """
+    >>> round_step(0.3), round_step(1800)
+    (0.5, 2000.0)
+    """
+    unit = 10.0 ** math.floor(math.log10(least))
+    return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least * (1 - 1e-9))
+
+
+def line(xs: Floats, ys: Floats) -> str:
+    """An SVG path through points."""
+    if not len(xs):
+        return ""
+    numbers = np.column_stack([xs, ys]).round().astype(int).ravel().tolist()
+    return f"M{' '.join(map(str, numbers))}h0"
+
+
+def dots(xs: Floats, ys: Floats) -> str:
+    """An SVG path of no length at each point, which a round cap draws as a dot."""
+    return "".join(f"M{x:.0f} {y:.0f}h0" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))
+
+
+def when(timestamp: int, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    """Empty if the record has no time, or one that no calendar holds."""
+    try:
+        moment = _EPOCH + timedelta(milliseconds=timestamp)
+    except OverflowError:
+        return ""
+    return "" if timestamp == NO_TIME else moment.strftime(form)

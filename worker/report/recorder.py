@@ -1,0 +1,119 @@
+"""Keeps what the report needs of one partition's outputs."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Container
+from dataclasses import dataclass, field
+from operator import add
+
+from cmdrift.ledger import Score, score
+from cmdrift.reporting import RegionView
+from cmdrift.results import Event, Notice, Region
+from worker.outputs import Batch, DeadLetter, Outputs, Predictions
+from worker.records import timestamp_at
+from worker.report.episodes import Detail, Episode, Story
+from worker.report.trace import NO_TIME, Clock, Place, Trace
+from worker.report.windows import Windows
+
+MOST_DETAILS = 60
+MOST_EXAMPLES = 3
+MOST_NOTICES = 1000
+
+
+@dataclass
+class Recording:
+    stories: list[Story] = field(default_factory=list)
+    score: Score = field(default_factory=Score)
+    causes: Counter[str] = field(default_factory=Counter)  # of dead letters
+    examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
+    notices: list[Notice] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self._recording = Recording()
+        self._stories: defaultdict[str, list[Story]] = defaultdict(list)
+        self._open: dict[str, Episode] = {}
+        self._provisional: dict[str, tuple[Region, RegionView]] = {}
+        self._detailed: list[tuple[tuple[bool, bool, float], str, Episode]] = []  # a heap
+
+    def add(self, outputs: Outputs, batch: Batch, live_streams: Container[str]) -> None:
+        def clock(offset: int) -> int:
+            # A warm-up row may come from an earlier batch, whose times are gone.
+            return (offset >= batch.offsets[0] and timestamp_at(batch, offset)) or NO_TIME
+
+        labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
+        traces = {self._follow(run, outputs.partition, clock) for run in labelled}
+        marks = b"".join(run.marks for run in labelled)
+        self._recording.score = Score(*map(add, self._recording.score, score(marks)))
+        for stream, reading in outputs.readings:
+            if reading.position < (trace := self._stories[stream][-1].trace).end.row:
+                trace.add_reading(reading)
+        for event in outputs.events:
+            self._add_event(event)
+        for region, view in zip(outputs.regions, outputs.views, strict=True):
+            self._provisional[region.episode] = region, view
+            if region.final:
+                self._settle(region.episode)
+        for trace in traces:
+            trace.thin()
+        for stream in self._stories.keys() & outputs.evicted:
+            self._forget(stream, stream in live_streams)
+        self._add_letters(outputs.dead_letters)
+        self.add_notices(outputs.notices)
+
+    def add_notices(self, notices: list[Notice]) -> None:
+        self._recording.notices += notices[: MOST_NOTICES - len(self._recording.notices)]
+
+    def finish(self) -> Recording:
+        for episode in list(self._provisional):
+            self._settle(episode)
+        self._recording.stories = [s for _, lives in sorted(self._stories.items()) for s in lives]
+        return self._recording
+
+    def _follow(self, run: Predictions, partition: int, clock: Clock) -> Trace:
+        lives, row = self._stories[run.stream], run.positions[0] or 0
+        if not lives or lives[-1].trace.end.row != row:
+            first = Place(row, run.offsets[0], clock(run.offsets[0]))
+            lives.append(Story(run.stream, partition, Trace(first, self._window)))
+        lives[-1].trace.add(run, clock)
+        return lives[-1].trace
+
+    def _forget(self, stream: str, has_returned: bool) -> None:
+        """Evicted streams have no bound, so keep only those that drifted."""
+        lives = self._stories.pop(stream)
+        if kept := [s for s in lives if s.episodes or (has_returned and s is lives[-1])]:
+            self._stories[stream] = kept
+
+    def _add_event(self, event: Event) -> None:
+        if event.episode not in self._open:
+            place = Place(event.position, event.offset or 0, event.timestamp or NO_TIME)
+            lives = reversed(self._stories[event.stream])
+            story = next(each for each in lives if each.trace.first.offset <= place.offset)
+            (onset,) = story.trace.places([event.onset])
+            alarm = place if event.status == "opened" else None
+            facts = event.kind, event.detector, event.evidence, event.threshold
+            story.episodes.append(Episode(event.episode, *facts, onset, alarm))
+            self._open[event.episode] = story.episodes[-1]
+        episode = self._open[event.episode]
+        episode.kind, episode.confirmed = event.kind, event.confirmed
+        if event.status == "closed":
+            episode.closed = event.position
+
+    def _settle(self, name: str) -> None:
+        episode, (region, view) = self._open.pop(name), self._provisional.pop(name)
+        episode.share, episode.rule = region.share, region.rules[0].text if region.rules else ""
+        heapq.heappush(self._detailed, (episode.weight, name, episode))
+        if len(self._detailed) > MOST_DETAILS:
+            if (lightest := heapq.heappop(self._detailed)[2]) is episode:
+                return
+            lightest.detail = None
+        episode.detail = Detail(region, Windows.of(view))
+
+    def _add_letters(self, letters: list[DeadLetter]) -> None:
+        causes = self._recording.causes
+        for letter in letters:
+            causes[letter.cause] += 1
+            if causes[letter.cause] <= MOST_EXAMPLES:
+                self._recording.examples.append(letter)
