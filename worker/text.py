@@ -1,6 +1,7 @@
-"""Keeps users' text from acting as anything but text."""
+"""Text for people, in which users' own text acts as nothing but text."""
 
 import re
+from datetime import UTC, datetime
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -32,3 +33,13 @@ def counted(count: int, noun: str) -> str:
     ('1 row', '1,200 rows')
     """
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def when(timestamp: int, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    """Kafka's milliseconds as a time. Empty if there is none, or it is past the year 9999.
+
+    >>> when(1_700_000_000_000), when(-1)
+    ('2023-11-14 22:13:20 UTC', '')
+    """
+    is_time = 0 <= timestamp < 253_402_300_800_000
+    return datetime.fromtimestamp(timestamp // 1000, UTC).strftime(form) if is_time else ""

@@ -7,7 +7,7 @@ from confluent_kafka.admin import AdminClient
 
 from worker.errors import UserError
 from worker.kafka import cluster
-from worker.replay.settings import Point, Selection
+from worker.replay.settings import Point, Selection, milliseconds
 
 
 class Span(NamedTuple):
@@ -52,7 +52,7 @@ def _offsets(
     admin: AdminClient, topic: str, held: dict[int, cluster.Bounds], point: Point
 ) -> dict[int, int]:
     if isinstance(point, datetime):
-        found = cluster.offsets_at(admin, topic, held, round(point.timestamp() * 1000))
+        found = cluster.offsets_at(admin, topic, held, milliseconds(point))
     else:
         found = dict.fromkeys(held, point)
     return {n: min(max(found.get(n, end), start), end) for n, (start, end) in held.items()}

@@ -96,7 +96,9 @@ class PartitionReader:
                 records = [record for record in records if not record.error()]
             if records:
                 start = records[-1].offset() + 1
-                yield self._chosen(records[: bisect_left(records, stop, key=methodcaller("offset"))])
+                yield self._chosen(
+                    records[: bisect_left(records, stop, key=methodcaller("offset"))]
+                )
                 deadline = time.monotonic() + self._patience
             for error in errors:
                 start = self._after(error, start, stop)

@@ -72,6 +72,10 @@ def parse_point(text: str, now: datetime) -> Point:
     return max(moment if moment.tzinfo else moment.replace(tzinfo=UTC), _EPOCH)
 
 
+def milliseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
 def parse_variant(text: str, chosen: dict[str, Any]) -> Variant:
     """From `name=value name=value`. Other settings stay as they were `chosen`."""
     # Every variant gets the same decoded records, so none may change how they are read.

@@ -1,7 +1,7 @@
 """Replays a range of a topic into a folder, several partitions at once."""
 
 import tempfile
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +17,15 @@ from worker.replay.parallel import run_all, usable_cores
 from worker.replay.partition import Plan, Replayed
 from worker.replay.ranges import Range, resolve
 from worker.replay.results import conclude, folder_of, prepare, write_results
-from worker.replay.settings import LEAD_IN_WINDOWS, Point, ReplaySettings, Selection, Variant
-from worker.text import counted, printable
+from worker.replay.settings import (
+    LEAD_IN_WINDOWS,
+    Point,
+    ReplaySettings,
+    Selection,
+    Variant,
+    milliseconds,
+)
+from worker.text import counted, printable, when
 
 PARTIAL_GENERATION = 0  # Workers count from 1.
 _WORTH_PROCESSES = 50_000  # records; fewer take less time than a process takes to start
@@ -134,5 +141,5 @@ def _describe(selection: Selection, chosen: Range, lead_in: int) -> str:
 
 def _point(point: Point | None, otherwise: str) -> str:
     if isinstance(point, datetime):
-        return f"{point.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return when(milliseconds(point))
     return otherwise if point is None else f"offset {point:,}"

@@ -1,16 +1,12 @@
-"""Scales, round numbers and times for the report's drawings."""
+"""Scales, round numbers and paths for the report's drawings."""
 
 import math
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cmdrift.arrays import Floats
-from worker.report.trace import NO_TIME
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Tick(NamedTuple):
@@ -61,12 +57,3 @@ def line(xs: Floats, ys: Floats) -> str:
 def dots(xs: Floats, ys: Floats) -> str:
     """An SVG path of no length at each point, which a round cap draws as a dot."""
     return "".join(f"M{x:.0f} {y:.0f}h0" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))
-
-
-def when(timestamp: int, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    """Empty if the record has no time, or one that no calendar holds."""
-    try:
-        moment = _EPOCH + timedelta(milliseconds=timestamp)
-    except OverflowError:
-        return ""
-    return "" if timestamp == NO_TIME else moment.strftime(form)

@@ -12,13 +12,12 @@ from markupsafe import Markup
 from cmdrift.features.infer import describe
 from worker.options import build
 from worker.report import scatter, timeline, words
-from worker.report.axes import when
 from worker.report.comparison import Row, how_soon
 from worker.report.episodes import Detail, Episode, Story, ids_table
 from worker.report.recorder import MOST_DETAILS, MOST_EXAMPLES
 from worker.report.subject import Subject
 from worker.settings import Settings
-from worker.text import counted, printable
+from worker.text import counted, printable, when
 
 # Bytes for each part that grows with the input. What does not fit is left to the other files.
 _ID_BYTES, _CARD_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 6_300_000

@@ -12,6 +12,7 @@ from cmdrift.results import Event, Notice, Region
 from worker.outputs import Batch, DeadLetter, Outputs, Predictions
 from worker.records import timestamp_at
 from worker.report.episodes import Detail, Episode, Story
+from worker.report.gist import gist
 from worker.report.trace import NO_TIME, Clock, Place, Trace
 from worker.report.windows import Windows
 
@@ -103,7 +104,7 @@ class Recorder:
 
     def _settle(self, name: str) -> None:
         episode, (region, view) = self._open.pop(name), self._provisional.pop(name)
-        episode.share, episode.rule = region.share, region.rules[0].text if region.rules else ""
+        episode.share, episode.gist = region.share, gist(region, view)
         heapq.heappush(self._detailed, (episode.weight, name, episode))
         if len(self._detailed) > MOST_DETAILS:
             if (lightest := heapq.heappop(self._detailed)[2]) is episode:

@@ -7,9 +7,10 @@ import numpy as np
 
 from cmdrift.arrays import Floats
 from cmdrift.config import DETECTORS
-from worker.report.axes import Scale, Tick, dots, line, round_step, when
+from worker.report.axes import Scale, Tick, dots, line, round_step
 from worker.report.episodes import Episode, Story
 from worker.report.trace import Evidence, Trace
+from worker.text import when
 
 WIDTH, LEFT, RIGHT = 1000, 92, 980
 TOP, ACCURACY_HEIGHT, STRIP_HEIGHT, LANE_HEIGHT, GAP = 24, 150, 38, 12, 12

@@ -54,10 +54,10 @@ class Windows(NamedTuple):
 def _two_columns(telling: tuple[int, ...], values: Floats, groups: Ints) -> list[int]:
     """The region's own columns, and then those whose variance the groups explain best."""
     if len(telling) >= 2:
-        return list(telling[:2])
+        return sorted(telling[:2])
     members = np.equal.outer(np.unique(groups), groups).astype(float)
     centered = values - values.mean(axis=0)
     between = ((members @ centered) ** 2 / members.sum(axis=1, keepdims=True)).sum(axis=0)
     explained = between / np.maximum((centered**2).sum(axis=0), 1e-30)
     ranked = np.argsort(-explained, kind="stable")[:2].tolist()
-    return list(dict.fromkeys([*telling, *ranked]))[:2]
+    return sorted(list(dict.fromkeys([*telling, *ranked]))[:2])

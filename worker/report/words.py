@@ -4,9 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from worker.replay.summary import Summary
-from worker.report.axes import when
 from worker.report.episodes import Episode, Story
-from worker.text import counted
+from worker.text import counted, when
 
 _MOST_NAMED = 5
 

@@ -1,0 +1,108 @@
+"""Keeps the newest whole model of each stream, whatever order its messages come in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cmdrift.arrays import Floats
+from cmdrift.features.classes import Classes
+from cmdrift.model import Model
+from cmdrift.results import ModelUpdate
+
+Rank = tuple[int, int, int]
+_MOST_UNFINISHED = 4  # versions of a stream; a writer finishes one before it starts the next
+
+
+class NoModel(LookupError):
+    """There is no model to predict with, or not yet."""
+
+
+class Average:
+    """The mean of several models' class probabilities."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self.models = models
+        classes = Classes([], limit=sum(len(model.labels) for model in models))
+        self._columns = [list(map(classes.add, model.labels)) for model in models]
+        self.labels = classes.labels
+
+    def predict(self, X: Any) -> NDArray[np.object_]:
+        return np.asarray(np.array(self.labels, object)[self.predict_proba(X).argmax(axis=1)])
+
+    def predict_proba(self, X: Any) -> Floats:
+        chances = [model.predict_proba(X) for model in self.models]
+        total = np.zeros((len(chances[0]), len(self.labels)))
+        for columns, each in zip(self._columns, chances, strict=True):
+            total[:, columns] += each
+        return total / len(self.models)
+
+
+@dataclass
+class _Slot:
+    """One stream in one partition."""
+
+    model: Model | None = None
+    arrived: int = 0
+    unfinished: dict[Rank, dict[int, ModelUpdate]] = field(default_factory=dict)
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._slots: dict[str, dict[int, _Slot]] = {}  # by stream and partition
+
+    def has(self, stream: str | None) -> bool:
+        """A model of this stream or, given none, of any."""
+        return any(map(self._latest, self._slots if stream is None else [stream]))
+
+    def offer(self, part: ModelUpdate, timestamp: int = 0) -> None:
+        """Raises `StateError` for a damaged version, and keeps the model that it had."""
+        slot = self._slots.setdefault(part.stream, {}).setdefault(part.partition, _Slot())
+        if slot.model and part.rank <= slot.model.update.rank:
+            return
+        parts = slot.unfinished.setdefault(part.rank, {})
+        parts[part.part] = part
+        slot.unfinished = dict(sorted(slot.unfinished.items())[-_MOST_UNFINISHED:])
+        if len(parts) == part.parts:
+            slot.model, slot.arrived = Model.from_update(parts.values()), timestamp
+            slot.unfinished = {r: each for r, each in slot.unfinished.items() if r > part.rank}
+
+    def withdraw(self, key: bytes) -> None:
+        """A tombstone. With no newer version in sight, it means that the stream was evicted."""
+        stream, _, name = key.decode(errors="replace").rpartition("/")
+        slots = self._slots.get(stream, {})
+        for partition, slot in list(slots.items()):
+            is_current = slot.model and slot.model.update.id == name.partition(".")[0]
+            if is_current and not slot.unfinished:
+                del slots[partition]
+        if not slots:
+            self._slots.pop(stream, None)
+
+    def models(self) -> dict[str, Model]:
+        return {name: model for name in sorted(self._slots) if (model := self._latest(name))}
+
+    def choose(self, stream: str | None) -> Model | Average:
+        if stream is not None:
+            if model := self._latest(stream):
+                return model
+            raise NoModel(f"Stream {stream!r} has no model.")
+        if not (models := list(self.models().values())):
+            raise NoModel("No model has been published yet.")
+        # A reset may leave the models of streams that are no more.
+        generation = max(model.update.generation for model in models)
+        models = [model for model in models if model.update.generation == generation]
+        if len(models) == 1:
+            return models[0]
+        if any(model.update.stream != str(model.update.partition) for model in models):
+            raise NoModel(f"Each of {len(models):,} keys has its own model: name a stream.")
+        return Average(models)
+
+    def _latest(self, stream: str) -> Model | None:
+        """A key moves when its topic grows, and the model that it left behind is the older."""
+        found = [
+            (slot.model.update.generation, slot.arrived, partition, slot.model)
+            for partition, slot in self._slots.get(stream, {}).items()
+            if slot.model
+        ]
+        return max(found)[-1] if found else None
