@@ -1,9 +1,8 @@
 """The whole product in one command: a broker, a worker process, a producer and a reader."""
 
 import multiprocessing
-import os
 import socket
-import threading
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from http.client import HTTPConnection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +27,11 @@ from worker.kafka.embedded import RETAINED_BYTES, embedded_broker
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.lifecycle import STOP_SECONDS, run_worker
+from worker.replay.folder import writing_to
+from worker.replay.parallel import exit_with_parent
+from worker.replay.results import prepare
+from worker.replay.settings import Variant
+from worker.replay.spool import replay_spool, spooled
 from worker.settings import FileSettings, RecordSettings, Settings
 from worker.text import printable
 
@@ -36,20 +41,29 @@ _STEP = 2000  # Records between looks at the outputs.
 _RECORD_OVERHEAD = 80  # Kafka's framing, for a record that is alone in its batch.
 
 
-def run_demo(file: str | None, settings: Settings, file_settings: FileSettings) -> None:
+def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, out: Path) -> None:
     console = Console()
     opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(SEA_ROWS))
     with cluster.kafka_errors(), ExitStack() as stack:
         feed = stack.enter_context(opening)
+        with writing_to(out):
+            prepare(out, keep=file)
+            # The broker keeps too little to replay, and the topics do not carry all that is drawn.
+            spool = stack.enter_context(tempfile.TemporaryFile(dir=out))
+        feed = feed._replace(records=spooled(feed.records, spool))
+        settings = _for_messages(settings, file_settings)
         connection = Connection((stack.enter_context(embedded_broker()),))
         say(console, f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
         compile_notice(console)
-        worker = stack.enter_context(_running(connection, _for_messages(settings, file_settings)))
+        worker = stack.enter_context(_running(connection, settings))
         reader = stack.enter_context(closing(_Reader(connection, console)))
         name = printable(file) if file else "SEA, which drifts at rows 5,000, 10,000 and 15,000,"
         say(console, f"Streaming {name} to topic {TOPICS.topic}.\n")
         _stream(feed, None if file else _SEA_RATE, connection, worker, reader)
         _summarize(console, worker.metrics(), reader.counts)
+        with writing_to(out):
+            replay_spool(spool, name if file else "SEA", Variant("as given", settings), out)
+    say(console, printable(f"Report: {out / 'report.html'}"))
 
 
 def _for_messages(settings: Settings, file_settings: FileSettings) -> Settings:
@@ -119,12 +133,7 @@ def _running(connection: Connection, settings: Settings) -> Iterator[_Worker]:
 
 
 def _work(connection: Connection, options: WorkerSettings, settings: Settings) -> None:
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
+    exit_with_parent()
     run_worker(connection, TOPICS, options, settings)
 
 

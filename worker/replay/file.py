@@ -11,7 +11,7 @@ from worker.errors import UserError
 from worker.files import FileSource, open_file
 from worker.outputs import Outputs
 from worker.processor import Processor
-from worker.replay.folder import FILES, writing_to
+from worker.replay.folder import writing_to
 from worker.replay.results import conclude, folder_of, prepare, write_results
 from worker.replay.run import keep_pace, start_runs
 from worker.replay.settings import Variant
@@ -21,8 +21,6 @@ from worker.text import printable
 
 def replay_file(path: str, options: FileSettings, variants: list[Variant], out: Path) -> None:
     """Raises UserError if the file cannot be understood, or nothing in it can be learnt."""
-    if any(Path(path).resolve() == (out / name).resolve() for name in FILES):
-        raise UserError(f"Replaying {path} into {out} would overwrite it; choose another --out.")
     console, status = Console(), Console(stderr=True)
     narrator = Narrator(console)
     with open_file(path, variants[0].settings, options) as source, writing_to(out):
@@ -30,7 +28,7 @@ def replay_file(path: str, options: FileSettings, variants: list[Variant], out: 
             say(console, printable(note), "dim")
         records = source.settings.records  # with the label's column as it was found
         variants = [Variant(name, replace(each, records=records)) for name, each in variants]
-        prepare(out)
+        prepare(out, keep=path)
         with ExitStack() as stack:
             compile_notice(status)
             processors = [Processor(each.settings, source=source.name) for each in variants]

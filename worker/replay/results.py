@@ -9,7 +9,7 @@ import msgspec
 from worker.console import Narrator
 from worker.errors import UserError
 from worker.messages import to_json
-from worker.replay.folder import clear
+from worker.replay.folder import FILES, clear
 from worker.replay.run import Outcome
 from worker.replay.settings import Variant
 from worker.replay.summary import Summary, summarize
@@ -30,10 +30,13 @@ def folder_of(out: Path, variant: int) -> Path:
     return out / "compare" / str(variant) if variant else out
 
 
-def prepare(out: Path) -> None:
+def prepare(out: Path, keep: str | None = None) -> None:
     """Remove what an earlier replay wrote, so that none of it passes for this one's."""
     out.mkdir(parents=True, exist_ok=True)
     variants = [path for path in out.glob("compare/*") if path.name.isdigit() and path.is_dir()]
+    ours = {(folder / name).resolve() for folder in (out, *variants) for name in FILES}
+    if keep and Path(keep).resolve() in ours:
+        raise UserError(f"Replaying {keep} into {out} would overwrite it; choose another --out.")
     for folder in (out, *variants):
         clear(folder)
     for folder in (*variants, out / "compare"):

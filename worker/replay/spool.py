@@ -11,7 +11,7 @@ from worker.decoder import Decoder
 from worker.feed import Record
 from worker.outputs import Batch
 from worker.processor import Processor
-from worker.replay.results import prepare, write_results
+from worker.replay.results import write_results
 from worker.replay.run import keep_pace, start_runs
 from worker.replay.settings import Variant
 
@@ -26,7 +26,6 @@ def spooled(records: Iterable[Record], spool: IO[bytes]) -> Iterator[Record]:
 
 def replay_spool(spool: IO[bytes], source: str, variant: Variant, out: Path) -> None:
     """As partition 0 from offset 0, so the outputs have the IDs that a worker gave them."""
-    prepare(out)
     chunks = map(Decoder(variant.settings, 0).decode, _batches(spool))
     with ExitStack() as stack:
         runs = start_runs(stack, [Processor(variant.settings, source=source)], lambda _: out)
