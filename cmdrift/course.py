@@ -14,7 +14,7 @@ from cmdrift.engine import Engine
 from cmdrift.features.classes import Classes, continuous_target
 from cmdrift.features.config import FeatureConfig
 from cmdrift.features.encoder import Encoder
-from cmdrift.features.infer import describe
+from cmdrift.features.infer import describe, listed, unmatched
 from cmdrift.features.rows import Features, pick, row_at, take
 from cmdrift.features.values import Problem
 from cmdrift.features.watch import Watch
@@ -122,7 +122,8 @@ class Course:
         rows, labels, ids, theirs = map(list, zip(*self.held, strict=True))
         self.held = []
         classes = Classes([], self.fields.max_classes)
-        good = [at for at, label in enumerate(labels) if not classes.refusal(label)]
+        bad = set(filter(classes.refusal, set(labels)))
+        good = [at for at, label in enumerate(labels) if label not in bad]
         encoder = Encoder.infer(pick(rows, good), self.fields)
         schema = describe(encoder.fields.values())
         problem = continuous_target(pick(labels, good))
@@ -138,6 +139,9 @@ class Course:
                 self._tell(step, "error", problem.cause, f"Cannot learn: {problem.detail}.")
         else:
             self._tell(step, "info", "schema", schema)
+            if unknown := unmatched(encoder.fields.values(), self.fields):
+                text = f"The settings name {listed(unknown)}, but the warm-up had no such field."
+                self._tell(step, "warning", "unknown_field", text)
             self.intake = Intake(encoder, classes, Watch(self.fields))
             self._learn(self.intake, Examples(rows, labels, ids, theirs), step)
         step.released = step.settled

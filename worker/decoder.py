@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -41,7 +42,7 @@ class Decoder:
         take_stream = _taker(self._stream_path) if self._stream_path else None
         max_bytes, max_features = paths.max_message_bytes, self._settings.fields.max_features
         skipped, is_flat = self._skipped, SCALARS.issuperset
-        found: list[tuple[Any, ...]] = []
+        found: list[Any] = []  # flat, since a tuple for each record keeps the collector busy
         refused: list[tuple[int, Problem]] = []
 
         # This loop runs for every record, so the usual case calls no helper.
@@ -74,22 +75,21 @@ class Decoder:
                 values = row.values() if type(row) is dict else row
                 if len(row) > max_features or not is_flat(map(type, values)):
                     row = flatten(row, *self._limits)
-                found.append((offset, name, row, label, theirs, key))
+                found += offset, name, row, label, theirs, key
             except BadRow as error:
                 refused.append((offset, error.problem))
 
-        columns = map(list, zip(*found, strict=True)) if found else ([] for _ in range(6))
-        offsets, ids, rows, labels, predictions, keys = columns
+        offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
         streams = None
         if take_stream:
             streams = list(map(stream_name, keys))
         elif paths.stream_by == "key":
             streams = list(map({key: stream_name(key) for key in set(keys)}.__getitem__, keys))
-        any_prediction = predictions.count(None) < len(found)
+        any_prediction = predictions.count(None) < len(offsets)
         records = Records(
             batch, offsets, ids, rows, labels, predictions if any_prediction else None
         )
-        return Decoded(records, streams, refused, len(batch.offsets) - len(found) - len(refused))
+        return Decoded(records, streams, refused, len(batch.offsets) - len(offsets) - len(refused))
 
     def _features(self, message: Message, chosen: Any) -> Row:
         """The features of a message that is flat, or holds more than the parts we know."""
@@ -128,6 +128,8 @@ class Decoder:
 
 def parse_json(value: bytes) -> Any:
     """JSON, with the NaN and Infinity that Python's producers write read as null."""
+    with suppress(ValueError):
+        return msgspec.json.decode(value)
     try:
         # The round trip also refuses half a surrogate pair, which no output could hold.
         return msgspec.json.decode(msgspec.json.encode(json.loads(value.decode("utf-8-sig"))))

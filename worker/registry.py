@@ -13,7 +13,7 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import empty_pb2, json_format
 from google.protobuf.message_factory import GetMessageClass
 
-from cmdrift.features.rows import plain
+from cmdrift.features.rows import SCALARS, plain
 from cmdrift.features.values import BadRow
 from worker.errors import RegistryUnavailable
 from worker.settings import RegistrySettings
@@ -114,7 +114,7 @@ class Registry:
 def _from_avro(value: Any) -> Any:
     """Dates, decimals and UUIDs as JSON would carry them."""
     if isinstance(value, dict):
-        return {name: _from_avro(inner) for name, inner in value.items()}
+        return {k: v if type(v) in SCALARS else _from_avro(v) for k, v in value.items()}
     return list(map(_from_avro, value)) if isinstance(value, list) else plain(value)
 
 
@@ -125,7 +125,9 @@ def _from_protobuf(message: Any) -> Any:
     found: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if field.message_type and field.message_type.GetOptions().map_entry:
+        if type(value) in SCALARS and not field.has_presence and not field.enum_type:
+            found[field.name] = value
+        elif field.message_type and field.message_type.GetOptions().map_entry:
             entry = field.message_type.fields_by_name["value"]
             found[field.name] = {str(key): _field_value(entry, value[key]) for key in sorted(value)}
         elif field.is_repeated:

@@ -20,14 +20,12 @@ class Classes:
         """None for a label that is new, or is no label at all."""
         try:
             return list(map(self._by_spelling.__getitem__, labels))
-        except (KeyError, TypeError):
-            return list(map(self.code, labels))
+        except KeyError:
+            return list(map({label: self.code(label) for label in set(labels)}.get, labels))
 
     def code(self, label: Any) -> int | None:
-        try:
+        if label in self._by_spelling:
             return self._by_spelling[label]
-        except (KeyError, TypeError):
-            pass
         try:
             return self._by_key.get(class_key(label))
         except BadRow:
@@ -59,7 +57,7 @@ class Classes:
 
 def continuous_target(labels: list[Label]) -> Problem | None:
     """The problem with warm-up labels that are measurements or IDs, and not classes."""
-    keys = set(map(class_key, labels))
+    keys = set(map(class_key, set(labels)))
     numbers = finite(map(to_number, keys))
     fractions = (numbers % 1 != 0).sum()
     share = 0.3 if fractions > len(keys) / 2 else 0.85 if len(numbers) > len(keys) / 2 else 0.95

@@ -78,20 +78,22 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
         return Field(name, "left_out", "not chosen")
     if matches(name, config.categorical):
         return Field(name, "category")
-    if sum(map(is_boolean, values)) > 0.9 * len(values):
+    all_numbers = {int, float}.issuperset(map(type, values))
+    if not all_numbers and sum(map(is_boolean, values)) > 0.9 * len(values):
         return Field(name, "boolean")
     readings = list(map(to_number, values))
     numbers = finite(readings)
     texts = readings.count(None)
     # Codes such as 1, 2, "3+" are categories; a few stray words among numbers are bad values.
-    few_numbers = len(set(numbers)) <= ENOUGH and texts >= max(3, 0.1 * len(values))
+    few_numbers = texts >= max(3, 0.1 * len(values)) and len(set(numbers)) <= ENOUGH
     numeric = len(numbers) > texts and not few_numbers
     field = Field(name, "number" if numeric else "category")
     # A pattern in `features` narrows the choice; only a field named in full is insisted on.
     if name.casefold() in map(str.casefold, config.features) or matches(name, config.keep):
         return field
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
-    distinct = len(set(map(to_category, values))) / len(values) if len(values) >= ENOUGH else 0
+    different = set(values if all_numbers else map(to_category, values))
+    distinct = len(different) / len(values) if len(values) >= ENOUGH else 0
     if numeric:
         reason = _why_not_number(words, numbers)
     elif sum(bool(_DATE.match(str(value)[:40])) for value in values) > len(values) / 2:
@@ -116,10 +118,8 @@ def _why_not_number(words: list[str], numbers: Floats) -> str:
     clock_name = words[-1] in _CLOCK_WORDS or "timestamp" in words or words[1:][-1:] == ["at"]
     time_name = clock_name or not _TIME_WORDS.isdisjoint(words)
     # The years 2000 to 2100, in seconds, milliseconds, microseconds or nanoseconds.
-    epoch = any(
-        np.mean((numbers > 9.4e8 * unit) & (numbers < 4.1e9 * unit)) > 0.9
-        for unit in (1, 1e3, 1e6, 1e9)
-    )
+    middle = float(np.sort(numbers)[len(numbers) // 2])
+    epoch = any(9.4e8 * unit < middle < 4.1e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     if epoch and (time_name or rises > 3 * falls):
         return "looks like a timestamp"
     if len(numbers) < ENOUGH:
@@ -137,6 +137,13 @@ def _why_not_number(words: list[str], numbers: Floats) -> str:
         if numbers.min() >= 1e15:
             return "looks like an ID"
     return ""
+
+
+def unmatched(fields: Iterable[Field], config: FeatureConfig) -> list[str]:
+    """The names in the settings that fit no field. A mistyped `drop` may let the answer leak."""
+    names = [field.name for field in fields]
+    patterns = config.features + config.drop + config.keep + config.categorical
+    return [wanted for wanted in patterns if not any(matches(name, (wanted,)) for name in names)]
 
 
 def describe(fields: Iterable[Field]) -> str:

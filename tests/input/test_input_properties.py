@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.input.driver import Driver, orders, records
+from tests.input.writers import as_arff, as_csv, as_jsonl, as_parquet, enveloped, write
+from worker.errors import UserError
+from worker.files import open_file
+from worker.messages import to_messages
+from worker.processor import Processor
+from worker.settings import FileSettings, Settings
 
 quick = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 scalars = st.one_of(
@@ -96,6 +103,32 @@ def test_any_batches_and_restarts_give_the_same_outputs_and_state(seed, cuts):
     assert split.messages() == whole.messages()
     assert sorted(map(repr, split.notices)) == sorted(map(repr, whole.notices))
     assert list(split.processor.snapshot()) == list(whole.processor.snapshot())
+
+
+SAMPLES = [write_as(orders(12)) for write_as in (as_csv, as_jsonl, as_arff, as_parquet)]
+SAMPLES += [as_arff(orders(12), sparse=True), as_parquet(list(map(enveloped, orders(12))))]
+splinters = st.binary(max_size=3) | st.text("\"',;\t\n {}[]%\\?.0-e", max_size=4).map(str.encode)
+
+
+@settings(quick, max_examples=200)
+@given(
+    st.sampled_from(range(len(SAMPLES))),
+    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 60), splinters), max_size=6),
+)
+def test_a_damaged_file_is_refused_or_accounted_for(tmp_path, sample, edits):
+    content = bytearray(write(tmp_path / "data", SAMPLES[sample]).read_bytes())
+    for place, length, splinter in edits:
+        start = int(place * len(content))
+        content[start : start + (len(splinter) if b"PAR1" in content else length)] = splinter
+    path = write(tmp_path / "data", bytes(content))
+    with suppress(UserError), open_file(path, Settings(), FileSettings()) as source:
+        processor = Processor(source.settings)
+        for outputs in [*map(processor.apply, source.chunks()), processor.finish()]:
+            to_messages(outputs, predictions=True)
+        assert processor.counts.read == processor.offset + 1
+        assert processor.counts.waiting == sum(
+            s.awaiting_label for s in processor.status().values()
+        )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")

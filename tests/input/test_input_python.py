@@ -114,10 +114,12 @@ def test_bad_rows_are_reported_and_unlabelled_ones_only_predicted():
     assert pipeline.position == 197
 
 
-def test_leaving_a_field_out_and_two_spellings_of_a_label_are_warned_of():
+def test_left_out_fields_mistyped_settings_and_two_spellings_are_warned_of():
     X, y = sea(100)
     with pytest.warns(InputWarning, match=r"x4 \(looks like a counter\)"):
         DriftPipeline().process(np.column_stack([X, np.arange(100)]), y)
+    with pytest.warns(InputWarning, match="name x9, but"):
+        DriftPipeline(drop=["x9"]).process(X, y)
     with pytest.warns(InputWarning, match="both 'up' and 'UP'"):
         DriftPipeline().process(X, ["up", "down"] * 49 + ["UP", "DOWN"])
 

@@ -43,8 +43,10 @@ def read_messages(
     label = find_column(paths.label or "label", names)
     guessed = not (label or paths.label) and container not in names
     if not label and not guessed:
-        # Labels may begin after the head. If they never do, the stream says so.
+        # Records with IDs may get their labels after the head. If never, the stream says so.
         label = paths.label or "label"
+        if not find_column(paths.id, names):
+            raise UserError(f"no record has a label in {quoted(label)}; name it with --label")
         names.append(label)
     if guessed:
         names = _label_last(names, messages, settings, options)

@@ -88,6 +88,8 @@ def lay_out(names: Sequence[str], settings: Settings, options: FileSettings) -> 
     if label is None and rest:
         label = rest.pop()
         notes.append(f"The label is the last column, {quoted(label)}; --label chooses another.")
+    if prediction:
+        notes.append(f"{quoted(prediction)} is taken as your own model's prediction.")
     if label is None or not rest:
         raise UserError(f"it needs a label and a feature, but has only {listed(list(names))}")
     return Layout(label, name, prediction, stream, tuple(rest), notes)
