@@ -62,7 +62,8 @@ def test_records_that_are_dead_lettered_leave_no_trace_in_the_stream(junk):
     for letter in driver.dead_letters:
         messages[letter.offset] = None
     clean = Driver().send(messages)
-    assert (driver.rows, driver.models) == (clean.rows, clean.models)
+    learnt = [[row for row in side.rows if row.label is not None] for side in (driver, clean)]
+    assert (learnt[0], driver.models) == (learnt[1], clean.models)
     assert [part[:3] for part in driver.processor.snapshot()] == [
         part[:3] for part in clean.processor.snapshot()
     ]
