@@ -115,26 +115,22 @@ class Narrator:
         if (untold := summary.episodes - _MOST_LINES["episodes"]) > 0:
             say(self._console, f"... and {untold:,} more episodes.")
         if comparison:
-            self._tabulate(comparison)
+            say(self._console, f"\n{describe_comparison(comparison)}")
         say(self._console, f"\n{describe_summary(summary)}")
         say(self._console, printable(f"Outputs   {out}"))
         say(self._console, printable(f"Report    {out / 'report.html'}"))
 
-    def _tabulate(self, comparison: list["Row"]) -> None:
-        from rich import box
-        from rich.table import Column, Table
-        from rich.text import Text
-
-        name, *others = comparison[0].HEADINGS
-        columns = [Column(heading, justify="right", overflow="fold") for heading in others]
-        table = Table(Column(name, overflow="fold"), *columns, box=box.SIMPLE_HEAD, padding=0)
-        for row in comparison:
-            table.add_row(*(Text(printable(cell)) for cell in row.cells()))
-        self._console.print(table)
-
     def _has_room(self, kind: str, detail: str = "") -> bool:
         self._told[kind + detail] += 1
         return self._told[kind + detail] <= _MOST_LINES[kind]
+
+
+def describe_comparison(rows: list["Row"]) -> str:
+    table = [rows[0].HEADINGS, *(list(map(printable, row.cells())) for row in rows)]
+    first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in table
+    )
 
 
 def describe_summary(summary: "Summary") -> str:

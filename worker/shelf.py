@@ -65,6 +65,7 @@ class Shelf:
         parts[part.part] = part
         slot.unfinished = dict(sorted(slot.unfinished.items())[-_MOST_UNFINISHED:])
         if len(parts) == part.parts:
+            slot.unfinished[part.rank] = {}  # If it is damaged, a second copy starts afresh.
             slot.model, slot.arrived = Model.from_update(parts.values()), timestamp
             slot.unfinished = {r: each for r, each in slot.unfinished.items() if r > part.rank}
 

@@ -17,12 +17,12 @@ class Row(Struct, kw_only=True):
 
     HEADINGS: ClassVar = (
         "Settings",
-        "Confirmed changes",
+        "Changes",
         "Unconfirmed",
         "Extensions",
-        "Same changes caught",
+        "Same changes",
         "Accuracy",
-        "Rows per CPU-second",
+        "Rows/CPU-s",
     )
 
     settings: str
