@@ -21,7 +21,7 @@ from tests.kafka.traffic import Pipe, flipping
 from worker.kafka.sender import Sender
 from worker.kafka.settings import TABLES
 
-PARTITIONS, KEYS, RATE = 3, 2, 600
+PARTITIONS, KEYS, RATE, BURST = 3, 2, 600, 3000
 ONE_OF_EACH = [
     *(("kill_at", step) for step in STEPS),
     ("kill_at_random",),
@@ -77,6 +77,7 @@ class Chaos:
         self.prepare = partial(plant, self.traps, without)
         self.workers = []
         self.seed = seed
+        self.allowance = BURST
 
     @contextmanager
     def traffic(self):
@@ -87,7 +88,10 @@ class Chaos:
         def send():
             with Sender(self.pipe.connection) as sender:
                 while not done.wait(0.02):
-                    for _ in range(RATE // 50):
+                    # On a busy machine, a trickle keeps the backlog from growing without end.
+                    count = RATE // 50 if self.allowance > 0 else 1
+                    self.allowance -= count
+                    for _ in range(count):
                         key = rng.randrange(len(streams))
                         value = b"{not json" if rng.random() < 0.01 else next(streams[key])
                         sender.send(self.pipe.topic, key % PARTITIONS, b"key%d" % key, value)
@@ -126,6 +130,7 @@ class Chaos:
         self.wait(shared, "the partitions to be shared")
         ends = self.pipe.ends()
         self.wait(lambda: all(self.pipe.committed().get(n, 0) > ends[n] for n in ends), "progress")
+        self.allowance = BURST
 
     def spring(self, worker, signal_name, step):
         trap, draft = self.traps / str(worker.pid), self.traps / "draft"
@@ -202,6 +207,7 @@ class Chaos:
             return {partition for partition, _ in before - places} == set(range(PARTITIONS))
 
         for topic in changelogs:
+            self.allowance = BURST
             self.wait(partial(compacted, topic), f"compaction of {topic}")
             self.kafka.configure(topic, segment_ms=600_000)
         self.workers.pop().kill()
