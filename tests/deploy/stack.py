@@ -60,7 +60,8 @@ def prometheus(folder, worker_port):
     path.write_text(yaml.safe_dump(config))
     [port] = free_ports(1)
     flags = [f"--config.file={path}", f"--web.listen-address=127.0.0.1:{port}", "--log.level=warn"]
-    with subprocess.Popen([program("prometheus"), *flags], cwd=folder) as process:
+    flags.append(f"--storage.tsdb.path={folder / 'data'}")
+    with subprocess.Popen([program("prometheus"), *flags]) as process:
         try:
             wait_for(lambda: get(port, "/-/ready")[0] == 200, "Prometheus to start")
             yield Prometheus(port)
