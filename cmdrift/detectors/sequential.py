@@ -27,9 +27,7 @@ LEAD_ROWS = 128
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
-YOUNG = 0.6
-HIGHEST_RATE = 0.5
-LOWEST_RATE = 0.02
+LOWEST_RATE, HIGHEST_RATE = 0.02, 0.5  # a cell that is missed more often has nothing to tell
 CAUTION = 1.0  # standard errors added to each cell's rate
 
 
@@ -168,7 +166,7 @@ class SequentialTest:
         age = predictor.history.end - self.counted_from
         is_young = age < 2 * LONGEST_PERIOD
         counts = self.cells.counts
-        counts[:, :, 2] = counts[:, :, 2] * (YOUNG if is_young else 0.95) + counts[:, :, 1]
+        counts[:, :, 2] = counts[:, :, 2] * (0.6 if is_young else 0.95) + counts[:, :, 1]
         counts[:, :, 1], counts[:, :, 0] = counts[:, :, 0], 0
         rows, misses = counts[:, :, 2, 0] + 2, counts[:, :, 2, 1] + 1
         rates = misses / rows

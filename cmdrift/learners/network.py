@@ -13,7 +13,7 @@ from cmdrift.compiled import kernel, uniform, unsigned
 from cmdrift.neighbors import Points, read_row
 from cmdrift.scaling import FARTHEST
 
-HIDDEN_PACE = 3  # the hidden layer's rate, relative to the output layer's
+HIDDEN_PACE = 6  # the hidden layer's rate, relative to the output layer's
 LOWEST_SCORE = -8
 NEGLIGIBLE = 0.01  # errors that are not worth a step
 

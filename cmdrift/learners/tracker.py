@@ -17,11 +17,12 @@ from cmdrift.scaling import Scaling
 from cmdrift.storage import copy_of
 
 HIDDEN_UNITS = 32
-PACE = Pace(0.1, 0.02)
-REHEARSALS = 2  # earlier rows learnt again with each new one
+FRESH = Pace(0.1)
+REHEARSAL = Pace(0.1, doubt=0.2)  # an old row that is still missed is most likely noise
+REHEARSALS = 2  # earlier rows learnt again for each new one
 REHEARSED_ROWS = 1500
 ROUND = 8  # rows between rehearsals
-MEAN_MEMORY = 600
+MEAN_MEMORY = 1000
 
 
 @kernel
@@ -32,22 +33,23 @@ def _follow(
     past: Points,
     first: int,
     since: int,
-    pace: Pace,
     out: Singles,
-    REHEARSALS: int,
-    MEAN_MEMORY: int,
 ) -> None:
     """`past` starts at position `first`, and the present concept at `since`."""
     start, rows = 0, len(batch.labels)
     while start < rows:
         stop = min(start + ROUND - (batch.position + start) % ROUND, rows)
         part = Batch(batch.values[start:stop], batch.labels[start:stop], 0)
-        score_then_learn(network, part, pace, out[start:stop])
+        score_then_learn(network, part, FRESH, out[start:stop])
         end = batch.position + stop
         if end % ROUND == 0:
             earlier = range(max(since, end - REHEARSED_ROWS) - first, end - first)
             rehearse(
-                network, past, earlier, range(REHEARSALS * (end - ROUND), REHEARSALS * end), pace
+                network,
+                past,
+                earlier,
+                range(REHEARSALS * (end - ROUND), REHEARSALS * end),
+                REHEARSAL,
             )
             blend(mean, network, min(ROUND / min((end - since) / 4, MEAN_MEMORY), 1.0))
         start = stop
@@ -67,20 +69,9 @@ class Tracker:
         """Each row's scores, made before its label, if any, is learnt."""
         out = np.empty((len(batch.values), len(self.network.output)), np.float32)
         if len(batch.labels):
-            _follow(
-                self.network,
-                self.mean,
-                batch,
-                history.buffer,
-                history.first,
-                since,
-                PACE,
-                out,
-                REHEARSALS,
-                MEAN_MEMORY,
-            )
+            _follow(self.network, self.mean, batch, history.buffer, history.first, since, out)
         else:
-            score_then_learn(self.network, batch, PACE, out)
+            score_then_learn(self.network, batch, FRESH, out)
         return out
 
     def rescale(self, scaling: Scaling) -> None:

@@ -1,0 +1,47 @@
+"""River's detectors on the errors of a naive Bayes model that learns row by row."""
+
+import numpy as np
+from river.drift import ADWIN
+from river.drift.binary import DDM, HDDMW
+
+# From the most sensitive setting to the least.
+RIVALS = {
+    "ADWIN": (lambda delta: ADWIN(delta=delta, clock=8), [1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.005, 0.001]),
+    "DDM": (lambda level: DDM(drift_threshold=level), [2, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 7, 10]),
+    "HDDM-W": (
+        lambda risk: HDDMW(drift_confidence=risk, warning_confidence=risk),
+        [0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001],
+    ),
+}
+
+
+def bayes_errors(X, y):
+    """Whether Gaussian naive Bayes, trained on all earlier rows, misses each row."""
+    odds = []
+    for label in range(y.max() + 1):
+        own = (y == label)[:, None] * 1.0
+        count, total, squares = (np.cumsum(own * X**p, axis=0) - own * X**p for p in range(3))
+        mean = total / np.maximum(count, 1)
+        variance = squares / np.maximum(count, 1) - mean**2 + 1e-3
+        surprise = ((X - mean) ** 2 / variance + np.log(variance)).sum(axis=1) / 2
+        odds.append(np.log(count[:, 0] + 1e-9) - surprise)
+    return (np.argmax(odds, axis=0) != y).astype(int).tolist()
+
+
+def alarms(detector, errors, warmup=100):
+    for position in range(warmup, len(errors)):
+        detector.update(errors[position])
+        if detector.drift_detected:
+            yield position
+
+
+def tuned(name, stable_errors, allowed):
+    """The most sensitive setting with at most `allowed` false alarms, and how many it has."""
+    make, settings = RIVALS[name]
+    best = settings[-1], None
+    for setting in reversed(settings):
+        count = sum(len(list(alarms(make(setting), errors))) for errors in stable_errors)
+        if count > allowed and best[1] is not None:
+            break
+        best = setting, count
+    return best
