@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from cmdrift.arrays import Batch, Floats, Ints, Rows, State
+from cmdrift.compiled import kernel
 from cmdrift.config import Config
 from cmdrift.episodes import Episode
 from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
@@ -46,6 +47,14 @@ def _rows_held(config: Config) -> int:
     return max(LONG_MEMORY, 3 * config.window)
 
 
+@kernel
+def _rows_before_new_class(labels: Ints, classes: int) -> int:
+    for row, label in enumerate(labels):
+        if label >= classes:
+            return row
+    return len(labels)
+
+
 class Engine:
     """One stream's method. Pass the warm-up rows to `learn` too, before any others."""
 
@@ -56,6 +65,7 @@ class Engine:
         self.config, self._parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
         self.timer: Timer = nullcontext
+        self._stop = self._next_stop()
 
     @classmethod
     def from_state(cls, config: Config, state: State) -> Self:
@@ -109,27 +119,30 @@ class Engine:
 
     def learn(self, X: Floats, y: Ints) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        predictor, y = self._predictor, np.array(y, np.int64)
+        y = np.array(y, np.int64)
         findings, done = Findings(np.empty(len(y), np.int64)), 0
-        if len(y) and X.shape[1] > len(predictor.origin):
-            self._widen(X.shape[1], predictor.classes)
+        if len(y) and X.shape[1] > len(self._predictor.origin):
+            self._widen(X.shape[1], self._predictor.classes)
         while done < len(y):
-            stop = self._next_stop()
-            run = slice(done, done + stop - self.position)
-            forecast = None
-            if y[run].max() >= predictor.classes:
-                run = slice(done, done + max(int((y[run] >= predictor.classes).argmax()), 1))
-            if y[done] >= predictor.classes:
-                forecast = predictor.predict(X[run])  # before the class itself gives it away
-                self._widen(X.shape[1], int(y[done]) + 1)
-            predictions = self._learn_run(Batch(predictor.prepared(X[run]), y[run], self.position))
-            predictions = predictions if forecast is None else forecast
-            is_warm = self.position > self.config.warmup
+            is_warm = self.version > 0
+            run = slice(done, done + self._stop - self._history.end)
+            predictions = self._learn_known_classes(X[run], y[run])
             findings.predictions[done : done + len(predictions)] = predictions if is_warm else -1
             done += len(predictions)
-            if self.position == stop or self._parts.watch.is_alarmed(self.config):
+            if self._history.end == self._stop or self._parts.watch.is_alarmed(self.config):
                 self._do_what_is_due(findings)
+                self._stop = self._next_stop()
         return findings
+
+    def _learn_known_classes(self, X: Floats, y: Ints) -> Ints:
+        """Learn up to the first row of a new class, or that row alone. Return the predictions."""
+        known = _rows_before_new_class(y, self._predictor.classes)
+        if known:
+            return self._learn_run(X[:known], y[:known])
+        forecast = self.predict(X[:1])  # before making room for the class gives it away
+        self._widen(X.shape[1], int(y[0]) + 1)
+        self._learn_run(X[:1], y[:1])
+        return forecast
 
     def _window_edges(self) -> tuple[int, int, int]:
         end, window = self.position, self.config.window
@@ -150,8 +163,9 @@ class Engine:
             parts.episode.next_stop(config, position) if parts.episode else 2**62,
         )
 
-    def _learn_run(self, batch: Batch) -> Ints:
-        """Learn the batch's rows up to the first alarm, and return their predictions."""
+    def _learn_run(self, X: Floats, y: Ints) -> Ints:
+        """Learn rows up to the first alarm, and return their predictions."""
+        batch = Batch(self._predictor.prepared(X), y, self._history.end)
         self._history.append(batch)
         latest = self._predictor.neighbors_of(batch)
         rows = self._parts.watch.scan(self.config, batch, latest)

@@ -135,6 +135,6 @@ class Episode:
         if config.region == "cmdrdi":
             return discrepancy_density(self.previous, current, predictor.space, config).contains
         if not self.is_change:
-            return extended_region(self.previous, current).contains
-        old, new = self.alarm.test.reference, copy_of(predictor.tracker.mean)
-        return changed_region(self.previous, current, old, new).contains
+            return extended_region(self.previous, current, predictor.scaling).contains
+        models = self.alarm.test.reference, copy_of(predictor.tracker.mean)
+        return changed_region(self.previous, current, models, predictor.scaling).contains

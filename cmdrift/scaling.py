@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Singles, grown
-from cmdrift.compiled import kernel, unsigned
+from cmdrift.arrays import Ints, Singles, grown
+from cmdrift.compiled import kernel, uniform, unsigned
 from cmdrift.neighbors import Points
 
 FARTHEST = 6  # scales from the centre; learners clip values here
@@ -31,7 +31,9 @@ class Scaling(NamedTuple):
         )
 
     def standardised(self, columns: Singles) -> Singles:
-        return ((columns - self.center[:, None]) / self.scale[:, None]).clip(-FARTHEST, FARTHEST)
+        standard = columns - self.center[:, None]
+        standard /= self.scale[:, None]
+        return standard.clip(-FARTHEST, FARTHEST, out=standard)
 
     def sketch(self, columns: Singles) -> Singles:
         """Standardised columns. Of many, the most telling stay and the rest are summed into a few.
@@ -40,11 +42,7 @@ class Scaling(NamedTuple):
         """
         if len(columns) <= SKETCH_OWN + SKETCH_SUMS:
             return self.standardised(columns)
-        ranked = self.standardised(columns)[np.argsort(-self.relevance, kind="stable")]
-        rest = ranked[SKETCH_OWN:]
-        rest *= np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (len(rest), 1))
-        sums = [part.sum(axis=0) * len(part) ** -0.5 for part in np.array_split(rest, SKETCH_SUMS)]
-        return np.vstack([ranked[:SKETCH_OWN], *sums])
+        return _summed(self.standardised(columns), np.argsort(-self.relevance, kind="stable"))
 
     def evenly(self) -> Singles:
         """Weights that give every feature the same spread."""
@@ -55,6 +53,20 @@ class Scaling(NamedTuple):
         weights = self.relevance / self.scale
         weights[np.argsort(-self.relevance, kind="stable")[MOST_RELEVANT:]] = 0
         return weights
+
+
+@kernel
+def _summed(columns: Singles, ranking: Ints) -> Singles:
+    sketch = np.zeros((SKETCH_OWN + SKETCH_SUMS, columns.shape[1]), np.float32)
+    size = np.sqrt(SKETCH_SUMS / (len(ranking) - SKETCH_OWN))
+    for rank, feature in enumerate(ranking):
+        slot, factor = rank, np.float32(1)
+        if rank >= SKETCH_OWN:
+            slot = SKETCH_OWN + rank % SKETCH_SUMS
+            factor = np.float32(size if uniform(feature) < 0.5 else -size)
+        for row in range(columns.shape[1]):
+            sketch[slot, row] += factor * columns[feature, row]
+    return sketch
 
 
 @kernel

@@ -48,4 +48,10 @@ def _restored(kind: Any, state: Any) -> Any:
 
 
 def copy_of(part: Part) -> Part:
-    return restored(type(part), state_of(part))
+    """A deep copy, quicker than the standard library's."""
+    item: Any = part
+    kind: Any = type(part)
+    if kind is np.ndarray:
+        return cast(Part, item.copy())
+    names = _stored_fields(kind)
+    return cast(Part, kind(*[copy_of(getattr(item, name)) for name in names])) if names else part

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Flags, Floats, Singles, grown
+from cmdrift.compiled import kernel
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds, posterior
 from cmdrift.neighbors import Points
 
@@ -45,6 +46,17 @@ def fall(count: float, rows: float, count_before: float, rows_before: float) -> 
     return math.copysign(math.sqrt(max(deviance, 0)), share * rows - count)
 
 
+@kernel
+def _within(columns: Singles, low: Singles, high: Singles) -> Flags:
+    inside = np.ones(columns.shape[1], np.bool_)
+    for feature in range(len(columns)):
+        margin = np.float32(DOMAIN_MARGIN) * (high[feature] - low[feature])
+        least, most = low[feature] - margin, high[feature] + margin
+        for row in range(len(inside)):
+            inside[row] &= (columns[feature, row] >= least) & (columns[feature, row] <= most)
+    return inside
+
+
 @dataclass
 class AADD:
     learner: NaiveBayes
@@ -75,10 +87,10 @@ class AADD:
         analysis = Analysis("noise", 1.0, 1.0, 0.0, np.zeros(rows, np.bool_))
         if self.learner.counts.any():
             is_correct = self._is_correct(batch)
-            familiar = int(self._is_familiar(batch.columns).sum())
+            familiar = int(np.count_nonzero(self._is_familiar(batch.columns)))
             analysis = self._judge(batch, is_correct, familiar, guard, theta)
             self.tested, self.familiar = self.tested + rows, self.familiar + familiar
-            self.correct += int(is_correct.sum())
+            self.correct += int(np.count_nonzero(is_correct))
         if analysis.verdict == "change":
             self.restart()
         elif analysis.verdict == "extension":
@@ -101,15 +113,14 @@ class AADD:
         self, batch: Points, is_correct: Flags, familiar: int, guard: float, theta: float
     ) -> Analysis:
         rows, similarities = len(is_correct), self.similarities(batch.columns)
-        accuracy, similarity = float(is_correct.mean()), float(similarities.mean())
+        correct = int(np.count_nonzero(is_correct))
+        accuracy, similarity = correct / rows, float(similarities.sum()) / rows
         verdict: Verdict = "noise"
         score = 0.0
         if self.tested:
             stable = self.correct / self.tested
             conflict = accuracy * similarity < stable * similarity - theta * (1 - similarity)
-            score = (
-                fall(int(is_correct.sum()), rows, self.correct, self.tested) if conflict else 0.0
-            )
+            score = fall(correct, rows, self.correct, self.tested) if conflict else 0.0
             novelty = fall(familiar, rows, self.familiar, self.tested)
             if novelty > max(guard, 3):
                 verdict, score = "extension", novelty
@@ -123,8 +134,4 @@ class AADD:
         return is_correct
 
     def _is_familiar(self, columns: Singles) -> Flags:
-        margin = DOMAIN_MARGIN * (self.high - self.low)
-        inside = (columns >= (self.low - margin)[:, None]) & (
-            columns <= (self.high + margin)[:, None]
-        )
-        return np.asarray(inside.all(axis=0))
+        return _within(columns, self.low, self.high)

@@ -32,7 +32,8 @@ def compare_windows(
     if config.is_literal:
         significance = PAPER_SIGNIFICANCE
     test.permute(PERMUTATIONS_AT_ONCE)
-    if test.p_value() < 0.06 + 2 * significance:
+    is_beyond_doubt = test.tail_p_value() < significance * 1e-4 and not config.is_literal
+    if test.p_value() < 0.06 + 2 * significance and not is_beyond_doubt:
         test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE)
     evidence = -math.log10(max(test.tail_p_value(), 1e-99))
     return Reading("cmdd", end - 1, evidence, -math.log10(significance))

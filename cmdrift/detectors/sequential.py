@@ -113,6 +113,29 @@ def _scan(
     return len(batch.labels), peak
 
 
+@kernel
+def _settle(cells: Cells, memory: float) -> None:
+    """Pass each period's counts on, and take the rates from the oldest."""
+    counts = cells.counts
+    for group in range(len(counts)):
+        for cell in range(CELLS):
+            for kind in range(2):
+                counts[group, cell, 2, kind] *= memory
+                counts[group, cell, 2, kind] += counts[group, cell, 1, kind]
+                counts[group, cell, 1, kind] = counts[group, cell, 0, kind]
+                counts[group, cell, 0, kind] = 0
+            cells.rates[group, cell] = _cautious_rate(
+                counts[group, cell, 2, 0], counts[group, cell, 2, 1]
+            )
+
+
+@kernel
+def _cautious_rate(rows: float, misses: float) -> float:
+    rate = (misses + 1) / (rows + 2)
+    rate += CAUTION * math.sqrt(rate * (1 - rate) / (rows + 2))
+    return max(rate, LOWEST_RATE) if rate < HIGHEST_RATE else 1.0
+
+
 def _fresh_cells(features: int, classes: int) -> Cells:
     shape = (1 + 2 * max(features, classes), CELLS)
     weights = np.zeros(shape)
@@ -165,20 +188,11 @@ class SequentialTest:
         """Learn from all but the period just ended, so that a change has time to show."""
         age = predictor.history.end - self.counted_from
         is_young = age < 2 * LONGEST_PERIOD
-        counts = self.cells.counts
-        counts[:, :, 2] = counts[:, :, 2] * (0.6 if is_young else 0.95) + counts[:, :, 1]
-        counts[:, :, 1], counts[:, :, 0] = counts[:, :, 0], 0
-        rows, misses = counts[:, :, 2, 0] + 2, counts[:, :, 2, 1] + 1
-        rates = misses / rows
-        cautious = rates + CAUTION * np.sqrt(rates * (1 - rates) / rows)
-        self.cells.rates[:] = np.where(
-            cautious < HIGHEST_RATE, np.maximum(cautious, LOWEST_RATE), 1
-        )
+        _settle(self.cells, 0.6 if is_young else 0.95)
         if is_young:
             self.grid.center[:], self.grid.scale[:], _ = predictor.scaling
-        self._start_period(
-            predictor, SHORTEST_PERIOD if age < 250 else 125 if is_young else LONGEST_PERIOD
-        )
+        period = LONGEST_PERIOD // 2 if is_young else LONGEST_PERIOD
+        self._start_period(predictor, SHORTEST_PERIOD if age < 3 * SHORTEST_PERIOD else period)
 
     def restart(self, predictor: Predictor) -> None:
         """Count afresh, with the latest model as the reference."""

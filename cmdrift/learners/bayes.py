@@ -29,38 +29,40 @@ class NaiveBayes(NamedTuple):
 @kernel
 def absorb(model: NaiveBayes, points: Points) -> None:
     """Learn some rows, by Welford's method."""
-    for row, label in enumerate(points.labels):
-        model.counts[label] += 1
-        share, means, scatter = 1 / model.counts[label], model.means[label], model.scatter[label]
-        for feature in range(len(means)):
-            gap = points.columns[feature, unsigned(row)] - means[feature]
-            means[feature] += share * gap
-            scatter[feature] += (1 - share) * gap * gap
+    counts, means, scatter = model
+    for row in range(len(points.labels)):
+        label = unsigned(points.labels[row])
+        counts[label] += 1
+        share = 1 / counts[label]
+        for feature in range(means.shape[1]):
+            gap = points.columns[feature, row] - means[label, feature]
+            means[label, feature] += share * gap
+            scatter[label, feature] += (1 - share) * gap * gap
 
 
 @kernel
-def _log_odds(model: NaiveBayes, columns: Singles) -> Floats:
+def log_odds(model: NaiveBayes, columns: Singles) -> Floats:
+    """log P(class, row), less a constant, as (classes, rows)."""
     classes, features = model.means.shape
-    odds = np.zeros((classes, columns.shape[1]))
+    odds, offsets = np.zeros((classes, columns.shape[1])), np.empty(classes)
+    rows = 0.0
+    for label in range(classes):
+        rows, offsets[label] = rows + model.counts[label], np.log(model.counts[label])
     for feature in range(features):
-        rows = scatter = 0.0
+        scatter = 0.0
         for label in range(classes):
-            rows, scatter = rows + model.counts[label], scatter + model.scatter[label, feature]
+            scatter += model.scatter[label, feature]
         for label in range(classes):
             # One row's worth of the pooled variance keeps a small class from having none.
             own = model.scatter[label, feature] + scatter / max(rows, 1) + 1e-30
-            variance = own / (model.counts[label] + 1)
-            mean, precision, height = model.means[label, feature], 1 / variance, np.log(variance)
+            mean, precision = model.means[label, feature], (model.counts[label] + 1) / own
+            offsets[label] += np.log(precision) / 2
             for row in range(columns.shape[1]):
                 surprise = (columns[feature, row] - mean) ** 2 * precision
-                odds[label, row] -= (min(surprise, 50.0) + height) / 2
-    return odds
-
-
-def log_odds(model: NaiveBayes, columns: Singles) -> Floats:
-    """log P(class, row), less a constant, as (classes, rows)."""
-    with np.errstate(divide="ignore"):
-        odds: Floats = _log_odds(model, columns) + np.log(model.counts)[:, None]
+                odds[label, row] -= 0.5 * surprise if surprise < 50 else 25.0
+    for label in range(classes):
+        for row in range(columns.shape[1]):
+            odds[label, row] += offsets[label]
     return odds
 
 

@@ -89,10 +89,23 @@ def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) 
         inputs[feature] = min(max(value, np.float32(-FARTHEST)), np.float32(FARTHEST))
     for unit in range(units):
         activity[unit] = hidden[0, unit]
-    for feature in range(len(row) if units else 0):
-        value = inputs[feature]
+    fours = len(row) // 4 if units else 0
+    for four in range(fours):  # fewer, fatter loops, as each is short
+        a, b, c, d = (
+            inputs[4 * four],
+            inputs[4 * four + 1],
+            inputs[4 * four + 2],
+            inputs[4 * four + 3],
+        )
         for unit in range(units):
-            activity[unit] += value * hidden[1 + feature, unit]
+            near = a * hidden[4 * four + 1, unit] + b * hidden[4 * four + 2, unit]
+            activity[unit] += near + (
+                c * hidden[4 * four + 3, unit] + d * hidden[4 * four + 4, unit]
+            )
+    for feature in range(4 * fours, len(row) if units else 0):
+        value = inputs[unsigned(feature)]
+        for unit in range(units):
+            activity[unit] += value * hidden[unsigned(1 + feature), unit]
     for unit in range(units):
         activity[unit] = max(activity[unit], np.float32(0))
     top = np.float32(-np.inf)

@@ -60,13 +60,28 @@ def _best_cut(table: Members, totals: Members, smallest: int) -> tuple[float, in
 
 
 @kernel
+def _gather(
+    column: Singles, rows: Ints, reach: tuple[float, float], out: Singles
+) -> tuple[float, float]:
+    """Copy out some rows' values, clipped to `reach`, and return the least and the greatest."""
+    high, low = floor, ceiling = reach
+    for i in range(len(rows)):
+        out[i] = value = min(max(column[unsigned(rows[i])], floor), ceiling)
+        low, high = value if value < low else low, value if value > high else high
+    return low, high
+
+
+@kernel
 def _try_feature(
-    values: Singles, labels: Members, totals: Members, table: Members, smallest: int
+    values: Singles,
+    span: tuple[float, float],
+    labels: Members,
+    totals: Members,
+    table: Members,
+    smallest: int,
 ) -> tuple[float, float]:
     """The purity of one feature's best cut, and its threshold."""
-    low = high = values[0]
-    for value in values:
-        low, high = min(low, value), max(high, value)
+    low, high = span
     if high - low < 1e-20:
         return 0.0, 0.0
     per_unit = np.float32((len(table) - 0.01) / (high - low))
@@ -135,14 +150,17 @@ def grow(
             continue
 
         best, chosen, threshold = purity + growth.significance * (1 - purity / size) + 1e-9, -1, 0.0
+        bins = table[: max(size // 2, 8)]
         for tried in range(growth.features_tried or features):
             draw = growth.seed + node * features + tried
             feature = _drawn_feature(odds, draw) if growth.features_tried else tried
-            column, center = points.columns[feature], scaling.center[feature]
-            reach = np.float32(FARTHEST) * scaling.scale[feature]
-            for i in range(size):
-                values[i] = min(max(column[unsigned(inside[i])], center - reach), center + reach)
-            after, cut = _try_feature(values[:size], labels, totals, table, growth.smallest_leaf)
+            center, reach = scaling.center[feature], np.float32(FARTHEST) * scaling.scale[feature]
+            span = _gather(
+                points.columns[feature], inside, (center - reach, center + reach), values
+            )
+            after, cut = _try_feature(
+                values[:size], span, labels, totals, bins, growth.smallest_leaf
+            )
             if after > best:
                 best, chosen, threshold = after, feature, cut
         if chosen >= 0:

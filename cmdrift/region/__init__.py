@@ -59,7 +59,7 @@ def locate_drift(
         weights = scaling.by_relevance() if config.scale else np.ones(len(origin))
         space = space_of(weights, config.metric)
         return DriftRegion(discrepancy_density(previous, current, space, config).contains, origin)
-    found = changed_region(previous, current, *fitted_models(previous, current, seed))
+    found = changed_region(previous, current, fitted_models(previous, current, seed), scaling)
     if not found.inside.any():
-        return DriftRegion(extended_region(previous, current).contains, origin)
+        return DriftRegion(extended_region(previous, current, scaling).contains, origin)
     return DriftRegion(found.contains, origin)

@@ -12,15 +12,16 @@ from cmdrift.arrays import Flags, Ints, Singles
 from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points, pooled
-from cmdrift.scaling import scaling_of
+from cmdrift.scaling import Scaling, scaling_of
 from cmdrift.storage import copy_of
 
 DEPTH = 4
 NODES = 2 ** (DEPTH + 1) - 1
 SIGNIFICANCE = 14.0
 HIDDEN_UNITS = 32
-RATE = 0.2
-DOUBT = 0.1
+RATE = 0.1
+DOUBT = 0.3
+OPINION_SCALE = 8.0  # logits further than six times this from 0 are all alike
 
 
 class Contrast(NamedTuple):
@@ -44,14 +45,14 @@ def _described(columns: Singles, old: Network, new: Network) -> tuple[Singles, I
     logits = logits_of(new, values)
     new_best, new_leads = verdicts(logits)
     dissent = np.where(new_best == best, -new_leads, -logits[np.arange(len(best)), best])
-    opinions = np.stack([best, np.minimum(leads, 50), dissent.clip(-50, 50)]).astype(np.float32)
+    opinions = np.array([best, leads, dissent], np.float32)
     return np.vstack([columns, opinions]), best
 
 
-def _grown(points: Points) -> Trees:
+def _grown(points: Points, scaling: Scaling) -> Trees:
     tree, rows = Trees.empty(1, NODES), len(points.labels)
-    growth = Growth(2, DEPTH, 4, 128, 0, SIGNIFICANCE)
-    grow(tree, 0, points, np.arange(rows), scaling_of(points), growth)
+    growth = Growth(2, DEPTH, 4, 96, 0, SIGNIFICANCE)
+    grow(tree, 0, points, np.arange(rows), scaling, growth)
     return tree
 
 
@@ -59,37 +60,41 @@ def fitted_models(previous: Points, current: Points, seed: int) -> tuple[Network
     """A model of each window's concept, for when no stream has trained them."""
     classes = int(max(previous.labels.max(), current.labels.max())) + 1
     scaling = scaling_of(previous)
-    gain = scaling.relevance / scaling.scale
+    gain = scaling.relevance**3 / scaling.scale  # one window is too little to unlearn dull features
     old = Network.untrained(scaling.center, gain, HIDDEN_UNITS, seed).widened(len(gain), classes)
     fit(old, previous, 4000, Pace(RATE), seed)
     fit(old, previous, 12_000, Pace(RATE, DOUBT), seed + 4000)
     new, scaling = copy_of(old), scaling_of(current)
-    rescale(new, scaling.center, scaling.relevance / scaling.scale)
+    rescale(new, scaling.center, scaling.relevance**3 / scaling.scale)
     fit(new, current, 4000, Pace(RATE), seed)
     fit(new, current, 8000, Pace(RATE, DOUBT), seed + 4000)
     return old, new
 
 
-def changed_region(previous: Points, current: Points, old: Network, new: Network) -> Contrast:
-    """Where `old` misses clearly more of the current window than of the previous one."""
+def changed_region(
+    previous: Points, current: Points, models: tuple[Network, Network], scaling: Scaling
+) -> Contrast:
+    """Where the old model misses clearly more of the current window than of the previous one."""
     points, old_rows = pooled(previous, current), len(previous.labels)
-    described, best = _described(points.columns, old, new)
+    described, best = _described(points.columns, *models)
     missed = (best != points.labels).astype(np.int64)
-    tree = _grown(Points(described[:, old_rows:].copy(), missed[old_rows:]))
+    scaling = scaling.widened(len(described))
+    scaling.scale[len(points.columns) :] = OPINION_SCALE
+    tree = _grown(Points(described[:, old_rows:].copy(), missed[old_rows:]), scaling)
     slots = _leaves(tree, described) + NODES * (np.arange(len(missed)) >= old_rows)
     rows, misses = (np.bincount(slots, w, 2 * NODES).reshape(2, NODES) for w in (None, missed))
     usual = (misses[0] + 2 * missed[:old_rows].mean()) / (rows[0] + 2)
     rise = (misses[1] - usual * rows[1]) / (rows[1] + 2)
     error = np.sqrt(0.25 / (rows[0] + 4) + 0.25 / (rows[1] + 1))
     inside = (rise > max(rise.max() / 2, 0.1)) & (rise > 1.5 * error)
-    return Contrast(tree, inside, (old, new))
+    return Contrast(tree, inside, models)
 
 
-def extended_region(previous: Points, current: Points) -> Contrast:
+def extended_region(previous: Points, current: Points, scaling: Scaling) -> Contrast:
     """Where the current window has clearly more than its share of the rows."""
     columns, old_rows = pooled(previous, current).columns, len(previous.labels)
     is_current = (np.arange(columns.shape[1]) >= old_rows).astype(np.int64)
-    tree, share = _grown(Points(columns, is_current)), is_current.mean()
+    tree, share = _grown(Points(columns, is_current), scaling), is_current.mean()
     leaves = _leaves(tree, columns)
     rows, new = np.bincount(leaves, None, NODES), np.bincount(leaves, is_current, NODES)
     return Contrast(tree, new - share * rows > 2 * np.sqrt(rows * share * (1 - share)), None)

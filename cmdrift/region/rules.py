@@ -1,7 +1,7 @@
 """A region in a few short rules, each a box on the features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from cmdrift.learners.tree import LEAF, Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points
 from cmdrift.scaling import Scaling
 
-DEPTH = 3
+DEPTH = 4
 MOST_RULES = 4
-LEAST_INSIDE = 0.4  # of a box's rows, for it to stand as a rule
+LEAST_INSIDE = 0.5  # of a box's rows, for it to stand as a rule
 LEAST_GAIN = 0.1  # of the best feature's, for another to matter
 
 
@@ -46,6 +46,19 @@ def _majority(labels: Ints) -> Majority | None:
     )
 
 
+def _box(
+    bounds: Iterable[Bound], rows: Flags, labels: Ints, is_current: Flags, origin: Floats
+) -> Box:
+    before, after, offsets = rows & ~is_current, rows & is_current, origin.tolist()
+    return Box(
+        tuple(Bound(c, low + offsets[c], high + offsets[c]) for c, low, high in bounds),
+        _majority(labels[before]),
+        _majority(labels[after]),
+        float(before.sum() / (~is_current).sum()),
+        float(after.sum() / is_current.sum()),
+    )
+
+
 def describe(
     points: Points, is_current: Flags, stories: Ints, scaling: Scaling, origin: Floats
 ) -> tuple[tuple[int, ...], tuple[Box, ...]]:
@@ -55,7 +68,7 @@ def describe(
     rules, as when two classes swap.
     """
     tree, rows = Trees.empty(1, 2 ** (DEPTH + 1) - 1), len(stories)
-    growth = Growth(int(stories.max()) + 1, DEPTH, max(rows // 100, 2), 128, 0, 15.0)
+    growth = Growth(int(stories.max()) + 1, DEPTH, max(rows // 100, 2), 64, 0, 15.0)
     gains = grow(tree, 0, points._replace(labels=stories), np.arange(rows), scaling, growth)
     telling = [
         int(c) for c in np.argsort(-gains, kind="stable") if gains[c] > LEAST_GAIN * gains.max()
@@ -66,20 +79,10 @@ def describe(
     inside = np.bincount(leaves, stories > 0, tree.child.size)
     shares = inside / np.maximum(np.bincount(leaves, None, tree.child.size), 1)
     paths = sorted(_paths(tree, 0, {}), key=lambda path: -inside[path[0]])
-    boxes = []
-    for leaf, sides in paths:
-        if inside[leaf] and shares[leaf] >= min(LEAST_INSIDE, shares.max()):
-            before, after = (leaves == leaf) & ~is_current, (leaves == leaf) & is_current
-            bounds = (
-                Bound(c, low + origin[c], high + origin[c]) for c, low, high in sides.values()
-            )
-            boxes.append(
-                Box(
-                    tuple(Bound(c, float(low), float(high)) for c, low, high in bounds),
-                    _majority(points.labels[before]),
-                    _majority(points.labels[after]),
-                    float(before.sum() / (~is_current).sum()),
-                    float(after.sum() / is_current.sum()),
-                )
-            )
-    return tuple(telling), tuple(boxes[:MOST_RULES])
+    standing = [path for path in paths if shares[path[0]] >= min(LEAST_INSIDE, shares.max())]
+    boxes = [
+        _box(sides.values(), leaves == leaf, points.labels, is_current, origin)
+        for leaf, sides in standing[:MOST_RULES]
+        if inside[leaf]
+    ]
+    return tuple(telling), tuple(boxes)
