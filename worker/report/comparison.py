@@ -99,7 +99,7 @@ def _take_alarm(
     alarms: list[int], change: Episode, following: list[Episode], window: int
 ) -> int | None:
     """The first alarm from the change's onset on, if it comes within reach and before the next."""
-    row = (change.alarm or change.onset).row
+    row = change.noticed
     reach = min([row + 2 * window, *(max(each.onset.row, row + 1) for each in following)])
     # The onset is only an estimate, and a quicker detector may beat it.
     at = bisect_left(alarms, change.onset.row - window // 5)

@@ -40,6 +40,10 @@ class Episode:
         return int(self.id.rpartition("-e")[2])
 
     @property
+    def noticed(self) -> int:
+        return (self.alarm or self.onset).row
+
+    @property
     def is_real_change(self) -> bool:
         return self.kind == "change" and self.confirmed
 

@@ -14,6 +14,7 @@ from worker.report.windows import Feature, Windows
 WIDTH, HEIGHT = 600, 520
 COLOURS = 8
 _CELL = 4
+_LETTER = 14
 _BLUR = 11.0
 _FEW_VALUES = 12
 
@@ -21,6 +22,8 @@ _FEW_VALUES = 12
 class Axis(NamedTuple):
     name: str
     ticks: list[Tick]
+    pixels: Floats  # of each row
+    nearness: Floats  # (cells, rows): how much each row counts for the shade of each cell
 
 
 class Dots(NamedTuple):
@@ -35,12 +38,12 @@ class Scatter(NamedTuple):
     panels: list[list[Dots]]  # w_p, then w_c
     region: str
     legend: list[tuple[int, str]]
+    margin: int  # on the left
 
 
 def scatter(windows: Windows) -> Scatter:
     random = np.random.default_rng(0)
-    x, xs = _axis(windows.x, 0, WIDTH, random)
-    y, ys = _axis(windows.y, HEIGHT, 0, random)
+    x, y = _axis(windows.x, 0, WIDTH, random), _axis(windows.y, HEIGHT, 0, random)
     coloured = _coloured(windows)
     colours = np.full(len(windows.labels), COLOURS)
     colours[list(coloured)] = list(coloured.values())
@@ -48,7 +51,7 @@ def scatter(windows: Windows) -> Scatter:
     commonest_first = np.argsort(-np.bincount(colours), kind="stable").tolist()
     panels = [
         [
-            Dots(colour, is_inside, dots(xs[rows], ys[rows]))
+            Dots(colour, is_inside, dots(x.pixels[rows], y.pixels[rows]))
             for is_inside in (False, True)
             for colour in commonest_first
             if (rows := panel & (windows.inside == is_inside) & (colours == colour)).any()
@@ -60,7 +63,8 @@ def scatter(windows: Windows) -> Scatter:
     )
     if others := len(np.unique(windows.codes[colours == COLOURS])):
         legend.append((COLOURS, f"{others} more"))
-    return Scatter(x, y, panels, _shade(xs, ys, windows.inside), legend)
+    margin = 56 + _LETTER * max(len(tick.text) for tick in y.ticks)
+    return Scatter(x, y, panels, _shade(x, y, windows.inside), legend, margin)
 
 
 def _coloured(windows: Windows) -> dict[int, int]:
@@ -78,9 +82,7 @@ def _order(label: Label) -> tuple[int, str]:
     return len(text) if text.isdigit() else 0, text
 
 
-def _axis(
-    feature: Feature, start: int, end: int, random: np.random.Generator
-) -> tuple[Axis, Floats]:
+def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -> Axis:
     values = feature.values
     distinct = np.array([0.0, 1.0]) if feature.is_flag else np.unique(values)
     if len(distinct) <= _FEW_VALUES:
@@ -92,33 +94,37 @@ def _axis(
     margin = (high - low) / 40
     scale = Scale(low - margin, high + margin, start, end)
     ticks = [Tick(scale.pixel(value), f"{value + 0.0:,.10g}") for value in scale.round_values(6)]
-    return Axis(feature.name, _uncrowded(ticks)), scale.pixels(values)
+    pixels = scale.pixels(values)
+    nearness = np.exp(-0.5 * ((_cells(scale)[:, None] - pixels) / _BLUR) ** 2)
+    return Axis(feature.name, _uncrowded(ticks), pixels, nearness)
 
 
 def _steps(
     feature: Feature, distinct: Floats, start: int, end: int, random: np.random.Generator
-) -> tuple[Axis, Floats]:
+) -> Axis:
     """Each of a few values gets a column, within which its rows are spread out."""
     scale = Scale(-0.5, len(distinct) - 0.5, start, end)
     steps = np.abs(feature.values[:, None] - distinct).argmin(axis=1)
-    names = ["no", "yes"] if feature.is_flag else [f"{round(v, 6) + 0.0:,.6g}" for v in distinct]
+    names = ["no", "yes"] if feature.is_flag else [f"{round(v, 6) + 0.0:,.7g}" for v in distinct]
     ticks = [Tick(scale.pixel(step), name) for step, name in enumerate(names)]
     spread = steps + random.uniform(-0.38, 0.38, len(steps))
-    return Axis(feature.name, _uncrowded(ticks)), scale.pixels(spread)
+    half_column = abs(end - start) / len(distinct) / 2
+    nearness = np.abs(_cells(scale)[:, None] - scale.pixels(steps)) < 0.9 * half_column
+    return Axis(feature.name, _uncrowded(ticks), scale.pixels(spread), nearness * 1.0)
+
+
+def _cells(scale: Scale) -> Floats:
+    return np.arange(_CELL / 2, max(scale.start, scale.end), _CELL, dtype=float)
 
 
 def _uncrowded(ticks: list[Tick]) -> list[Tick]:
-    needed = sum(13 * len(tick.text) + 16 for tick in ticks)
+    needed = sum(_LETTER * len(tick.text) + 16 for tick in ticks)
     return ticks[:: -(-needed // WIDTH)]
 
 
-def _shade(xs: Floats, ys: Floats, inside: Flags) -> str:
+def _shade(x: Axis, y: Axis, inside: Flags) -> str:
     """Where most nearby rows are inside. The region has more dimensions than the picture."""
-    across, down = (
-        np.exp(-0.5 * ((np.arange(0, size, _CELL)[:, None] + _CELL / 2 - at) / _BLUR) ** 2)
-        for size, at in ((WIDTH, xs), (HEIGHT, ys))
-    )
-    near_inside, near_all = down[:, inside] @ across[:, inside].T, down @ across.T
+    near_inside, near_all = (y.nearness * inside) @ x.nearness.T, y.nearness @ x.nearness.T
     shaded = np.pad((near_inside > near_all / 2) & (near_inside > 0.05), ((0, 0), (1, 1)))
     runs = np.argwhere(np.diff(shaded)).reshape(-1, 4) * _CELL
-    return "".join(f"M{start} {y + _CELL // 2}H{end}" for y, start, _, end in runs.tolist())
+    return "".join(f"M{start} {top + _CELL // 2}H{end}" for top, start, _, end in runs.tolist())

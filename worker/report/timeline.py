@@ -13,7 +13,7 @@ from worker.report.trace import Evidence, Trace
 from worker.text import when
 
 WIDTH, LEFT, RIGHT = 1000, 92, 980
-TOP, ACCURACY_HEIGHT, STRIP_HEIGHT, LANE_HEIGHT, GAP = 24, 150, 38, 12, 12
+TOP, ACCURACY_HEIGHT, STRIP_HEIGHT, LANE_HEIGHT, GAP = 32, 150, 38, 12, 12
 DETECTOR_NAMES = {"sequential": "Sequential", "cmdd": "CM-DD", "aadd": "AADD"}
 _LABEL_ROOM = 20
 _TIME_FORMS = ((5 * 86_400_000, "%Y-%m-%d"), (6 * 3_600_000, "%b %d %H:%M"), (-1, "%H:%M:%S"))
@@ -44,6 +44,7 @@ class Timeline(NamedTuple):
     strips: list[Strip]
     lanes: list[Lane]
     bands: dict[str, str]  # a path for each verdict, from onset to alarm
+    ribbons: dict[str, str]  # the same, from onset to close
     flags: list[tuple[int, Episode]]
     ticks: list[Tick]
     bottom: int
@@ -72,6 +73,7 @@ def timeline(story: Story, rivals: list[tuple[str, list[Episode]]], points: int)
         strips,
         lanes,
         _bands(story.episodes, across, TOP, bottom - TOP),
+        _bands(story.episodes, across, TOP - 7, 3, to_close=True),
         _flags(story.episodes, across),
         _ticks(trace, across),
         top - GAP + 4,
@@ -105,14 +107,15 @@ def _strip(name: str, evidence: Evidence, across: Scale, top: int, points: int) 
     return Strip(DETECTOR_NAMES[name], top, line(xs, ys), dots(xs[is_alarm], ys[is_alarm]))
 
 
-def _bands(episodes: list[Episode], across: Scale, top: int, height: int) -> dict[str, str]:
+def _bands(
+    episodes: list[Episode], across: Scale, top: int, height: int, to_close: bool = False
+) -> dict[str, str]:
     columns = {
         name: np.zeros(WIDTH + 4, np.int8) for name in ("extension", "unconfirmed", "change")
     }
     for episode in episodes:
-        start, end = (
-            across.pixel(place.row) for place in (episode.onset, episode.alarm or episode.onset)
-        )
+        last = (episode.closed or across.high) if to_close else episode.noticed
+        start, end = across.pixel(episode.onset.row), across.pixel(last)
         columns[episode.verdict][min(start, end - 3) : end] = 1
     return {
         verdict: "".join(
@@ -128,7 +131,7 @@ def _flags(episodes: list[Episode], across: Scale) -> list[tuple[int, Episode]]:
     """Numbers above the chart, for the weightiest episodes that there is room for."""
     flags: list[tuple[int, Episode]] = []
     for episode in sorted(episodes, key=lambda episode: episode.weight, reverse=True):
-        at = across.pixel((episode.onset.row + (episode.alarm or episode.onset).row) / 2)
+        at = across.pixel((episode.onset.row + episode.noticed) / 2)
         room = max(_LABEL_ROOM, 8 * len(str(episodes[-1].number)) + 4)
         if all(abs(at - other) >= room for other, _ in flags):
             flags.append((at, episode))

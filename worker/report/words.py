@@ -19,22 +19,19 @@ class Answer(NamedTuple):
 
 def answer(summary: Summary, stories: list[Story]) -> Answer:
     episodes = [(story, episode) for story in stories for episode in story.episodes]
-    verdicts = Counter(episode.verdict for _, episode in episodes)
-    details = _other_episodes(
-        verdicts, sum(e.verdict == "unconfirmed" and e.closed is None for _, e in episodes)
-    )
+    changes = [pair for pair in episodes if pair[1].is_real_change]
+    details = _other_episodes(episodes, sum(story.trace.rows for story in stories))
     if not summary.scored:
         return Answer("unknown", *_why_unknown(summary), [])
-    if not verdicts["change"]:
+    if not changes:
         headline = "No change of concept was confirmed." if episodes else "No drift was found."
         return Answer("calm", headline, details + _blind_spots(summary), [])
-    times = {1: "once", 2: "twice"}.get(verdicts["change"], f"{verdicts['change']:,} times")
+    times = {1: "once", 2: "twice"}.get(len(changes), f"{len(changes):,} times")
     headline = f"The concept changed {times}"
     if len(stories) > 1:
         headline += (
             f", in {sum(bool(story.changes) for story in stories):,} of {len(stories):,} streams"
         )
-    changes = [pair for pair in episodes if pair[1].is_real_change]
     named = sorted(changes, key=lambda pair: pair[1].weight, reverse=True)[:_MOST_NAMED]
     named.sort(key=lambda pair: (pair[1].onset.timestamp, pair[1].onset.row))
     return Answer("change", f"{headline}.", details + _blind_spots(summary), named)
@@ -60,16 +57,24 @@ def _why_unknown(summary: Summary) -> tuple[str, list[str]]:
     ]
 
 
-def _other_episodes(verdicts: Counter[str], undecided: int) -> list[str]:
+def _other_episodes(episodes: list[tuple[Story, Episode]], rows: int) -> list[str]:
     sentences = []
-    if dismissed := verdicts["unconfirmed"] - undecided:
-        sentences.append(f"Later rows did not bear out {counted(dismissed, 'alarm')} of a change.")
-    if undecided:
+    alarms = Counter(e.closed is None for _, e in episodes if e.verdict == "unconfirmed")
+    if dismissed := alarms[False]:
+        sentences.append(f"Later rows did not bear out {counted(dismissed, 'alarm')}.")
+    if undecided := alarms[True]:
         sentences.append(f"{counted(undecided, 'alarm')} came too near the end to be judged.")
-    if count := verdicts["extension"]:
+    lengths = [
+        (episode.closed or story.trace.end.row) - max(episode.noticed, story.trace.first.row)
+        for story, episode in episodes
+        if episode.kind == "extension"
+    ]
+    if lengths:
+        share = sum(lengths) / rows
+        extent = f", open for {share:.0%} of the rows," * (share > 0.2)
         sentences.append(
-            f"In {counted(count, 'episode')} the inputs moved, with no sign that the labels' "
-            "meaning did."
+            f"In {counted(len(lengths), 'episode')}{extent} the inputs moved, with no sign that "
+            "the labels' meaning did."
         )
     return sentences
 
