@@ -41,7 +41,7 @@ def test_each_variant_gives_what_it_would_alone(source, request, tmp_path):
     assert table[0]["confirmed_changes"] == table[1]["caught"] == 3
     leads = sorted(a - b for a, b in zip(alarms(first), alarms(second), strict=True))
     assert table[1]["rows_sooner"] == leads[1] < 0
-    assert f"3, {-leads[1]} rows later" in both.report
+    assert f"3 ({-leads[1]} rows later)" in both.report
     assert "detectors=aadd" in both.printed
 
 

@@ -37,7 +37,7 @@ class Row(Struct, kw_only=True):
     def cells(self) -> list[str]:
         caught = "" if self.caught is None else f"{self.caught:,}"
         if self.rows_sooner is not None:
-            caught += f", {how_soon(round(self.rows_sooner))}"
+            caught += f" ({how_soon(round(self.rows_sooner))})"
         counts = self.confirmed_changes, self.unconfirmed_changes, self.extensions
         return [
             self.settings,

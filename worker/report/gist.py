@@ -21,7 +21,7 @@ def gist(region: Region, view: RegionView) -> str:
         return "No part of the inputs stands out."
     rows, where = len(located.in_current), _where(region)
     if region.kind == "extension":
-        now = f"{region.share:.0%}" if rows >= _FEW_ROWS else f"{inside} of the next {rows}"
+        now = f"{region.share:.0%}" + f" (of only {rows})" * (rows < _FEW_ROWS)
         was = f"{len(region.previous_ids) / max(len(located.in_previous), 1):.0%}"
         return f"The share of records {where or 'in the region'} went from {was} to {now}."
     size = f"{region.share:.0%} of the records"

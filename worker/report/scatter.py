@@ -93,7 +93,7 @@ def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -
     low, high = max(distinct[0], low - reach), min(distinct[-1], high + reach)
     margin = (high - low) / 40
     scale = Scale(low - margin, high + margin, start, end)
-    ticks = [Tick(scale.pixel(value), f"{value + 0.0:,.10g}") for value in scale.round_values(6)]
+    ticks = [Tick(scale.pixel(value), f"{value + 0.0:,.10g}") for value in scale.round_values(8)]
     pixels = scale.pixels(values)
     nearness = np.exp(-0.5 * ((_cells(scale)[:, None] - pixels) / _BLUR) ** 2)
     return Axis(feature.name, _uncrowded(ticks), pixels, nearness)
@@ -110,7 +110,7 @@ def _steps(
     spread = steps + random.uniform(-0.38, 0.38, len(steps))
     half_column = abs(end - start) / len(distinct) / 2
     nearness = np.abs(_cells(scale)[:, None] - scale.pixels(steps)) < 0.9 * half_column
-    return Axis(feature.name, _uncrowded(ticks), scale.pixels(spread), nearness * 1.0)
+    return Axis(feature.name, _uncrowded(ticks), scale.pixels(spread), nearness.astype(float))
 
 
 def _cells(scale: Scale) -> Floats:

@@ -59,6 +59,6 @@ def _two_columns(telling: tuple[int, ...], values: Floats, groups: Ints) -> list
     centered = values - values.mean(axis=0)
     between = ((members @ centered) ** 2 / members.sum(axis=1, keepdims=True)).sum(axis=0)
     explained = between / np.maximum((centered**2).sum(axis=0), 1e-30)
-    ranked = np.argsort(-explained, kind="stable")
-    ranked = ranked[np.ptp(values, axis=0)[ranked] > 0][:2].tolist() or [0]
+    order = np.argsort(-explained, kind="stable")
+    ranked = order[np.ptp(values, axis=0)[order] > 0][:2].tolist() or [0]
     return sorted(list(dict.fromkeys([*telling, *ranked]))[:2])
