@@ -71,6 +71,7 @@ def long_run(kafka, rows, slow_seconds):
             print(
                 "|", " | ".join([*cells, f"{live // 1000:,}", f"{disk // 1000:,}"]), "|", flush=True
             )
+        print(f"Rebalances while it worked off the backlogs: {len(worker.logged('Ready')) - 1}")
         feed(pipe, worker, paced(messages(*hyperplane(10 * slow_seconds), first=rows), 10))
         print(
             f"At 10 records a second, changelog ÷ input: {changelog_ratio(worker, totals)[0]:.2f}"

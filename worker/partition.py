@@ -21,7 +21,7 @@ log = structlog.get_logger()
 # large as the input at worst, so the changelog stays under three times the input.
 SNAPSHOT_BYTES_PER_INPUT_BYTE = 1.5
 MOST_JOURNAL_CHUNKS = 20_000  # Recovery spends time on each, however small.
-SLICE_SECONDS = 0.5  # Short enough for a prompt rebalance or stop.
+SLICE_SECONDS = 2.5  # of CPU time: a rebalance or a stop waits for one slice
 _REPLAY_ROWS = 100_000  # Large batches are quicker when keys interleave.
 
 
@@ -133,7 +133,7 @@ class Partition:
         pause = 0.5
         while True:
             self._hooks.progress()
-            began = time.monotonic()
+            began = time.thread_time()
             try:
                 outputs = processor.process(batch)
                 break
@@ -142,7 +142,7 @@ class Partition:
                 time.sleep(pause)
                 pause = min(2 * pause, 30)
         rows = len(batch.offsets)
-        affordable = int(rows * SLICE_SECONDS / max(time.monotonic() - began, 1e-6))
+        affordable = int(rows * SLICE_SECONDS / max(time.thread_time() - began, 1e-6))
         self._slice_rows = max(16, min(affordable, max(self._slice_rows, 4 * rows)))
         return outputs
 

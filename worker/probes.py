@@ -25,7 +25,16 @@ class Health:
 
     @property
     def ready(self) -> bool:
-        return self.recovered and self.broker_answers
+        return self.hindrance is None
+
+    @property
+    def hindrance(self) -> str | None:
+        """Why the worker is not ready."""
+        if not self.alive:
+            return "stalled"
+        if not self.broker_answers:
+            return "no broker answers"
+        return None if self.recovered else "recovering"
 
     @property
     def alive(self) -> bool:
@@ -47,17 +56,15 @@ def serve(host: str, port: int, health: Health, registry: CollectorRegistry) -> 
                 encoder, content_type = choose_encoder(self.headers.get("Accept", ""))
                 self.answer(HTTPStatus.OK, encoder(registry), content_type)
             elif path == "/healthz":
-                self.verdict(health.alive, "stalled")
+                self.verdict(None if health.alive else "stalled")
             elif path == "/readyz":
-                self.verdict(
-                    health.ready, "no broker answers" if health.recovered else "recovering"
-                )
+                self.verdict(health.hindrance)
             else:
                 self.answer(HTTPStatus.NOT_FOUND, b"Try /metrics, /healthz or /readyz.\n")
 
-        def verdict(self, good: bool, problem: str) -> None:
-            status = HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE
-            self.answer(status, f"{'ok' if good else problem}\n".encode())
+        def verdict(self, problem: str | None) -> None:
+            status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+            self.answer(status, f"{problem or 'ok'}\n".encode())
 
         def answer(self, status: int, body: bytes, content_type: str = "text/plain") -> None:
             self.send_response(status)

@@ -93,6 +93,7 @@ class Service:
         async with self._turn():
             if not partition.has_changed:
                 return
+            self.health.beat()
             await asyncio.to_thread(self.publisher.flush)
             checkpoint = await asyncio.to_thread(self._draft, partition)
         written = await self.tables.write(number, checkpoint.chunks_after(earlier))
@@ -206,4 +207,5 @@ class Service:
 
     async def _work(self, job: Callable[..., Result], *arguments: Any) -> Result:
         async with self._turn():
+            self.health.beat()
             return await asyncio.to_thread(job, *arguments)

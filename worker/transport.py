@@ -21,8 +21,9 @@ from worker.kafka.sender import DELIVERY_TIMEOUT
 from worker.outputs import Batch
 
 _POLL_SECONDS = 0.2
-_FETCH_RECORDS = 50_000
-_FETCH_BYTES = 8 << 20
+# Large batches are quicker when many keys interleave.
+_FETCH_RECORDS = 60_000
+_FETCH_BYTES, _LEAST_FETCH_BYTES = 64 << 20, 1 << 20  # shared by all assigned partitions
 
 
 class Fetched(NamedTuple):
@@ -159,7 +160,6 @@ class _Reader(driver.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
-            max_partition_fetch_bytes=_FETCH_BYTES,
             # Recovery's other requests queue behind a waiting fetch.
             fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
             session_timeout_ms=session_ms,
@@ -179,6 +179,8 @@ class _Reader(driver.AIOKafkaConsumerThread):
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self._positions.clear()
+        share = max(_FETCH_BYTES // max(len(assigned), 1), _LEAST_FETCH_BYTES)
+        self._ensure_consumer()._fetcher._max_partition_fetch_bytes = share
         await super().on_partitions_assigned(assigned, generation_id)
 
     async def seek_sources(self, starts: dict[TP, int]) -> None:

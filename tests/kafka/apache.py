@@ -33,6 +33,7 @@ LISTENERS = {
     "TLS": "SSL",
     "MTLS": "SSL",
     "SASL": "SASL_SSL",
+    "ASTRAY": "PLAINTEXT",  # advertises a port where nothing listens
     "CONTROLLER": "PLAINTEXT",
 }
 JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN"]
@@ -84,8 +85,8 @@ class ApacheKafka:
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="cmdrift-kafka-"))
-        ports = dict(zip(LISTENERS, free_ports(len(LISTENERS)), strict=True))
-        self.addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+        self.nowhere, *served = (f"127.0.0.1:{port}" for port in free_ports(len(LISTENERS) + 1))
+        self.addresses = dict(zip(LISTENERS, served, strict=True))
         self.address = self.addresses["PLAINTEXT"]
         self.ca, self.client_cert, self.client_key = (
             self.folder / name for name in ("ca.pem", "client.pem", "client.key")
@@ -184,12 +185,14 @@ class ApacheKafka:
 
     def _config(self):
         login = "org.apache.kafka.common.security.{}LoginModule required {};"
+        advertised = self.addresses | {"ASTRAY": self.nowhere}
         return {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
             "controller.listener.names": "CONTROLLER",
             "listeners": ",".join(f"{name}://{at}" for name, at in self.addresses.items()),
+            "advertised.listeners": ",".join(f"{name}://{at}" for name, at in advertised.items()),
             "listener.security.protocol.map": ",".join(f"{n}:{p}" for n, p in LISTENERS.items()),
             "log.dirs": self.folder / "data",
             "ssl.keystore.type": "PEM",

@@ -11,7 +11,7 @@ from cmdrift.codec import StateError
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 from worker.checkpoints import newest
-from worker.errors import UserError
+from worker.errors import RegistryUnavailable, UserError
 from worker.options import build
 from worker.outputs import Part
 from worker.processor import Processor
@@ -121,3 +121,18 @@ def test_the_changelog_stays_under_three_times_the_input_and_what_it_keeps_is_fl
         written += save(partition, entries)
         assert sum(map(len, entries.values())) < 2 * full
     assert 0 < written < 3 * read
+
+
+def test_a_registry_outage_is_waited_out_and_blames_no_record(store, monkeypatch):
+    partition, process, outages = take_over(store, SETTINGS), Processor.process, [1, 2]
+
+    def flaky(self, batch):
+        if outages:
+            raise RegistryUnavailable(outages.pop())
+        return process(self, batch)
+
+    monkeypatch.setattr(Processor, "process", flaky)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    feed(partition, 7)
+    assert not outages
+    assert list(partition.processor.snapshot()) == uninterrupted(110)

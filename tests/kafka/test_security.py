@@ -124,6 +124,11 @@ def test_an_unreachable_broker_is_named():
         assert f"Cannot reach a Kafka broker at {address}" in worker.failure()
 
 
+def test_a_broker_that_advertises_an_unreachable_address_is_named(kafka):
+    with Worker(kafka.addresses["ASTRAY"], "any") as worker:
+        assert f"sends clients on to {kafka.nowhere}" in worker.failure()
+
+
 def test_a_missing_topic_is_named_and_not_created(kafka):
     with Worker(kafka.address, "no-such-topic") as worker:
         assert "Topic no-such-topic does not exist" in worker.failure()

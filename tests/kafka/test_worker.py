@@ -7,12 +7,16 @@ import time
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
+import structlog
 
 from cmdrift.model import Model
 from tests.kafka.traffic import Pipe, flipping
+from worker import probes
 from worker.processor import Processor
+from worker.service import Service
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
 
@@ -134,6 +138,25 @@ def test_liveness_holds_when_idle_and_fails_when_stuck_and_sigterm_still_ends_it
         worker.wait(lambda: worker.get("/healthz")[0] == 503, "liveness to fail")
         assert worker.exit_code() == 0
     assert pipe.committed() == {0: 0}
+
+
+def _recover_for_minutes():
+    """By the probes' clock, each partition takes 100 seconds."""
+    restore, clock = Service._restore, SimpleNamespace(now=0.0)
+    probes.time = SimpleNamespace(monotonic=lambda: clock.now)
+
+    async def slow_restore(self, number):
+        await restore(self, number)
+        clock.now += 100
+        structlog.get_logger().info("Probed", alive=self.health.alive, ready=self.health.ready)
+
+    Service._restore = slow_restore
+
+
+def test_liveness_holds_during_a_recovery_longer_than_the_stall_timeout(brokers, topic):
+    with Pipe(brokers, topic).worker(prepare=_recover_for_minutes) as worker:
+        answers = worker.wait_ready().logged("Probed")
+    assert [(answer["alive"], answer["ready"]) for answer in answers] == [(True, False)] * 4
 
 
 def test_a_port_in_use_is_named(pipe):

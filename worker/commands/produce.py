@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import click
 
 from cmdrift.declare import check, setting
+from cmdrift.features.config import FeatureConfig
 from worker.kafka.settings import Connection, Topics
 from worker.options import with_settings
-from worker.settings import FileSettings, Settings
+from worker.settings import FileSettings, RecordSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class ProduceSettings:
     connection=Connection,
     produce=ProduceSettings,
     file_settings=FileSettings,
-    settings=Settings,
+    records=RecordSettings,
+    fields=FeatureConfig,
 )
 def command(
     file: str | None,
@@ -38,7 +40,8 @@ def command(
     connection: Connection,
     produce: ProduceSettings,
     file_settings: FileSettings,
-    settings: Settings,
+    records: RecordSettings,
+    fields: FeatureConfig,
 ) -> None:
     """Send FILE's rows to a topic as input messages, and create the topic if it is missing.
 
@@ -58,7 +61,7 @@ def command(
     from worker.kafka.sender import BY_KEY, Sender
     from worker.kafka.topics import create
 
-    sent = 0
+    sent, settings = 0, Settings(records=records, fields=fields)
     opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(rows))
     with kafka_errors(), opening as feed:
         create(connect(connection), topics.topic, produce.partitions, replicas=-1, config={})

@@ -1,8 +1,9 @@
 """Questions to a cluster, with failures put in words that name their cause."""
 
+import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -11,6 +12,7 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    Node,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -66,10 +68,12 @@ def connect(connection: Connection) -> AdminClient:
     deadline = time.monotonic() + connection.connect_timeout
     while time.monotonic() < deadline:
         try:
-            admin.list_topics(timeout=1)
-            return admin
+            nodes = admin.describe_cluster(request_timeout=1).result().nodes
         except KafkaException:
             admin.poll(0)
+        else:
+            _check_advertised(where, nodes)
+            return admin
         if detail := errors.get(KafkaError._AUTHENTICATION):
             raise UserError(f"Authentication failed at {where}. Check the credentials. {detail}")
         if detail := errors.get(KafkaError._SSL):
@@ -78,6 +82,19 @@ def connect(connection: Connection) -> AdminClient:
         f"Cannot reach a Kafka broker at {where} over {connection.security_protocol} within "
         f"{connection.connect_timeout:g} s. Check --brokers and --security-protocol. "
         + " ".join(errors.values())
+    )
+
+
+def _check_advertised(where: str, nodes: list[Node]) -> None:
+    """Clients go on to the addresses that brokers advertise, which containers often get wrong."""
+    tried = nodes[:3]
+    for node in tried:
+        with suppress(OSError), socket.create_connection((node.host, node.port), _ATTEMPT):
+            return
+    addresses = ", ".join(f"{node.host}:{node.port}" for node in tried)
+    raise UserError(
+        f"Kafka answers at {where}, but sends clients on to {addresses}, which cannot be reached "
+        "from here. Check the brokers' advertised.listeners."
     )
 
 
