@@ -1,5 +1,7 @@
 """Failures that the user can fix."""
 
+RESET = "run `cmdrift reset` to drop the state and learn afresh"
+
 
 class UserError(Exception):
     """Shown as one sentence with a non-zero exit, never as a traceback."""

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
 import structlog
 
 from worker.checkpoints import Checkpoint
-from worker.errors import ProcessingError, RegistryUnavailable, UserError
+from worker.errors import RESET, ProcessingError, RegistryUnavailable, UserError
+from worker.messages import to_messages
 from worker.options import flag_of
-from worker.outputs import Batch, Outputs
+from worker.outputs import Batch, Outputs, Part
 from worker.processor import Processor
 from worker.settings import Settings
 
@@ -58,12 +59,9 @@ class Partition:
 
     def apply(self, batch: Batch) -> tuple[Outputs, int]:
         """Process the next records. Gives their outputs and their size in bytes."""
-        try:
-            outputs = self._process(self.processor, batch)
-        except Exception as error:
-            raise self._blame(batch) from error
-        size = sum(map(len, filter(None, chain(batch.keys, batch.values))))
         self._unsaved.append(batch)
+        outputs = self._process(self.processor, batch)
+        size = sum(map(len, filter(None, chain(batch.keys, batch.values))))
         self.unsaved_bytes += size
         self.advance(batch.offsets[-1] + 1)
         # A journal must not hold a record that would crash us once the setting is taken away.
@@ -112,22 +110,24 @@ class Partition:
         if changed:
             raise UserError(
                 f"The saved state depends on settings that have changed: {'; '.join(changed)}. "
-                "Change them back, or run `cmdrift reset` to drop the state and learn afresh."
+                f"Change them back, or {RESET}."
             )
 
     def _rebuild(self) -> Processor:
-        """A processor as of the last record applied."""
-        commit = self.checkpoint.commit
-        identity = (self._settings, self.number, commit.generation)
-        options: dict[str, Any] = {"source": commit.topic, "timer": self._hooks.timer}
-        if self.checkpoint.sections:
-            processor = Processor.restore(*identity, self.checkpoint.parts(), **options)
-        else:
-            processor = Processor(*identity, **options)
-        for batch in _regroup(chain(self.checkpoint.journal(), self._unsaved)):
+        """A processor as of the checkpoint."""
+        processor = self._restore(self.checkpoint.parts() if self.checkpoint.sections else None)
+        for batch in _regroup(self.checkpoint.journal()):
             for piece in self.slices(batch):
                 self._process(processor, piece)  # Its outputs were delivered before.
         return processor
+
+    def _restore(self, parts: Iterable[Part] | None) -> Processor:
+        commit = self.checkpoint.commit
+        identity = (self._settings, self.number, commit.generation)
+        options: dict[str, Any] = {"source": commit.topic, "timer": self._hooks.timer}
+        if parts is None:
+            return Processor(*identity, **options)
+        return Processor.restore(*identity, parts, **options)
 
     def _process(self, processor: Processor, batch: Batch) -> Outputs:
         pause = 0.5
@@ -146,22 +146,44 @@ class Partition:
         self._slice_rows = max(16, min(affordable, max(self._slice_rows, 4 * rows)))
         return outputs
 
-    def _blame(self, batch: Batch) -> UserError:
-        """Name the record that made the processor fail, by taking the batch one at a time."""
-        processor = self._rebuild()
-        for index, offset in enumerate(batch.offsets):
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Turn a fault of our own code into an error that names the record behind it."""
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            if (offset := self._find_culprit()) is None:
+                raise
+            raise ProcessingError(
+                f"The record at offset {offset} of partition {self.number} stops the worker "
+                f"({type(error).__name__}). To dead-letter it and go on, restart with "
+                f"--skip-records {self.number}:{offset}."
+            ) from error
+
+    def _find_culprit(self) -> int | None:
+        """Bisect the unsaved records for one that cannot be applied, published or saved."""
+        suspects, sound = _join(self._unsaved), list(self._rebuild().snapshot())
+
+        def state_after(start: int, stop: int) -> list[Part] | None:
+            processor = self._restore(sound)
             try:
-                self._process(processor, _cut(batch, index, index + 1))
-            except Exception as error:
-                return ProcessingError(
-                    f"The record at offset {offset} of partition {self.number} stops the worker "
-                    f"({type(error).__name__}). To dead-letter it and go on, restart with "
-                    f"--skip-records {self.number}:{offset}."
-                )
-        return ProcessingError(
-            f"Offsets {batch.offsets[0]} to {batch.offsets[-1]} of partition {self.number} "
-            "failed once, but not when tried again. A restart will read them again."
-        )
+                to_messages(self._process(processor, _cut(suspects, start, stop)), predictions=True)
+                return list(processor.snapshot())
+            except Exception:
+                return None
+
+        low, high = 0, len(suspects.offsets)
+        if state_after(low, high):
+            return None
+        while high - low > 1:
+            middle = (low + high) // 2
+            if state := state_after(low, middle):
+                sound, low = state, middle
+            else:
+                high = middle
+        return suspects.offsets[low]
 
 
 def _cut(batch: Batch, start: int, stop: int) -> Batch:

@@ -15,14 +15,14 @@ from faust.types import TP
 
 from cmdrift.codec import StateError
 from worker.checkpoints import Checkpoint, newest
-from worker.errors import UserError
+from worker.errors import RESET, UserError
 from worker.metrics import Metrics, PartitionMetrics
 from worker.outputs import Batch
 from worker.partition import Hooks, Partition
 from worker.probes import Health
 from worker.publisher import Publisher
 from worker.settings import Settings
-from worker.source import RESET, Source
+from worker.source import Source
 from worker.tables import Tables
 from worker.transport import App, Fetched
 
@@ -107,13 +107,15 @@ class Service:
         )
 
     def _apply(self, partition: Partition, batch: Batch) -> None:
-        outputs, size = partition.apply(batch)
-        self.publisher.publish(partition.number, outputs)
+        with partition.blaming():
+            outputs, size = partition.apply(batch)
+            self.publisher.publish(partition.number, outputs)
         self.metrics.partitions[partition.number].observe(outputs, partition.processor.counts, size)
 
     def _draft(self, partition: Partition) -> Checkpoint:
         self.metrics.partitions[partition.number].refresh(partition.processor.status())
-        return partition.draft()
+        with partition.blaming():
+            return partition.draft()
 
     async def on_revoked(self) -> None:
         """Stop applying records, and save those applied. Also the first step of a shutdown."""
@@ -148,7 +150,7 @@ class Service:
                     await self._restore(number)
                 except StateError as error:
                     problem = f"Cannot recover partition {number}: {error}."
-                    raise UserError(f"{problem} Use a cmdrift that reads it, or: {RESET}") from None
+                    raise UserError(f"{problem} Unless you can mend that, {RESET}.") from None
         await self.checkpoint()
         if self._owning:
             self.health.recovered = True

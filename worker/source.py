@@ -8,14 +8,13 @@ from confluent_kafka.admin import AdminClient
 
 from worker.changelogs import read_changelogs
 from worker.checkpoints import Checkpoint, Commit, Entries
-from worker.errors import UserError
+from worker.errors import RESET, UserError
 from worker.kafka import cluster
 from worker.kafka.settings import Connection, Topics
 from worker.kafka.topics import Layout, match_changelogs
 
 log = structlog.get_logger()
 
-RESET = "Run `cmdrift reset` to drop the state and learn afresh."
 _PATIENCE = 3.0
 
 
@@ -48,10 +47,11 @@ class Source:
             raise UserError(
                 f"Group {self._topics.group_id} has read partition {partition} before, but "
                 f"{self._topics.changelog('model')} holds no state for it. Restore the changelog "
-                f"topics or choose another --group. Otherwise: {RESET}"
+                f"topics, choose another --group, or {RESET}."
             )
         start, end = self._fresh_bounds(partition)
         offset = end if partition in self._start_at_end else start
+        log.info("No saved state; starting empty", partition=partition, offset=offset)
         origin = {"topic": self._topics.topic, "topic_id": self._id}
         return Checkpoint.blank(partition, found, generation=1, next_offset=offset, **origin)
 
@@ -68,14 +68,14 @@ class Source:
                 f"not {topic}. Choose another --group."
             )
         if commit.topic_id != self._id:
-            raise UserError(f"Topic {topic} was made anew since its state was saved. {RESET}")
+            raise UserError(f"Topic {topic} was made anew since its state was saved: {RESET}.")
         if commit.next_offset > self._fresh_bounds(partition).end:
             raise self.truncated(partition, commit.next_offset)
 
     def truncated(self, partition: int, next_offset: int) -> UserError:
         return UserError(
             f"Partition {partition} of {self._topics.topic} ends before offset {next_offset}, "
-            f"where its state resumes: it was truncated or made anew. {RESET}"
+            f"where its state resumes. It was truncated or made anew: {RESET}."
         )
 
     def count_lost(self, partition: int, start: int, end: int) -> int:

@@ -136,3 +136,18 @@ def test_a_registry_outage_is_waited_out_and_blames_no_record(store, monkeypatch
     feed(partition, 7)
     assert not outages
     assert list(partition.processor.snapshot()) == uninterrupted(110)
+
+
+def test_a_record_that_only_fails_when_saved_is_named_too(store, monkeypatch):
+    partition, snapshot = take_over(store, SETTINGS), Processor.snapshot
+
+    def fragile(self):
+        if self.offset >= 140:
+            raise OverflowError
+        return snapshot(self)
+
+    monkeypatch.setattr(Processor, "snapshot", fragile)
+    feed(partition, 30)
+    feed(partition, 30)
+    with pytest.raises(UserError, match="--skip-records 0:140"), partition.blaming():
+        partition.draft()

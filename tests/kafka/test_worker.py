@@ -53,7 +53,13 @@ def test_outputs_metrics_and_logs_of_a_drifting_topic(brokers, topic):
         worker.stop()
         entries = [json.loads(line) for line in worker.text().splitlines()]
         said = [entry["event"] for entry in entries if "stream" not in entry]
-        assert said == ["Starting", "Ready", "Dead-lettered records", "Stopped"]
+        assert said == [
+            "Starting",
+            *["No saved state; starting empty"] * 4,
+            "Ready",
+            "Dead-lettered records",
+            "Stopped",
+        ]
     assert len(pipe.outputs("predictions")) == 1900
     pipe.assert_as_if_uninterrupted()
 
