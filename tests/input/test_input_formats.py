@@ -43,6 +43,10 @@ FILES = {
     "parquet with times": as_parquet(
         [row | {"created_at": datetime.fromtimestamp(row["created_at"])} for row in ROWS]
     ),
+    "parquet of pandas with an index": pd.DataFrame(ROWS)
+    .rename(columns={"label": "outcome"})
+    .set_index("created_at")
+    .to_parquet(),
     "arff": as_arff(ROWS),
     "sparse arff": as_arff(ROWS, sparse=True),
     "gzipped csv": gzip.compress(CSV.encode()),

@@ -31,9 +31,12 @@ def read_parquet(data: Any, settings: Settings, options: FileSettings) -> Readin
     total, done = file.metadata.num_rows, 0
     if not total:
         raise UserError("it has no records")
+    schema = file.schema_arrow
     # pandas appends its index, which must not pass for the label.
-    schema = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
-    names = [field.name for field in schema]
+    listed = _pandas_index(schema)
+    index = [name for name in schema.names if name in listed]
+    names = [name for name in index if not name.startswith("__index_level_")]
+    names += [name for name in schema.names if name not in index]
     nested = any(pa.types.is_nested(field.type) for field in schema)
 
     def batches() -> Iterator[Any]:
@@ -57,6 +60,13 @@ def read_parquet(data: Any, settings: Settings, options: FileSettings) -> Readin
         check_width(len(layout.features), settings)
         reading = Reading(_decode(batches(), layout), layout.label, layout.notes)
     return reading._replace(progress=lambda: done / total)
+
+
+def _pandas_index(schema: Any) -> list[Any]:
+    try:
+        return list(schema.pandas_metadata["index_columns"])
+    except (TypeError, KeyError, ValueError):
+        return []
 
 
 def _simplified(column: Any) -> Any:
