@@ -27,8 +27,8 @@ from worker.kafka.embedded import RETAINED_BYTES, embedded_broker
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.lifecycle import STOP_SECONDS, run_worker
+from worker.processes import exit_with_parent
 from worker.replay.folder import writing_to
-from worker.replay.parallel import exit_with_parent
 from worker.replay.results import prepare
 from worker.replay.settings import Variant
 from worker.replay.spool import replay_spool, spooled

@@ -17,6 +17,7 @@ from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.kafka.topics import prepare
 from worker.logs import configure_logs
+from worker.processes import collect_rarely
 from worker.settings import Settings
 
 if TYPE_CHECKING:
@@ -75,9 +76,8 @@ async def _start(
     compile_kernels()
     publisher = Publisher(Sender(connection), layout, metrics)
     service = build(connection, topics, worker, settings, source, publisher, metrics, health)
-    # Each fetch makes thousands of short-lived objects, none of them in a cycle.
     gc.freeze()
-    gc.set_threshold(200_000)
+    collect_rarely()
     health.beat()
     return service
 

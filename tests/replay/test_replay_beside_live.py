@@ -2,12 +2,14 @@
 
 import json
 import re
+import shlex
 from operator import itemgetter
 
 import numpy as np
 import pytest
 
 from cmdrift import Model
+from tests.input.manual import DOCS
 from tests.kafka.traffic import Pipe
 from tests.replay.history import Replay, cmdrift, read_csv, rows
 from worker.client import ModelClient
@@ -113,3 +115,23 @@ def test_tail_shows_every_event_with_its_region(live):
     opened = sum(event["status"] == "opened" for event in events)
     assert len(re.findall(r" opened .*\n  Provisional region", printed)) == opened > 0
     assert "Stream" not in cmdrift("tail", *source, "--no-follow", "--from", "now")
+
+
+def test_the_manuals_examples_run(live, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    records = map(json.loads, rows(300))
+    lines = [f"{r['features']['x1']},{r['features']['x2']},{r['label']}\n" for r in records]
+    (tmp_path / "orders.csv").write_text("".join(["x1,x2,label\n", *lines]))
+
+    def here(code):
+        code = code.replace("kafka:9092", live.brokers).replace("\\\n", "")
+        return re.sub(r"orders(?!\.csv)", live.topic, code)
+
+    pages = "".join((DOCS / page).read_text("utf-8") for page in ("replay.md", "model.md"))
+    commands = here("".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))).splitlines()
+    assert len(commands) == 7
+    for command in commands:
+        cmdrift(*shlex.split(command)[1:])
+    names = {}
+    exec(here("".join(re.findall(r"```python\n(.*?)```", pages, re.DOTALL))), names)
+    assert names["model"].predict([{"x1": 0.9, "x2": 0.2}]).tolist() == [1]

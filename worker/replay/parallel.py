@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from worker.errors import UserError
+from worker.processes import exit_with_parent
 
 Result = TypeVar("Result")
 Job = Callable[[Callable[[int], None]], Result]
@@ -23,17 +23,6 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def exit_with_parent() -> None:
-    """In a child process: end when the parent does, however that ends."""
-
-    def follow() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()
 
 
 def run_all(jobs: Sequence[Job[Result]], at_once: int, show: Callable[[int], None]) -> list[Result]:

@@ -22,6 +22,8 @@ from worker.replay.reader import PartitionReader
 from worker.replay.run import Outcome, keep_pace, start_runs
 from worker.replay.settings import Variant
 
+NOT_LIVE = 0  # the generation of outputs that no worker made; workers count from 1
+
 
 class Replayed(NamedTuple):
     outcomes: list[Outcome]  # by variant
@@ -48,8 +50,8 @@ class Plan:
     def replay(self, span: Span, advance: Callable[[int], None]) -> Replayed:
         settings, number = self.variants[0].settings, span.partition
         processors = [
-            Processor(variant.settings, number, self.generation, self.topic)
-            for variant in self.variants
+            Processor(each.settings, number, NOT_LIVE if at else self.generation, self.topic)
+            for at, each in enumerate(self.variants)
         ]
         decode = partial(self._decode, Decoder(settings, number))
 

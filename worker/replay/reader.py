@@ -91,8 +91,8 @@ class PartitionReader:
         while start < stop:
             self._heartbeat()
             records: list[Any] = self._consumer.consume(_FETCH_RECORDS, 0.02)
-            errors = list(filter(None, map(Message.error, records)))
-            if errors:
+            failures = list(filter(Message.error, records))
+            if failures:
                 records = [record for record in records if not record.error()]
             if records:
                 start = records[-1].offset() + 1
@@ -100,8 +100,8 @@ class PartitionReader:
                     records[: bisect_left(records, stop, key=methodcaller("offset"))]
                 )
                 deadline = time.monotonic() + self._patience
-            for error in errors:
-                start = self._after(error, start, stop)
+            for failure in failures:
+                start = self._after(failure, start, stop) if start < stop else start
             if start < stop and time.monotonic() > deadline:
                 raise UserError(
                     f"Partition {self._partition} of {self._topic} gave nothing for "
@@ -114,10 +114,11 @@ class PartitionReader:
         keys = {key for key in set(map(Message.key, records)) if stream_name(key) in self._keys}
         return [record for record in records if record.key() in keys]
 
-    def _after(self, error: KafkaError, start: int, stop: int) -> int:
+    def _after(self, failure: Any, start: int, stop: int) -> int:
         """The offset to go on from."""
-        if start >= stop or error.code() == KafkaError._PARTITION_EOF:
-            return max(start, stop)
+        error = failure.error()
+        if error.code() == KafkaError._PARTITION_EOF:
+            return max(start, int(failure.offset()))
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             place = TopicPartition(self._topic, self._partition)
             earliest = self._consumer.get_watermark_offsets(place, timeout=cluster.TIMEOUT)[0]

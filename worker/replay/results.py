@@ -1,5 +1,6 @@
 """The end of every replay: summary.json, the comparison and report.html."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from worker.replay.summary import Summary, summarize
 from worker.report.comparison import Row, compare
 from worker.report.page import write_report
 from worker.report.subject import Subject
+
+SCRATCH = ".cmdrift-partitions-"
 
 
 class Results(NamedTuple):
@@ -39,6 +42,8 @@ def prepare(out: Path, keep: str | None = None) -> None:
         raise UserError(f"Replaying {keep} into {out} would overwrite it; choose another --out.")
     for folder in (out, *variants):
         clear(folder)
+    for leftover in out.glob(f"{SCRATCH}*"):  # of a replay that was killed
+        shutil.rmtree(leftover)
     for folder in (*variants, out / "compare"):
         with suppress(OSError):  # It holds the user's own files, or is not there.
             folder.rmdir()

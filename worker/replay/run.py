@@ -13,6 +13,7 @@ from msgspec import structs
 from cmdrift.learners import scikit
 from cmdrift.warm import compile_kernels
 from worker.outputs import Batch, Counts, Outputs, Predictions
+from worker.processes import collect_rarely
 from worker.processor import Processor
 from worker.records import Decoded
 from worker.replay.folder import OutputFolder
@@ -98,6 +99,7 @@ def start_runs(
     first_offset: int = 0,
 ) -> list[Run]:
     """A run for each variant's processor. Their files close with `stack`."""
+    collect_rarely()
     if len(processors) > 1:
         _load_code({processor.settings.method.learner for processor in processors})
     return [

@@ -14,9 +14,9 @@ from worker.kafka import cluster
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.replay.folder import OutputFolder, writing_to
 from worker.replay.parallel import run_all, usable_cores
-from worker.replay.partition import Plan, Replayed
+from worker.replay.partition import NOT_LIVE, Plan, Replayed
 from worker.replay.ranges import Range, resolve
-from worker.replay.results import conclude, folder_of, prepare, write_results
+from worker.replay.results import SCRATCH, conclude, folder_of, prepare, write_results
 from worker.replay.settings import (
     LEAD_IN_WINDOWS,
     Point,
@@ -25,9 +25,9 @@ from worker.replay.settings import (
     Variant,
     milliseconds,
 )
+from worker.report.trace import NO_TIME
 from worker.text import counted, printable, when
 
-PARTIAL_GENERATION = 0  # Workers count from 1.
 _WORTH_PROCESSES = 50_000  # records; fewer take less time than a process takes to start
 _MOST_NOTES = 10
 
@@ -54,14 +54,14 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
         prepare(out)
         if spans:
             compile_notice(status)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".partitions-") as scratch:
+        with tempfile.TemporaryDirectory(dir=out, prefix=SCRATCH) as scratch:
             plan = Plan(
                 request.connection,
                 topic,
                 request.selection.keys,
                 variants,
                 LEAD_IN_WINDOWS * window if options.lead_in is None else options.lead_in,
-                request.generation if chosen.is_whole else PARTIAL_GENERATION,
+                request.generation if chosen.is_whole else NOT_LIVE,
                 Path(scratch),
                 publish,
             )
@@ -108,15 +108,15 @@ def _look(request: Request) -> tuple[Range, dict[str, tuple[str, int]]]:
 
 def _gather(plan: Plan, variant: int, replayed: dict[int, Replayed], out: Path) -> None:
     """Join the partitions' files. A key that several have keeps the model that saw it last."""
-    sightings = sorted(
-        (story.trace.end.timestamp, number, story.stream)
-        for number, each in replayed.items()
-        for story in each.outcomes[variant].recording.stories
-    )
+    last_seen: dict[tuple[int, str], int] = {}
+    for number, each in replayed.items():
+        _, streams, recording, *_ = each.outcomes[variant]
+        last_seen |= {(number, stream.stream): NO_TIME for stream in streams}
+        last_seen |= {(number, s.stream): s.trace.end.timestamp for s in recording.stories}
     with OutputFolder(out) as folder:
         for number in replayed:
             folder.append(plan.folder(variant, number))
-        for _, number, stream in sightings:
+        for number, stream in sorted(last_seen, key=last_seen.__getitem__):
             folder.take_model(plan.folder(variant, number), stream)
 
 
