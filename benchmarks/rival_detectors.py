@@ -6,7 +6,10 @@ from river.drift.binary import DDM, HDDMW
 
 # From the most sensitive setting to the least.
 RIVALS = {
-    "ADWIN": (lambda delta: ADWIN(delta=delta, clock=8), [1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.005, 0.001]),
+    "ADWIN": (
+        lambda delta: ADWIN(delta=delta, clock=8),
+        [1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.005, 0.001],
+    ),
     "DDM": (lambda level: DDM(drift_threshold=level), [2, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 7, 10]),
     "HDDM-W": (
         lambda risk: HDDMW(drift_confidence=risk, warning_confidence=risk),

@@ -64,7 +64,9 @@ DRIFTS = {
     "SEA 9→7": sea_jump(9, 7),
     "SEA 7→9.5": sea_jump(7, 9.5),
     "circle grows": Drift(circle(0.25), circle(0.35)),
-    "2 of 5 classes swap": Drift(sectors, lambda X: np.array([1, 0, 2, 3, 4])[sectors(X)], classes=5),
+    "2 of 5 classes swap": Drift(
+        sectors, lambda X: np.array([1, 0, 2, 3, 4])[sectors(X)], classes=5
+    ),
     "5% box flips": Drift(line(1), flipped(line(1), small_box)),
     "gradual 7→9.5": sea_jump(7, 9.5, ramp=1000),
 }

@@ -32,7 +32,17 @@ def measure(stream, repeats):
         one_row_at_a_time(stream),
     ]
     ours, sam, arf, river, hat, single = (len(stream.y) / cpu_seconds(j, repeats) for j in jobs)
-    return stream.name, ours, sam, arf, river, ours / max(sam, arf, river), hat, single, single / river
+    return (
+        stream.name,
+        ours,
+        sam,
+        arf,
+        river,
+        ours / max(sam, arf, river),
+        hat,
+        single,
+        single / river,
+    )
 
 
 def main():

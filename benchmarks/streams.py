@@ -1,6 +1,7 @@
 """The public benchmark streams, cut and scored as in their folder's peers.csv."""
 
 import argparse
+import resource
 import time
 import warnings
 from pathlib import Path
@@ -50,13 +51,18 @@ def run_pipeline(X, y, **settings):
         return DriftPipeline(**settings).process(X, y)
 
 
+def _cpu_clock():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def cpu_seconds(job, repeats=3):
-    """The least CPU time, over all threads, of several runs."""
+    """The least CPU time, over all threads and finished child processes, of several runs."""
     times = []
     for _ in range(repeats):
-        start = time.process_time()
+        start = _cpu_clock()
         job()
-        times.append(time.process_time() - start)
+        times.append(_cpu_clock() - start)
     return min(times)
 
 

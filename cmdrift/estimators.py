@@ -1,5 +1,6 @@
 """The method as scikit-learn classifiers. Rows are taken in order, as a stream."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -53,6 +54,10 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> Any:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def __setstate__(self, state: Any) -> None:
+        """joblib may load arrays read-only, and the kernels write to theirs."""
+        super().__setstate__(deepcopy(state))
 
     def _checked(self, X: ArrayLike, **options: Any) -> Any:
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True

@@ -45,6 +45,14 @@ class Bound(NamedTuple):
     high: float
 
 
+class Slant(NamedTuple):
+    """low < a weighted sum of columns <= high."""
+
+    weights: dict[int, float]
+    low: float
+    high: float
+
+
 class Majority(NamedTuple):
     """The commonest class among some rows."""
 
@@ -60,6 +68,7 @@ class Box(NamedTuple):
     after: Majority | None
     traffic_before: float  # share of w_p
     traffic: float  # share of w_c
+    slant: Slant | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Condition(Struct, omit_defaults=True):
     at_most: float | None = None
     equals: Label | None = None
     differs_from: Label | None = None
+    weights: dict[str, float] | None = None  # the value is this weighted sum of features
 
 
 class Majority(Struct):

@@ -35,6 +35,10 @@ class Scaling(NamedTuple):
         standard /= self.scale[:, None]
         return standard.clip(-FARTHEST, FARTHEST, out=standard)
 
+    def clipped(self, columns: Singles) -> Singles:
+        reach = np.float32(FARTHEST) * self.scale
+        return columns.clip((self.center - reach)[:, None], (self.center + reach)[:, None])
+
     def sketch(self, columns: Singles) -> Singles:
         """Standardised columns. Of many, the most telling stay and the rest are summed into a few.
 

@@ -51,7 +51,7 @@ def copy_of(part: Part) -> Part:
     """A deep copy, quicker than the standard library's."""
     item: Any = part
     kind: Any = type(part)
-    if kind is np.ndarray:
+    if isinstance(part, np.ndarray):
         return cast(Part, item.copy())
     names = _stored_fields(kind)
     return cast(Part, kind(*[copy_of(getattr(item, name)) for name in names])) if names else part

@@ -11,7 +11,7 @@ from cmdrift.config import Config
 from cmdrift.detectors import false_alarms_per_row
 from cmdrift.detectors.aadd import AADD, guard_for
 from cmdrift.detectors.cmdd import compare_windows
-from cmdrift.detectors.sequential import SequentialTest
+from cmdrift.detectors.sequential import UNTRAINED_ROWS, SequentialTest
 from cmdrift.findings import Kind, Reading
 from cmdrift.kinds import has_moved, is_relabelled, onset_of_move
 from cmdrift.learners.knn import Neighbors
@@ -99,7 +99,9 @@ class Watch:
         self.suspects = [
             s for s in self.suspects if s.due <= s.alarm.onset + config.window * 3 // 2
         ]
-        if history.end == self.test.period_end:
+        if history.end == self.test.period_end == UNTRAINED_ROWS:
+            self.test.restart(predictor)
+        elif history.end == self.test.period_end:
             with timer("sequential"):
                 self.test.end_period(predictor)
 
@@ -127,6 +129,8 @@ class Watch:
             significance = min(_batch_rows(config) * false_alarms_per_row(config, "aadd"), 0.5)
             guard = 0.0 if config.is_literal else guard_for(significance)
             batch = history.between(max(end - _batch_rows(config), self.last_change), end)
+            if not config.is_literal:  # one wild value would ruin naive Bayes for good
+                batch = batch._replace(columns=predictor.scaling.clipped(batch.columns))
             with timer("aadd"):
                 analysis = self.aadd.analyse(batch, guard)
             evidence, threshold = (_odds_against(score) for score in (analysis.score, guard))

@@ -27,6 +27,7 @@ LEAD_ROWS = 128
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
+UNTRAINED_ROWS = 100  # a stream's first, whose misses say nothing of later ones
 LOWEST_RATE, HIGHEST_RATE = 0.02, 0.5  # a cell that is missed more often has nothing to tell
 CAUTION = 1.0  # standard errors added to each cell's rate
 
@@ -159,7 +160,7 @@ class SequentialTest:
     cells: Cells
     concept_start: int = 0
     counted_from: int = 0
-    period_end: int = SHORTEST_PERIOD
+    period_end: int = UNTRAINED_ROWS
     peak: float = 0.0  # the highest evidence since the last reading
 
     @classmethod

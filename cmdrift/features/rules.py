@@ -8,7 +8,7 @@ import numpy as np
 from cmdrift.arrays import Floats
 from cmdrift.features.infer import Field
 from cmdrift.features.values import shown
-from cmdrift.findings import Bound, Box
+from cmdrift.findings import Bound, Box, Slant
 from cmdrift.results import Condition, Label, Majority, Rule
 
 
@@ -28,6 +28,10 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
     for bound in box.bounds:
         bounds.setdefault(owners[bound.column].name, []).append(bound)
     conditions, tests = [], []
+    if box.slant:
+        conditions.append(_slant_condition(box.slant, owners))
+        sums = values[:, list(box.slant.weights)] @ list(box.slant.weights.values())
+        tests.append(_test(conditions[0], sums * owners[min(box.slant.weights)].spread))
     for group in bounds.values():
         field = owners[group[0].column]
         if field.kind == "category":
@@ -35,7 +39,9 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
         else:
             found = [_number_condition(field, bound) for bound in group]
         conditions += found
-        tests += [_test(condition, field, values) for condition in found]
+        tests += [
+            _test(condition, values[:, field.columns[0]] * field.spread) for condition in found
+        ]
     before, after = (
         Majority(labels[side.label], float(side.share)) if side else None
         for side in (box.before, box.after)
@@ -66,6 +72,21 @@ def _number_condition(field: Field, bound: Bound) -> Condition:
     return Condition(field.name, above, at_most)
 
 
+def _slant_condition(slant: Slant, owners: dict[int, Field]) -> Condition:
+    fields = [owners[column] for column in slant.weights]
+    unit = fields[0].spread
+    weights = {f.name: slant.weights[f.columns[0]] * unit / f.spread for f in fields}
+    offset = sum(weights[field.name] * field.center for field in fields)
+    terms = (
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):.3g}*'}{name}"
+        for name, weight in weights.items()
+    )
+    above, at_most = (
+        side * unit + offset if math.isfinite(side) else None for side in (slant.low, slant.high)
+    )
+    return Condition(" ".join(terms)[2:], above, at_most, weights=weights)
+
+
 def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> list[Condition]:
     categories = dict(zip(field.columns, field.categories, strict=True))
     required = [bound.column for bound in bounds if bound.low >= 0]
@@ -79,15 +100,14 @@ def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> l
     return [Condition(field.name, differs_from=categories[column]) for column in excluded]
 
 
-def _test(condition: Condition, field: Field, values: Floats) -> str:
+def _test(condition: Condition, column: Floats) -> str:
     name = condition.feature
     if condition.equals is not None:
         return f"{name} = {shown(condition.equals)}"
     if condition.differs_from is not None:
         return f"{name} != {shown(condition.differs_from)}"
-    column = values[:, field.columns[0]]
     low, high = np.quantile(np.nan_to_num(column), [0.05, 0.95], method="nearest").tolist()
-    width = (high - low) * field.spread
+    width = high - low
     digits = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
     above, at_most = (
         side if side is None else f"{round(side, digits) + 0.0:.12g}"

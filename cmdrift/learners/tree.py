@@ -89,7 +89,7 @@ def _try_feature(
     for i in range(len(values)):
         table[unsigned(np.int32((values[i] - low) * per_unit)), unsigned(labels[i])] += 1
     purity, cut = _best_cut(table, totals, smallest)
-    return purity, low + (cut + 1) / per_unit
+    return purity, float(low + (cut + 1) / per_unit)
 
 
 @kernel

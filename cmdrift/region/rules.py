@@ -1,17 +1,18 @@
 """A region in a few short rules, each a box on the features."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, Ints
-from cmdrift.findings import Bound, Box, Majority
+from cmdrift.arrays import Flags, Floats, Ints, grown
+from cmdrift.findings import Bound, Box, Majority, Slant
 from cmdrift.learners.tree import LEAF, Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points
+from cmdrift.region.slant import slant_of
 from cmdrift.scaling import Scaling
 
-DEPTH = 4
+DEPTH = 3
 MOST_RULES = 4
 LEAST_INSIDE = 0.5  # of a box's rows, for it to stand as a rule
 LEAST_GAIN = 0.1  # of the best feature's, for another to matter
@@ -46,17 +47,14 @@ def _majority(labels: Ints) -> Majority | None:
     )
 
 
-def _box(
-    bounds: Iterable[Bound], rows: Flags, labels: Ints, is_current: Flags, origin: Floats
-) -> Box:
-    before, after, offsets = rows & ~is_current, rows & is_current, origin.tolist()
-    return Box(
-        tuple(Bound(c, low + offsets[c], high + offsets[c]) for c, low, high in bounds),
-        _majority(labels[before]),
-        _majority(labels[after]),
-        float(before.sum() / (~is_current).sum()),
-        float(after.sum() / is_current.sum()),
-    )
+def _bounds(
+    sides: dict[int, Bound], weights: dict[int, float], origin: list[float]
+) -> tuple[tuple[Bound, ...], Slant | None]:
+    """A path's tests, measured from 0 again. The column after the features is the slant."""
+    offsets = [*origin, sum(weight * origin[column] for column, weight in weights.items())]
+    bounds = {c: Bound(c, low + offsets[c], high + offsets[c]) for c, low, high in sides.values()}
+    across = bounds.pop(len(origin), None)
+    return tuple(bounds.values()), across and Slant(weights, across.low, across.high)
 
 
 def describe(
@@ -67,22 +65,33 @@ def describe(
     `stories` is 0 for rows outside the region. Inside, rows with different numbers get different
     rules, as when two classes swap.
     """
-    tree, rows = Trees.empty(1, 2 ** (DEPTH + 1) - 1), len(stories)
+    rows, features = len(stories), len(origin)
+    main_story = 1 + np.bincount(stories, minlength=2)[1:].argmax()
+    weights = slant_of(points.columns, np.flatnonzero(stories == main_story), scaling)
+    columns, scaling = grown(points.columns, features + 1), scaling.widened(features + 1)
+    for column, weight in weights.items():
+        columns[-1] += weight * columns[column]
+        scaling.center[-1] += weight * scaling.center[column]
+    scaling.scale[-1] = sum(abs(weight) * scaling.scale[c] for c, weight in weights.items())
+
+    tree = Trees.empty(1, 2 ** (DEPTH + 1) - 1)
     growth = Growth(int(stories.max()) + 1, DEPTH, max(rows // 100, 2), 64, 0, 15.0)
-    gains = grow(tree, 0, points._replace(labels=stories), np.arange(rows), scaling, growth)
-    telling = [
-        int(c) for c in np.argsort(-gains, kind="stable") if gains[c] > LEAST_GAIN * gains.max()
-    ]
+    gains = grow(tree, 0, Points(columns, stories), np.arange(rows), scaling, growth)
+    gains[list(weights)] += gains[-1]
+    ranked = np.argsort(-gains[:-1], kind="stable")
+    telling = ranked[gains[ranked] > LEAST_GAIN * gains.max()].tolist()
     if (tree.feature[0][tree.child[0] == LEAF] > 0).any():
         _merge_alike_leaves(tree)
-    leaves = leaves_of(tree, points.columns.T.copy())[:, 0]
+    leaves = leaves_of(tree, columns.T.copy())[:, 0]
     inside = np.bincount(leaves, stories > 0, tree.child.size)
     shares = inside / np.maximum(np.bincount(leaves, None, tree.child.size), 1)
     paths = sorted(_paths(tree, 0, {}), key=lambda path: -inside[path[0]])
-    standing = [path for path in paths if shares[path[0]] >= min(LEAST_INSIDE, shares.max())]
-    boxes = [
-        _box(sides.values(), leaves == leaf, points.labels, is_current, origin)
-        for leaf, sides in standing[:MOST_RULES]
-        if inside[leaf]
-    ]
-    return tuple(telling), tuple(boxes)
+    boxes = []
+    for leaf, sides in paths:
+        if inside[leaf] and shares[leaf] >= min(LEAST_INSIDE, shares.max()):
+            bounds, slant = _bounds(sides, weights, origin.tolist())
+            before, after = (leaves == leaf) & ~is_current, (leaves == leaf) & is_current
+            majorities = _majority(points.labels[before]), _majority(points.labels[after])
+            traffic = float(before[~is_current].mean()), float(after[is_current].mean())
+            boxes.append(Box(bounds, *majorities, *traffic, slant))
+    return tuple(telling), tuple(boxes[:MOST_RULES])
