@@ -3,6 +3,7 @@
 from cmdrift.config import Config
 from cmdrift.engine import Engine
 from cmdrift.generators import sea
+from cmdrift.region import locate_drift
 
 
 def compile_kernels() -> None:
@@ -12,3 +13,4 @@ def compile_kernels() -> None:
         engine = Engine(config, X[: config.warmup])
         engine.learn(X, y)
         engine.predict(X[:2])
+    locate_drift(X[:100], y[:100], X[-100:], y[-100:])

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cmdrift.arrays import Flags, Floats, Singles
 from cmdrift.config import Config, Metric, Profile, RegionMethod, Solve
+from cmdrift.kinds import has_moved, is_relabelled
 from cmdrift.neighbors import as_columns, pooled, space_of
 from cmdrift.region.cmdrdi import discrepancy_density
 from cmdrift.region.contrast import changed_region, extended_region, fitted_models
@@ -43,7 +44,7 @@ def locate_drift(
     metric: Metric | None = None,
     seed: int = 0,
 ) -> DriftRegion:
-    """Find where the labels changed between two windows or, failing that, where rows are new.
+    """Where the labels changed between two windows or, if only P(x) moved, where rows are new.
 
     `profile="paper"` runs CM-DRDI.
 
@@ -59,7 +60,12 @@ def locate_drift(
         weights = scaling.by_relevance() if config.scale else np.ones(len(origin))
         space = space_of(weights, config.metric)
         return DriftRegion(discrepancy_density(previous, current, space, config).contains, origin)
-    found = changed_region(previous, current, fitted_models(previous, current, seed), scaling)
-    if not found.inside.any():
-        return DriftRegion(extended_region(previous, current, scaling).contains, origin)
-    return DriftRegion(found.contains, origin)
+    old, new = fitted_models(previous, current, seed)
+    space = space_of(scaling.by_relevance(), config.metric)
+    if has_moved(previous, current, scaling, old) and not is_relabelled(
+        previous, current, space, old
+    ):
+        extended = extended_region(previous, current, scaling)
+        if extended.inside.any():
+            return DriftRegion(extended.contains, origin)
+    return DriftRegion(changed_region(previous, current, (old, new), scaling).contains, origin)
