@@ -7,7 +7,7 @@ from cmdrift.region import locate_drift
 
 
 def compile_kernels() -> None:
-    X, y = sea(900, thresholds=(5, 5, 15), noise=0)
+    X, y = sea(900, thresholds=(5, 5, 15), noise=0, features=14)
     X[300:450] += 20  # new territory, and a change after it, reach all of the code
     for config in (Config.of(window=100), Config.of("paper", window=100, stride=50)):
         engine = Engine(config, X[: config.warmup])
