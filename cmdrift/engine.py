@@ -160,7 +160,7 @@ class Engine:
             position + config.stride - position % config.stride,
             self._next_publication(),
             parts.watch.next_stop(config, position),
-            parts.episode.next_stop(config, position) if parts.episode else 2**62,
+            parts.episode.next_stop(position) if parts.episode else 2**62,
         )
 
     def _learn_run(self, X: Floats, y: Ints) -> Ints:
@@ -209,20 +209,19 @@ class Engine:
     def _advance_episode(self, findings: Findings) -> bool:
         """Confirm or close the open episode when that is due. Return whether it repaired."""
         episode, position = self._parts.episode, self.position
-        if not episode or position != episode.next_stop(self.config, position - 1):
+        if not episode or position != episode.next_stop(position - 1):
             return False
-        if not episode.confirmed and episode.is_borne_out(self.config, self._predictor):
-            episode.confirmed = True
-            findings.transitions.append(episode.transition("confirmed", position - 1))
-        return position >= episode.closes_at(self.config) and self._close(
-            episode, position, findings
-        )
+        if not episode.confirmed:
+            episode.check(self.config, self._predictor)
+            if episode.confirmed:
+                findings.transitions.append(episode.transition("confirmed", position - 1))
+        return position >= episode.deadline and self._close(episode, position, findings)
 
     def _on_alarm(self, alarm: Alarm, findings: Findings) -> bool:
         """An open episode takes in further extensions, but a change always opens its own."""
         parts = self._parts
         if parts.episode and alarm.kind == "extension":
-            parts.episode.last_alarm = self.position
+            parts.episode.note_alarm(self.config, self.position)
             return False
         if parts.episode:
             self._close(parts.episode, max(alarm.onset, parts.episode.opened), findings)

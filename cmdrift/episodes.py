@@ -22,7 +22,8 @@ from cmdrift.watch import Alarm
 
 CHECK_EVERY = 50
 CONFIRMING_RATIO = 10_000.0
-LONGEST_WINDOWS = 10
+PROMISING_RATIO = 3.0  # a trial that has come this far gets more time
+LONGEST_TRIAL, LONGEST_EXTENSION = 3, 10  # in windows
 FEWEST_ROWS = 20
 
 
@@ -32,18 +33,19 @@ class Episode:
     alarm: Alarm  # its sequential test, frozen, goes on as the trial of a change
     previous: Points  # w_p: the window that ends at the onset
     opened: int
-    last_alarm: int
+    deadline: int
     confirmed: bool = False
 
     @classmethod
     def of(cls, number: int, alarm: Alarm, config: Config, predictor: Predictor) -> Self:
-        alarm, end = copy_of(alarm), predictor.history.end
-        # Only evidence from later rows may confirm, in the cells where the alarm points.
-        alarm.test.cells.ratios[:] /= max(alarm.test.evidence(), 1)
-        alarm.test.peak = 0.0
-        start = min(alarm.test.concept_start, alarm.onset - FEWEST_ROWS)
-        previous = predictor.history.between(max(alarm.onset - config.window, start), alarm.onset)
-        return cls(number, alarm, previous, end, end)
+        alarm, history = copy_of(alarm), predictor.history
+        onset = alarm.onset
+        start = min(alarm.test.concept_start, onset - FEWEST_ROWS)
+        alarm.test.start_trial()
+        previous = history.between(max(onset - config.window, start), onset)
+        episode = cls(number, alarm, previous, history.end, history.end + config.window)
+        episode.note_alarm(config, history.end)
+        return episode
 
     @property
     def is_change(self) -> bool:
@@ -52,30 +54,31 @@ class Episode:
     def previous_positions(self) -> Ints:
         return np.arange(self.alarm.onset - len(self.previous.labels), self.alarm.onset)
 
-    def closes_at(self, config: Config) -> int:
-        window = config.window
-        if self.is_change and self.confirmed:
-            return max(self.alarm.onset + window, self.opened + window // 2)
-        # An extension waits for CM-DD's next test, which may show that it goes on.
-        quiet_from = self.opened if self.is_change else self.last_alarm + config.stride // 2
-        return min(quiet_from + window, self.opened + LONGEST_WINDOWS * window)
-
-    def next_stop(self, config: Config, position: int) -> int:
-        if self.confirmed:
-            return self.closes_at(config)
+    def next_stop(self, position: int) -> int:
         next_check = position + CHECK_EVERY - (position - self.opened) % CHECK_EVERY
-        return min(next_check, self.closes_at(config))
+        return self.deadline if self.confirmed else min(next_check, self.deadline)
+
+    def note_alarm(self, config: Config, position: int) -> None:
+        """An extension stays open past CM-DD's next test, which may show that it goes on."""
+        if not self.is_change:
+            quiet = position + config.window + config.stride // 2
+            self.deadline = min(quiet, self.opened + LONGEST_EXTENSION * config.window)
 
     def scan(self, batch: Batch, latest: Neighbors) -> None:
         if self.is_change and not self.confirmed:
             self.alarm.test.scan(batch, latest)
 
-    def is_borne_out(self, config: Config, predictor: Predictor) -> bool:
-        """Whether the rows since the opening show the same drift by themselves."""
-        if self.is_change:
-            return self.alarm.test.peak >= CONFIRMING_RATIO
-        later = predictor.history.latest(min(predictor.history.end - self.opened, config.window))
-        return has_moved(self.previous, later, predictor.scaling, self.alarm.test.reference)
+    def check(self, config: Config, predictor: Predictor) -> None:
+        """Confirm the episode if the rows since its opening show the same drift by themselves."""
+        trial, end, window = self.alarm.test, predictor.history.end, config.window
+        if not self.is_change:
+            later = predictor.history.latest(min(end - self.opened, window))
+            self.confirmed = has_moved(self.previous, later, predictor.scaling, trial.reference)
+        elif trial.peak >= CONFIRMING_RATIO:
+            self.confirmed = True
+            self.deadline = max(self.alarm.onset + window, self.opened + window // 2, end)
+        elif end == self.deadline and trial.evidence() >= PROMISING_RATIO:
+            self.deadline = min(end + window // 2, self.opened + LONGEST_TRIAL * window)
 
     def transition(self, status: Status, position: int) -> Transition:
         alarm, (detector, _, evidence, threshold) = self.alarm, self.alarm.reading

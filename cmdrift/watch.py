@@ -116,6 +116,8 @@ class Watch:
         """Each reading that is due, and whether an alarm from it means that misses rose."""
         history, end = predictor.history, predictor.history.end
         is_stride, is_batch_end = end % config.stride == 0, end % _batch_rows(config) == 0
+        if self.is_alarmed(config):
+            self.test.recount(history)
         if "sequential" in config.detectors and (is_stride or self.is_alarmed(config)):
             evidence, self.test.peak = math.log10(max(self.test.peak, 1)), 0.0
             yield Reading("sequential", end - 1, evidence, math.log10(_limit(config))), True

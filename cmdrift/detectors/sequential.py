@@ -15,6 +15,7 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Floats, Ints, Singles, grown
 from cmdrift.compiled import kernel
+from cmdrift.history import History
 from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors
 from cmdrift.learners.network import Network, logits_of, verdicts
 from cmdrift.predictor import Predictor
@@ -22,13 +23,16 @@ from cmdrift.storage import copy_of
 
 CELLS = 6  # in each group. Group 0 is recent misses, 1 + 2c is class c, 2 + 2j is feature j.
 RISES = (0.15, 0.4, 0.8)  # the shares of a cell's hits that turn to misses, one per CUSUM
-LEAD_QUANTILES = np.array([0.08, 0.16, 0.28, 0.45, 0.65])
+LEAD_QUANTILES = np.array([0.12, 0.2, 0.32, 0.48, 0.68])
 LEAD_ROWS = 128
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
 UNTRAINED_ROWS = 100  # a stream's first, whose misses say nothing of later ones
 LOWEST_RATE, HIGHEST_RATE = 0.02, 0.5  # a cell that is missed more often has nothing to tell
+RECOUNTED_ROWS = 700
+RECOUNT_ALLOWANCE = 10.0  # the higher of two estimates of a rate costs a true alarm about this
+BORROWED_ROWS = 20
 CAUTION = 1.0  # standard errors added to each cell's rate
 
 
@@ -97,10 +101,10 @@ def _scan(
         depth = 0
         for edge in grid.lead_edges:
             depth += leads[i] > edge
-        evidence = _bet(
-            cells, 0, 0, min(1 + _streak(grid.missed, latest, i), CELLS), missed, position
-        )
-        grid.missed[position % MEDIUM_MEMORY] = missed and depth > 0
+        is_clear = depth > 0  # misses always cluster along the boundary
+        streak_cells = min(1 + _streak(grid.missed, latest, i), CELLS) if is_clear else 0
+        evidence = _bet(cells, 0, 0, streak_cells, missed, position)
+        grid.missed[position % MEDIUM_MEMORY] = missed and is_clear
         evidence += _bet(cells, 1 + 2 * best[i], depth, CELLS, missed, position)
 
         for feature in range(len(row)):
@@ -125,9 +129,11 @@ def _settle(cells: Cells, memory: float) -> None:
                 counts[group, cell, 2, kind] += counts[group, cell, 1, kind]
                 counts[group, cell, 1, kind] = counts[group, cell, 0, kind]
                 counts[group, cell, 0, kind] = 0
-            cells.rates[group, cell] = _cautious_rate(
-                counts[group, cell, 2, 0], counts[group, cell, 2, 1]
-            )
+            # Long streaks are too rare to learn their own rate, so they borrow the overall one.
+            borrowed = BORROWED_ROWS if group == 0 and cell > 0 else 0
+            rows, misses = counts[group, cell, 2, 0], counts[group, cell, 2, 1]
+            misses += borrowed * cells.rates[0, 0]
+            cells.rates[group, cell] = _cautious_rate(rows + borrowed, misses)
 
 
 @kernel
@@ -202,6 +208,30 @@ class SequentialTest:
         self.upcoming = copy_of(predictor.tracker.network)
         self._start_period(predictor, SHORTEST_PERIOD)
 
+    def recount(self, history: History) -> None:
+        """Check an alarm, as this reference may be worse in a cell than those that set its rate.
+
+        No rate stays below what it gets on the rows before the onset. With those rates, the
+        evidence since the onset is worked out again. Streaks are left as they are.
+        """
+        onset = max(self.onset(), history.end - RECOUNTED_ROWS)
+        again = copy_of(self)
+        again.cells.counts[:] = 0
+        again._rescan(history, max(onset - RECOUNTED_ROWS, self.concept_start), onset)
+        for _ in range(2):
+            _settle(again.cells, 1.0)
+        again.cells.rates[:] = np.maximum(self.cells.rates, again.cells.rates, out=self.cells.rates)
+        again.cells.ratios[:] = 0
+        again._rescan(history, onset, history.end)
+        ratios = self.cells.ratios[1:]
+        np.minimum(ratios, RECOUNT_ALLOWANCE * again.cells.ratios[1:], out=ratios)
+        self.peak = min(self.peak, self.evidence())
+
+    def start_trial(self) -> None:
+        """Let later rows alone confirm an alarm, in the cells where it points."""
+        self.cells.ratios[:] /= max(self.evidence(), 1)
+        self.peak = 0.0
+
     def widen(self, features: int, classes: int) -> None:
         self.reference = self.reference.widened(features, classes)
         self.upcoming = self.upcoming.widened(features, classes)
@@ -211,6 +241,12 @@ class SequentialTest:
         for name in Cells._fields[1:]:
             getattr(wider, name)[: len(self.cells.rates)] = getattr(self.cells, name)
         self.cells = wider
+
+    def _rescan(self, history: History, start: int, end: int) -> None:
+        columns, labels = history.between(start, end)
+        nobody = Neighbors.none(len(labels), MEDIUM[1])
+        nobody.labels.fill(-1)
+        self.scan(Batch(columns.T.copy(), labels, start), nobody)
 
     def _start_period(self, predictor: Predictor, period: int) -> None:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)
