@@ -96,7 +96,8 @@ class Narrator:
                 say(self._console, text, _STYLES[notice.level])
         for letter in outputs.dead_letters:
             if self._has_room("dead letters", letter.cause):
-                text = f"Record {letter.offset:,} was dead-lettered: {letter.detail}."
+                where = f" of partition {letter.partition}" * bool(letter.partition)
+                text = f"Record {letter.offset:,}{where} was dead-lettered: {letter.detail}."
                 say(self._console, printable(text), "yellow")
         for event in outputs.events:
             if event.status == "opened" and self._has_room("episodes"):

@@ -7,8 +7,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AclOperation, ResourceType
 
-from tests.kafka.apache import wait_for
+from tests.kafka.apache import PASSWORD, USER, wait_for
+from tests.kafka.test_security import allow_only
 from tests.replay.history import Replay, cmdrift, ids_of, rows, send
 from worker.client import ModelClient
 from worker.kafka import cluster
@@ -148,7 +150,7 @@ def test_a_range_partly_lost_to_retention_gives_the_rest_and_says_so(kafka, repl
     assert "deleted" not in replay(topic, "--from", 300).printed
 
     # As if retention had struck after the range was fixed.
-    late = reader.PartitionReader(Connection((kafka.address,)), topic, 0, (), lambda: None)
+    late = reader.PartitionReader(Connection((kafka.address,)), topic, 0, ())
     with closing(late):
         assert [at for batch in late.batches(0, 500) for at in batch.offsets] == [*range(250, 500)]
     assert "offsets 0 to 249 were deleted" in late.notes[0]
@@ -156,7 +158,7 @@ def test_a_range_partly_lost_to_retention_gives_the_rest_and_says_so(kafka, repl
 
 def test_batches_end_by_count_or_size_alone(kafka, timed, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_RECORDS", 700)
-    with closing(reader.PartitionReader(Connection((kafka.address,)), timed, 0, (), list)) as each:
+    with closing(reader.PartitionReader(Connection((kafka.address,)), timed, 0, ())) as each:
         assert [len(batch.offsets) for batch in each.batches(0, 1900)] == [700, 700, 500]
         monkeypatch.setattr(reader, "BATCH_BYTES", sum(map(len, VALUES[:300])))
         batches = list(each.batches(0, 1900))
@@ -184,6 +186,19 @@ def test_a_key_that_moved_keeps_the_model_that_saw_it_last(kafka, replay):
     assert (
         ModelClient.open(replay(topic, "--stream-by", "key").out).model("k").update.partition == 0
     )
+
+
+def test_reading_the_topic_is_the_only_right_that_it_takes(kafka, tmp_path, monkeypatch):
+    topic = kafka.create_topic()
+    send(kafka.address, topic, VALUES[:200])
+    allow_only(kafka, ResourceType.GROUP, "cmdrift-replay", AclOperation.ALTER_CONFIGS)
+    allow_only(kafka, ResourceType.TOPIC, topic, AclOperation.DESCRIBE)
+    monkeypatch.setenv("CMDRIFT_SASL_PASSWORD", PASSWORD)
+    flags = ["--brokers", kafka.addresses["SASL"], "--topic", topic, "--sasl-username", USER]
+    flags += ["--security-protocol", "SASL_SSL", "--tls-ca-file", kafka.ca, "--from", "1d"]
+    assert "may not read" in cmdrift("replay", "--out", tmp_path, *flags, exit_code=1)
+    allow_only(kafka, ResourceType.TOPIC, topic, AclOperation.READ)
+    assert Replay(tmp_path, *flags).ids == ids_of(VALUES[:200])
 
 
 def test_a_topic_that_cannot_be_replayed_gets_one_sentence(kafka, timed, tmp_path):

@@ -1,10 +1,13 @@
 """Runs jobs in several processes, shows their progress, and stops them all if one fails."""
 
+import _thread
 import multiprocessing
 import os
 import signal
+import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +17,7 @@ from worker.processes import exit_with_parent
 
 Result = TypeVar("Result")
 Job = Callable[[Callable[[int], None]], Result]
-"""Takes a function to call, often, with how much it has done."""
+"""Takes a function to call with how much it has done."""
 
 _shared: list[Any] = []  # in a child: each job's progress, and last a flag that says stop
 
@@ -56,17 +59,23 @@ def run_all(jobs: Sequence[Job[Result]], at_once: int, show: Callable[[int], Non
 
 
 def _begin(shared: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent takes Ctrl-C, and says stop.
+    def obey_stop() -> None:
+        while True:
+            time.sleep(0.1)
+            if shared[-1]:
+                _thread.interrupt_main()
+
+    signal.signal(
+        signal.SIGINT, signal.SIG_IGN
+    )  # Only a job is interrupted, never the pool's code.
+    threading.Thread(target=obey_stop, daemon=True).start()
     exit_with_parent()
     _shared.append(shared)
 
 
 def _run(job: Job[Result], index: int) -> Result:
-    (shared,) = _shared
-
-    def advance(done: int) -> None:
-        if shared[-1]:
-            raise CancelledError
-        shared[index] = done
-
-    return job(advance)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return job(partial(_shared[0].__setitem__, index))
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

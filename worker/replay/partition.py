@@ -54,11 +54,7 @@ class Plan:
             for at, each in enumerate(self.variants)
         ]
         decode = partial(self._decode, Decoder(settings, number))
-
-        def heartbeat() -> None:
-            advance(max(processors[0].offset + 1 - span.start, 0))
-
-        reader = PartitionReader(self.connection, self.topic, number, self.keys, heartbeat)
+        reader = PartitionReader(self.connection, self.topic, number, self.keys)
         with kafka_errors(), closing(reader), ExitStack() as stack:
             runs = start_runs(stack, processors, lambda at: self.folder(at, number), span.start)
             sender = stack.enter_context(Sender(self.connection)) if self.publish else None
@@ -68,6 +64,7 @@ class Plan:
                     run.lead_in(decoded)
             learnt = processors[0].counts.read
             for outputs in keep_pace(runs, map(decode, reader.batches(span.start, span.stop))):
+                advance(max(processors[0].offset + 1 - span.start, 0))
                 if sender:
                     self._send(sender, outputs)
         advance(span.size)

@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -25,15 +25,10 @@ _GROUP = "cmdrift-replay"  # librdkafka wants a name, though the group is never 
 
 class PartitionReader:
     def __init__(
-        self,
-        connection: Connection,
-        topic: str,
-        partition: int,
-        keys: tuple[str, ...],
-        heartbeat: Callable[[], None],
+        self, connection: Connection, topic: str, partition: int, keys: tuple[str, ...]
     ) -> None:
         self.notes: list[str] = []
-        self._topic, self._partition, self._heartbeat = topic, partition, heartbeat
+        self._topic, self._partition = topic, partition
         self._keys = {stream_name(key) for key in keys}
         self._patience = connection.connect_timeout
         # By default a full queue pauses fetching for a second, which starves the processor.
@@ -89,7 +84,6 @@ class PartitionReader:
         self._assign(start)
         deadline = time.monotonic() + self._patience
         while start < stop:
-            self._heartbeat()
             records: list[Any] = self._consumer.consume(_FETCH_RECORDS, 0.02)
             failures = list(filter(Message.error, records))
             if failures:
@@ -130,6 +124,8 @@ class PartitionReader:
             )
             self._assign(earliest)
             return earliest
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise UserError(f"This user may not read topic {self._topic}. Check its ACLs.")
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED or error.retriable():
             return start
         raise KafkaException(error)
