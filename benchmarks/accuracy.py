@@ -6,9 +6,10 @@ from unittest.mock import patch
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score
 
-from benchmarks.streams import load, parser, print_table, run_pipeline
+from benchmarks.streams import Stream, load, parser, print_table, run_pipeline
 from cmdrift import DriftPipeline, InputWarning
-from cmdrift.learners.committee import MEMBERS, Committee
+from cmdrift.learners.committee import MEMBERS
+from cmdrift.learners.stacking import Stack
 
 DELAY = 100
 
@@ -54,17 +55,23 @@ def late(streams):
     print("\nMeans:", np.mean([line[1:] for line in rows], axis=0).round(4))
 
 
+def moving_clusters(rows=8000, seed=0):
+    """Six clusters that bounce about a cube. No public stream has such quick, unordered moves."""
+    random = np.random.default_rng(seed)
+    starts, speeds = random.random((6, 3)), random.normal(0, 0.002, (6, 3))
+    y = random.integers(6, size=rows)
+    X = np.abs((starts[y] + speeds[y] * np.arange(rows)[:, None]) % 2 - 1)
+    return Stream("moving clusters", X + random.normal(0, 0.04, X.shape), y, 500, "", 0)
+
+
 def ablation(streams):
-    """A member is left out by silencing its scores."""
-    whole = Committee.scores
+    """A member is left out by fixing its weight at 0."""
+    streams = [*streams, moving_clusters()]
 
     def accuracies(*silenced):
-        def scores(*arguments):
-            heard = whole(*arguments)
-            heard[[MEMBERS.index(member) for member in silenced]] = 0
-            return heard
-
-        with patch.object(Committee, "scores", scores):
+        heard = np.array([member not in silenced for member in MEMBERS])
+        weights, covariance = Stack.even(len(MEMBERS))
+        with patch.object(Stack, "even", lambda _: Stack(weights * heard, covariance * heard)):
             return np.array([s.accuracy(run_pipeline(s.X, s.y).predictions) for s in streams])
 
     def row(*members):

@@ -36,7 +36,7 @@ def uniform(counter: int) -> np.float32:
 
 def is_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
-    from cmdrift.learners.stacking import combine
+    from cmdrift.learners.committee import committee_chances
 
-    folder = Path(cast(Any, combine).stats.cache_path)
-    return any(folder.glob(f"*.{combine.__name__}-*.nbc"))
+    folder = Path(cast(Any, committee_chances).stats.cache_path)
+    return any(folder.glob(f"*.{committee_chances.__name__}-*.nbc"))

@@ -48,9 +48,9 @@ class Config:
             if getattr(self, name) > self.window:
                 raise ValueError(f"{name} must not exceed window ({self.window})")
         if self.learner not in ("committee", "knn"):
-            from cmdrift.learners.scikit import unfitted
+            from cmdrift.learners import scikit
 
-            unfitted(self.learner, self.learner_params, self.seed)
+            scikit.check(self.learner, self.learner_params, self.scale)
         object.__setattr__(self, "detectors", tuple(d for d in DETECTORS if d in self.detectors))
 
     @property

@@ -20,7 +20,7 @@ from cmdrift.features.values import Problem
 from cmdrift.features.watch import Watch
 from cmdrift.findings import Findings
 from cmdrift.intake import Intake, Run
-from cmdrift.ledger import CORRECT, SCORED, USER_CORRECT, USER_SCORED, Ledger
+from cmdrift.ledger import USER_CORRECT, USER_SCORED, Ledger, marks_of
 from cmdrift.reporting import Origin, Report, Reporter
 from cmdrift.results import Id, Label, ModelUpdate, Notice
 
@@ -154,17 +154,18 @@ class Course:
             guesses = findings.predictions
             if examples.predictions:
                 guesses = _codes(intake.classes, pick(examples.predictions, run.rows))
-            marks = (guesses >= 0) * SCORED + (guesses == run.codes) * CORRECT
+            marks = marks_of(guesses, run.codes)
             if examples.user_predictions:
                 theirs = pick(examples.user_predictions, run.rows)
-                marks += np.array([guess is not None for guess in theirs]) * USER_SCORED
-                marks += (_codes(intake.classes, theirs) == run.codes) * USER_CORRECT
-            packed = marks.astype(np.uint8).tobytes()
+                marks[[guess is not None for guess in theirs]] += USER_SCORED
+                marks[_codes(intake.classes, theirs) == run.codes] += USER_CORRECT
+            packed = marks.tobytes()
             self.ledger.add(pick(examples.ids, run.rows), packed)
             step.marks += packed
             step.predictions += self._labels(intake, guesses)
-            reporter = Reporter(self.origin, intake.encoder, intake.classes.labels, self.ledger)
-            reporter.add(findings, step)
+            if findings.readings or findings.transitions or findings.publications:
+                labels = intake.classes.labels
+                Reporter(self.origin, intake.encoder, labels, self.ledger).add(findings, step)
             if self.engine and self.ledger.is_bloated:
                 self.ledger.keep_only(self.engine.retained())
         for at, problem in problems.items():

@@ -124,7 +124,7 @@ class Engine:
         if len(y) and X.shape[1] > len(self._predictor.origin):
             self._widen(X.shape[1], self._predictor.classes)
         while done < len(y):
-            is_warm = self.version > 0
+            is_warm = self._parts.progress.version > 0
             run = slice(done, done + self._stop - self._history.end)
             predictions = self._learn_known_classes(X[run], y[run])
             findings.predictions[done : done + len(predictions)] = predictions if is_warm else -1

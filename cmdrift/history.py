@@ -1,12 +1,20 @@
 """A stream's latest rows, of which w_p and w_c are the last two stretches."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cmdrift.arrays import Batch, grown
 from cmdrift.neighbors import Points
+
+
+class Past(NamedTuple):
+    """A history as the kernels take it."""
+
+    points: Points
+    first: int  # the position of their first row
+    since: int  # where the present concept began
 
 
 @dataclass

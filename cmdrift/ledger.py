@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmdrift.arrays import Ints, State
+from cmdrift.compiled import kernel
 from cmdrift.results import Id
 
 # A row's mark is the sum of these.
@@ -34,6 +36,15 @@ _WITHOUT = [
     bytes(mark for mark in range(16) if not mark & flag)
     for flag in (SCORED, CORRECT, USER_SCORED, USER_CORRECT)
 ]
+
+
+@kernel
+def marks_of(guesses: Ints, truths: Ints) -> NDArray[np.uint8]:
+    """Our model's marks. A guess of -1 is no prediction."""
+    marks = np.empty(len(guesses), np.uint8)
+    for row, guess in enumerate(guesses):
+        marks[row] = SCORED * (guess >= 0) + CORRECT * (guess == truths[row])
+    return marks
 
 
 def score(marks: bytes) -> Score:

@@ -14,7 +14,7 @@ from cmdrift.config import Config
 from cmdrift.course import Course, Examples, Step
 from cmdrift.features.config import FeatureConfig
 from cmdrift.features.infer import Field
-from cmdrift.features.rows import pick, take
+from cmdrift.features.rows import SCALARS, pick, take
 from cmdrift.features.tables import to_column, to_features
 from cmdrift.features.values import lacks_label
 from cmdrift.reporting import Origin, Report
@@ -111,7 +111,14 @@ class DriftPipeline:
 
     def process_one(self, x: Any, y: Any) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
-        return self.process(x[None] if isinstance(x, np.ndarray) else [x], [y])
+        X = x[None] if isinstance(x, np.ndarray) else [x]
+        if type(y) not in SCALARS or lacks_label(y):
+            return self.process(X, [y])
+        features = to_features(X, self._course.fields.max_features)
+        result, self._read = Result(predictions=np.empty(1, object)), self._read + 1
+        self._feed(Examples(features, [y], (self._read - 1,)), range(1), result)
+        self._speak(result)
+        return result
 
     def predict(self, X: Any) -> NDArray[np.object_]:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
@@ -161,7 +168,8 @@ class DriftPipeline:
         guesses = pick(guesses, range(len(held), step.settled))
         result.predictions[rows.start : rows.start + len(guesses)] = guesses
         for name in ("events", "regions", "views", "model_updates", "readings", "notices"):
-            getattr(result, name).extend(getattr(step, name))
+            if found := getattr(step, name):
+                getattr(result, name).extend(found)
 
     def _speak(self, result: Result) -> None:
         """Nobody reads a list of notices unprompted, so raise or warn."""

@@ -8,14 +8,13 @@ import numpy as np
 from cmdrift.arrays import Batch, Floats, Ints, Rows, Singles, State, grown
 from cmdrift.compiled import kernel
 from cmdrift.config import Config
-from cmdrift.history import History
+from cmdrift.history import History, Past
 from cmdrift.learners import scikit
-from cmdrift.learners.committee import Committee
+from cmdrift.learners.committee import Committee, committee_chances
 from cmdrift.learners.knn import LONG_MEMORY, Neighbors, latest_neighbors, plain_vote
-from cmdrift.learners.stacking import combine
-from cmdrift.learners.tracker import Tracker
+from cmdrift.learners.tracker import Tracker, track
 from cmdrift.neighbors import LARGEST, Points, Space, space_of
-from cmdrift.sample import Sample
+from cmdrift.sample import Sample, consult
 from cmdrift.scaling import Scaling, scaling_of
 from cmdrift.storage import restored, state_of
 from cmdrift.windows import origin_of
@@ -90,11 +89,11 @@ class Predictor:
 
     def predict_proba(self, X: Floats) -> Floats:
         """Class probabilities, as (rows, classes). Nothing is learnt."""
-        values, chances = self.prepared(X), np.empty((len(X), self.classes))
-        for start in range(0, len(values), ROWS_AT_ONCE):
-            batch = Batch(values[start : start + ROWS_AT_ONCE], NO_LABELS, self.history.end)
-            chances[start : start + ROWS_AT_ONCE] = self.chances(batch, self.neighbors_of(batch))
-        return chances
+        if len(X) > ROWS_AT_ONCE:
+            parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
+            return np.concatenate([self.predict_proba(part) for part in parts])
+        batch = Batch(self.prepared(X), NO_LABELS, self.history.end)
+        return self.chances(batch, self.neighbors_of(batch))
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
@@ -111,18 +110,21 @@ class Predictor:
         return Rows(positions, points.columns.T + self.origin, points.labels)
 
     def neighbors_of(self, batch: Batch) -> Neighbors:
-        return latest_neighbors(self.history, self.concept_start, batch, self.space)
+        return latest_neighbors(self._past(), batch, self.space)
 
     def chances(self, batch: Batch, latest: Neighbors) -> Floats:
         """Class probabilities, each made before the row's label, if any, is learnt."""
-        sampled = self.sample.consult(batch, self.space, self.neighbors)
-        tracked = self.tracker.scores(batch, self.history, self.concept_start)
+        sampled = consult(
+            self.sample.points, self.sample.standing, batch, self.space, self.neighbors
+        )
         if self.committee:
-            scores = self.committee.scores(batch, latest, sampled, tracked)
-            return combine(self.committee.stack, scores, batch.labels)
-        if self.learner != "knn" and (learner := self._scikit_learner()) is not None:
-            return scikit.chances_of(learner, self._inputs(batch.values.T).T, self.classes)
+            return committee_chances(
+                self.committee, self.tracker, self._past(), batch, (latest, sampled)
+            )
         votes = np.zeros((len(batch.values), self.classes), np.float32)
+        track(self.tracker, batch, self._past(), votes.copy())  # the detectors need it all the same
+        if self.learner != "knn" and len(votes) and (learner := self._scikit_learner()) is not None:
+            return scikit.chances_of(learner, self._inputs(batch.values.T).T, self.classes)
         plain_vote(sampled, (0, self.neighbors), votes)
         shares = votes.astype(np.float64) + 1e-9
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
@@ -145,7 +147,9 @@ class Predictor:
         self.tracker.rescale(self.scaling)
         if self.committee:
             rows = min(self.history.end - self.concept_start, TRAINING_ROWS)
-            self.committee.review(self.history.latest(rows), self.scaling, self.seed)
+            self.committee.review(
+                self.history.latest(rows), self.scaling, [self.seed, self.history.end]
+            )
 
     def widen(self, features: int, classes: int) -> None:
         self.origin, self.classes = grown(self.origin, features), classes
@@ -153,10 +157,13 @@ class Predictor:
         self.space = self.space._replace(weights=grown(self.space.weights, features, fill=1))
         self.history.widen(features)
         self.sample.widen(features)
-        self.tracker.widen(features, classes)
+        self.tracker = self.tracker.widened(features, classes)
         self._fitted.clear()
         if self.committee:
-            self.committee.widen(features, classes)
+            self.committee = self.committee.widened(features, classes)
+
+    def _past(self) -> Past:
+        return Past(self.history.buffer, self.history.first, self.concept_start)
 
     def _inputs(self, columns: Singles) -> Singles:
         if self.is_scaled:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Ints, Members, Singles, grown
 from cmdrift.compiled import kernel
-from cmdrift.learners.knn import Neighbors
+from cmdrift.learners.knn import Neighbors, no_neighbors
 from cmdrift.neighbors import Points, Space, distances, nearest, neighbor_table, pooled, subset
 
 RECORD_LENGTH = 10
@@ -56,14 +56,12 @@ def _retrieved(gaps: Singles, voters: Ints, reach: float) -> Ints:
 
 
 @kernel
-def _consult(
-    points: Points, standing: Standing, batch: Batch, space: Space, neighbors: Neighbors
-) -> None:
-    neighbors.labels.fill(-1)
-    neighbors.gaps.fill(np.inf)
+def consult(points: Points, standing: Standing, batch: Batch, space: Space, k: int) -> Neighbors:
+    """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
+    neighbors = no_neighbors(len(batch.values), k)
     rows, enabled = len(points.labels), standing.enabled
     gaps, enabled_gaps = np.empty(rows, np.float32), np.empty(rows, np.float32)
-    found = np.empty(neighbors.labels.shape[1], np.int64)
+    found = np.empty(k, np.int64)
     for i in range(len(batch.values)):
         distances(points.columns, 0, batch.values[i], space, gaps)
         for row in range(rows):
@@ -77,6 +75,7 @@ def _consult(
         if len(batch.labels):
             retrieved = _retrieved(gaps, voters, neighbors.gaps[i, -1])
             _note_prediction(standing, points.labels, retrieved, batch.labels[i])
+    return neighbors
 
 
 @kernel
@@ -113,12 +112,6 @@ class Sample:
         size = len(positions)
         fresh = np.ones(size, np.int32), np.ones(size, np.bool_), np.zeros(size, np.float32)
         return cls(points, Standing(positions, *fresh))
-
-    def consult(self, batch: Batch, space: Space, k: int) -> Neighbors:
-        """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
-        neighbors = Neighbors.none(len(batch.values), k)
-        _consult(self.points, self.standing, batch, space, neighbors)
-        return neighbors
 
     def enabled(self) -> tuple[Points, Ints]:
         rows = np.flatnonzero(self.standing.enabled)

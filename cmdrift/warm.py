@@ -1,16 +1,17 @@
 """Compile every kernel ahead of use, by running the method on a short stream."""
 
-from cmdrift.config import Config
-from cmdrift.engine import Engine
 from cmdrift.generators import sea
+from cmdrift.pipeline import DriftPipeline
 from cmdrift.region import locate_drift
 
 
 def compile_kernels() -> None:
     X, y = sea(900, thresholds=(5, 5, 15), noise=0, features=14)
     X[300:450] += 20  # new territory, and a change after it, reach all of the code
-    for config in (Config.of(window=100), Config.of("paper", window=100, stride=50)):
-        engine = Engine(config, X[: config.warmup])
-        engine.learn(X, y)
-        engine.predict(X[:2])
+    for pipeline in (
+        DriftPipeline(window=100),
+        DriftPipeline(profile="paper", window=100, stride=50),
+    ):
+        pipeline.process(X, y)
+        pipeline.predict(X[:2])
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])

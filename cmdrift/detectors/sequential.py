@@ -16,7 +16,7 @@ import numpy as np
 from cmdrift.arrays import Batch, Flags, Floats, Ints, Singles, grown
 from cmdrift.compiled import kernel
 from cmdrift.history import History
-from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors
+from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors, no_neighbors
 from cmdrift.learners.network import Network, logits_of, verdicts
 from cmdrift.predictor import Predictor
 from cmdrift.storage import copy_of
@@ -244,9 +244,7 @@ class SequentialTest:
 
     def _rescan(self, history: History, start: int, end: int) -> None:
         columns, labels = history.between(start, end)
-        nobody = Neighbors.none(len(labels), MEDIUM[1])
-        nobody.labels.fill(-1)
-        self.scan(Batch(columns.T.copy(), labels, start), nobody)
+        self.scan(Batch(columns.T.copy(), labels, start), no_neighbors(len(labels), MEDIUM[1]))
 
     def _start_period(self, predictor: Predictor, period: int) -> None:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)

@@ -116,7 +116,9 @@ class Encoder:
 
         known = np.isfinite(numbers)
         if not self._categorical and not self._rescaled:
-            return Encoded(numbers, None if known.all() else ~known, problems, novel)
+            return Encoded(
+                numbers, None if np.count_nonzero(known) == known.size else ~known, problems, novel
+            )
         values = np.zeros((len(numbers), self.width))
         values[:, [field.columns[0] for field in self._numeric]] = numbers
         for field in self._rescaled:

@@ -1,16 +1,18 @@
 """The default learner: members with long and short memories, weighted as they earn it."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cmdrift.arrays import Batch, Floats, Singles, grown
 from cmdrift.compiled import kernel
-from cmdrift.learners.forest import Forest
+from cmdrift.history import Past
+from cmdrift.learners.forest import NODES, TREES, forest_scores, regrow
 from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
 from cmdrift.learners.network import Network, Pace, rescale, score_then_learn
-from cmdrift.learners.stacking import Stack
+from cmdrift.learners.stacking import Stack, combine
+from cmdrift.learners.tracker import Tracker, track
+from cmdrift.learners.tree import Trees
 from cmdrift.neighbors import Points
 from cmdrift.scaling import Scaling
 
@@ -67,11 +69,10 @@ def _count_votes(
                     )
 
 
-@dataclass
-class Committee:
+class Committee(NamedTuple):
     slow: Network
     fast: Network
-    forest: Forest
+    forest: Trees
     mixes: Floats
     stack: Stack
 
@@ -79,26 +80,37 @@ class Committee:
     def untrained(cls, scaling: Scaling) -> Self:
         slow, fast = (Network.untrained(scaling.center, scaling.evenly(), 0, 0) for _ in range(2))
         mixes = np.zeros((len(MIX_MEMORIES), 1))
-        return cls(slow, fast, Forest.empty(), mixes, Stack.even(len(MEMBERS)))
+        return cls(slow, fast, Trees.empty(TREES, NODES), mixes, Stack.even(len(MEMBERS)))
 
-    def scores(
-        self, batch: Batch, latest: Neighbors, sampled: Neighbors, tracked: Singles
-    ) -> Singles:
-        """Log-scale scores as (members, rows, classes), each made before the label is learnt."""
-        scores = np.zeros((len(MEMBERS), *tracked.shape), np.float32)
-        _count_votes(batch, latest, sampled, self.mixes, scores)
-        score_then_learn(self.slow, batch, SLOW, scores[7])
-        score_then_learn(self.fast, batch, FAST, scores[8])
-        scores[9] = tracked
-        self.forest.score(batch.values, scores[10])
-        return scores
-
-    def review(self, concept: Points, scaling: Scaling, seed: int) -> None:
+    def review(self, concept: Points, scaling: Scaling, seed: Any) -> None:
         """`concept` holds the latest rows since the last change."""
         for network in (self.slow, self.fast):
             rescale(network, scaling.center, scaling.evenly())
-        self.forest.regrow(concept, scaling, seed)
+        regrow(self.forest, concept, scaling, seed)
 
-    def widen(self, features: int, classes: int) -> None:
-        self.slow, self.fast = (net.widened(features, classes) for net in (self.slow, self.fast))
-        self.mixes = grown(self.mixes, len(self.mixes), classes)
+    def widened(self, features: int, classes: int) -> Self:
+        slow, fast = (network.widened(features, classes) for network in (self.slow, self.fast))
+        return self._replace(
+            slow=slow, fast=fast, mixes=grown(self.mixes, len(self.mixes), classes)
+        )
+
+
+@kernel
+def committee_chances(
+    committee: Committee,
+    tracker: Tracker,
+    past: Past,
+    batch: Batch,
+    neighbors: tuple[Neighbors, Neighbors],
+) -> Floats:
+    """Class probabilities, each made before the row's label, if any, is learnt.
+
+    `neighbors` are those among the latest rows, and those in the filtered sample.
+    """
+    scores = np.zeros((len(MEMBERS), len(batch.values), committee.mixes.shape[1]), np.float32)
+    _count_votes(batch, neighbors[0], neighbors[1], committee.mixes, scores)
+    score_then_learn(committee.slow, batch, SLOW, scores[7])
+    score_then_learn(committee.fast, batch, FAST, scores[8])
+    track(tracker, batch, past, scores[9])
+    forest_scores(committee.forest, batch.values, scores[10])
+    return combine(committee.stack, scores, batch.labels)

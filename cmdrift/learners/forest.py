@@ -1,11 +1,10 @@
 """A rolling random forest: its oldest trees are regrown on the latest rows."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from cmdrift.arrays import Ints, Singles
+from cmdrift.arrays import Singles
 from cmdrift.compiled import kernel
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points
@@ -13,12 +12,12 @@ from cmdrift.scaling import Scaling
 
 TREES = 8
 TREES_REGROWN = 2
-NODES = 191
+NODES, DEPTH, SMALLEST_LEAF, BINS = 191, 10, 3, 16
 
 
 @kernel
-def _vote(trees: Trees, leaves: Ints, out: Singles) -> None:
-    classes = out.shape[1]
+def forest_scores(trees: Trees, values: Singles, out: Singles) -> None:
+    leaves, classes = leaves_of(trees, values), out.shape[1]
     for i in range(len(leaves)):
         undecided = 0.0
         for tree in range(leaves.shape[1]):
@@ -31,26 +30,15 @@ def _vote(trees: Trees, leaves: Ints, out: Singles) -> None:
                 out[i, label] = np.log1p(out[i, label] / (undecided + 0.05 * leaves.shape[1]))
 
 
-@dataclass
-class Forest:
-    trees: Trees
-    grown: int = 0
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(Trees.empty(TREES, NODES))
-
-    def regrow(self, points: Points, scaling: Scaling, seed: int) -> None:
-        features, size = points.columns.shape
-        tried = min(features, 1 + round(1.5 * features**0.5))
-        random = np.random.default_rng([seed, self.grown])
-        for _ in range(TREES_REGROWN):
-            growth = Growth(
-                int(points.labels.max()) + 1, 10, 3, 16, tried, 0.0, int(random.integers(2**31))
-            )
-            rows = random.integers(size, size=(size,))
-            grow(self.trees, self.grown % TREES, points, rows, scaling, growth)
-            self.grown += 1
-
-    def score(self, values: Singles, out: Singles) -> None:
-        _vote(self.trees, leaves_of(self.trees, values), out)
+def regrow(trees: Trees, points: Points, scaling: Scaling, seed: Any) -> None:
+    """Drop the oldest trees, which stand last, and grow new ones on samples of the points."""
+    features, size = points.columns.shape
+    classes, tried = int(points.labels.max()) + 1, min(features, 1 + round(1.5 * features**0.5))
+    random = np.random.default_rng(seed)
+    for part in (trees.child, trees.feature, trees.threshold):
+        part[TREES_REGROWN:] = part[:-TREES_REGROWN]
+    for tree in range(TREES_REGROWN):
+        growth = Growth(
+            classes, DEPTH, SMALLEST_LEAF, BINS, tried, 0.0, int(random.integers(2**31))
+        )
+        grow(trees, tree, points, random.integers(size, size=(size,)), scaling, growth)

@@ -1,13 +1,13 @@
 """Nearest-neighbour votes, among a stream's latest rows or in the filtered sample."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from cmdrift.arrays import Batch, Ints, Singles
 from cmdrift.compiled import kernel
-from cmdrift.history import History
-from cmdrift.neighbors import Points, Space, distances, nearest
+from cmdrift.history import Past
+from cmdrift.neighbors import Space, distances, nearest
 
 SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
 # Where each view's neighbours stand among a row's. The longest view stops at the last change.
@@ -21,43 +21,34 @@ class Neighbors(NamedTuple):
     gaps: Singles
     positions: Ints
 
-    @classmethod
-    def none(cls, rows: int, k: int) -> Self:
-        """Room for a kernel to fill."""
-        shape = (rows, k)
-        return cls(
-            np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.int64)
-        )
+
+@kernel
+def no_neighbors(rows: int, k: int) -> Neighbors:
+    labels, gaps = np.full((rows, k), -1, np.int64), np.full((rows, k), np.inf, np.float32)
+    return Neighbors(labels, gaps, labels.copy())
 
 
 @kernel
-def _search_latest(
-    past: Points, first: int, since: int, batch: Batch, space: Space, neighbors: Neighbors
-) -> None:
-    neighbors.labels.fill(-1)
-    neighbors.gaps.fill(np.inf)
+def latest_neighbors(past: Past, batch: Batch, space: Space) -> Neighbors:
+    """Each row's neighbours in a short, a medium and a long view of the rows before it.
+
+    A labelled batch must be in the history already. Distances are measured once for all views.
+    """
+    (columns, labels), first, since = past
+    neighbors = no_neighbors(len(batch.values), LONG[1])
     gaps, found = np.empty(LONG_MEMORY, np.float32), np.empty(LONG[1], np.int64)
     for i in range(len(batch.values)):
         end = batch.position - first + (i if len(batch.labels) else 0)
         long_memory = min(LONG_MEMORY, end + first - since)
         reach = min(max(long_memory, MEDIUM_MEMORY), end)
-        distances(past.columns, end - reach, batch.values[i], space, gaps[:reach])
+        distances(columns, end - reach, batch.values[i], space, gaps[:reach])
         for memory, ranks in ((SHORT_MEMORY, SHORT), (MEDIUM_MEMORY, MEDIUM), (long_memory, LONG)):
             skipped = max(reach - memory, 0)
             for rank in range(nearest(gaps[skipped:reach], found[: ranks[1] - ranks[0]])):
                 row = end - reach + skipped + found[rank]
-                neighbors.labels[i, ranks[0] + rank] = past.labels[row]
+                neighbors.labels[i, ranks[0] + rank] = labels[row]
                 neighbors.gaps[i, ranks[0] + rank] = gaps[skipped + found[rank]]
                 neighbors.positions[i, ranks[0] + rank] = first + row
-
-
-def latest_neighbors(history: History, since: int, batch: Batch, space: Space) -> Neighbors:
-    """Each row's neighbours in a short, a medium and a long view of the rows before it.
-
-    A labelled batch must be in the history already. Distances are measured once for all views.
-    """
-    neighbors = Neighbors.none(len(batch.values), LONG[1])
-    _search_latest(history.buffer, history.first, since, batch, space, neighbors)
     return neighbors
 
 

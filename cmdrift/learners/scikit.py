@@ -1,5 +1,6 @@
 """Any scikit-learn classifier as the base learner, fitted on the filtered sample."""
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -35,16 +36,26 @@ def unfitted(name: str, params: dict[str, Any], seed: int) -> Any:
     return learner
 
 
+def check(name: str, params: dict[str, Any], is_scaled: bool) -> None:
+    """Try the learner on made-up rows, so that it fails at the start and not in mid-stream."""
+    rows = np.random.default_rng(0).random((200, 5)) - 0.5 * is_scaled
+    learner = unfitted(name, params, 0)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            learner.fit(rows, rows[:, 0] > rows[:, 1]).predict(rows)
+    except (ValueError, TypeError) as error:
+        kind = "standardised" if is_scaled else "numeric"
+        raise ValueError(f"learner {name} cannot learn from {kind} features: {error}") from error
+
+
 def fitted(learner: Any, sample: Points) -> Any:
     """The learner fitted on the sample, or None while the sample is too small or plain for it."""
     if len(np.unique(sample.labels)) < 2 or not np.ptp(sample.columns, axis=1).any():
         return None
+    rows = sample.columns.T.astype(np.float64)
     try:
-        learner.fit(sample.columns.T.astype(np.float64), sample.labels)
-        learner.predict(sample.columns.T[:1].astype(np.float64))
+        learner.fit(rows, sample.labels).predict(rows[:1])
     except ValueError:
-        if len(sample.labels) > 200 and np.bincount(sample.labels).min() > 20:
-            raise
         return None
     return learner
 

@@ -39,7 +39,7 @@ def _correct(stack: Stack, support: Floats, likelihood: float) -> None:
             covariance[member, other] -= (
                 direction[member] * direction[other] * (curvature * damping)
             )
-        covariance[member, member] += WANDER if covariance[member, member] < 1 else 0
+        covariance[member, member] += WANDER if 0 < covariance[member, member] < 1 else 0
 
 
 @kernel

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cmdrift import sample as sampling
 from cmdrift.arrays import Batch
 from cmdrift.config import Config
 from cmdrift.engine import Engine
@@ -29,7 +30,7 @@ def sample_of(case, rows):
 def consult(sample, case, row, k):
     """Predict and note one row, switch rows on or off, and return the voters' labels."""
     batch = Batch(case.X[[row]].astype(np.float32), case.y[[row]], row)
-    labels = sample.consult(batch, case.space, k).labels[0]
+    labels = sampling.consult(sample.points, sample.standing, batch, case.space, k).labels[0]
     sample.tidy(10_000, protect_classes=False)
     return labels[labels >= 0].tolist()
 
