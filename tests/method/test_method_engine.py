@@ -180,7 +180,7 @@ def test_a_class_with_one_row_in_a_hundred_stays_in_the_sample():
 
 def test_a_slanted_region_gets_a_rule_on_the_sum():
     X, y = Drift(line(0.7), line(0.95)).stream(4000, seed=0)
-    rows = [{"cents": 1000 * a, "share": b, "other": c} for a, b, c in X]
+    rows = [{"cents": 1000 * a, "share": b, "spare": c} for a, b, c in X]
     region = DriftPipeline().process(rows, np.where(y, "low", "high")).regions[-1]
     rule = region.rules[0]
     (condition,) = rule.conditions
