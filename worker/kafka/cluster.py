@@ -12,7 +12,6 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
-    Node,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -68,7 +67,7 @@ def connect(connection: Connection) -> AdminClient:
     deadline = time.monotonic() + connection.connect_timeout
     while time.monotonic() < deadline:
         try:
-            nodes = admin.describe_cluster(request_timeout=1).result().nodes
+            nodes = _brokers(admin)
         except KafkaException:
             admin.poll(0)
         else:
@@ -85,7 +84,15 @@ def connect(connection: Connection) -> AdminClient:
     )
 
 
-def _check_advertised(where: str, nodes: list[Node]) -> None:
+def _brokers(admin: AdminClient) -> list[Any]:
+    try:
+        return list(admin.list_topics(timeout=1).brokers.values())
+    except KafkaException:
+        # Not first: it waits for a controller, and the embedded broker has none.
+        return list(admin.describe_cluster(request_timeout=1).result().nodes)
+
+
+def _check_advertised(where: str, nodes: list[Any]) -> None:
     """Clients go on to the addresses that brokers advertise, which containers often get wrong."""
     tried = nodes[:3]
     for node in tried:

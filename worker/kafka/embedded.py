@@ -24,6 +24,4 @@ def embedded_broker() -> Iterator[str]:
 
 
 def is_embedded(admin: AdminClient) -> bool:
-    return str(admin.describe_cluster(request_timeout=30).result().cluster_id).startswith(
-        "mockCluster"
-    )
+    return str(admin.list_topics(timeout=30).cluster_id).startswith("mockCluster")
