@@ -86,7 +86,8 @@ def test_the_demo_prints_drifts_regions_and_models(tmp_path):
 
 def test_the_demo_loses_nothing_of_a_file_larger_than_its_broker_keeps(tmp_path):
     header = ",".join(f"{'a_long_name_' * 8}{column}" for column in range(8))
-    rows = (f"{row % 97}," * 8 + f"{int(row % 97 > 48)}\n" for row in range(8000))
+    values = (row * 38 % 97 for row in range(8000))  # in order, they would pass for a counter
+    rows = (f"{value}," * 8 + f"{int(value > 48)}\n" for value in values)
     (tmp_path / "wide.csv").write_text(f"{header},target\n" + "".join(rows))
     done = demo("--file", "wide.csv", "--label", "target", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
