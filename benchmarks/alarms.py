@@ -22,10 +22,10 @@ ROWS = ONSET + HORIZON
 
 
 def _false_alarms(families, seeds, **settings):
-    for name, stream in families.items():
+    for number, (name, stream) in enumerate(families.items()):
         counts = np.zeros(3, int)
         for seed in seeds:
-            found = findings(stream(STABLE_ROWS, seed), **settings)
+            found = findings(stream(STABLE_ROWS, seed + 1000 * number), **settings)
             counts += [
                 len(events(found, *how)) for how in ((), ("opened", "change"), ("confirmed",))
             ]

@@ -22,6 +22,7 @@ from cmdrift.watch import Alarm
 
 CHECK_EVERY = 50
 CONFIRMING_RATIO = 10_000.0
+CONFIRMING_SCORE = 5.0  # high, as w_p was picked for being unlike the rows after it
 PROMISING_RATIO = 3.0  # a trial that has come this far gets more time
 LONGEST_TRIAL, LONGEST_EXTENSION = 3, 10  # in windows
 FEWEST_ROWS = 20
@@ -73,7 +74,9 @@ class Episode:
         trial, end, window = self.alarm.test, predictor.history.end, config.window
         if not self.is_change:
             later = predictor.history.latest(min(end - self.opened, window))
-            self.confirmed = has_moved(self.previous, later, predictor.scaling, trial.reference)
+            self.confirmed = has_moved(
+                self.previous, later, predictor.scaling, trial.reference, CONFIRMING_SCORE
+            )
         elif trial.peak >= CONFIRMING_RATIO:
             self.confirmed = True
             self.deadline = max(self.alarm.onset + window, self.opened + window // 2, end)

@@ -47,13 +47,15 @@ def _any_feature_moved(columns: Singles, old: int, scaling: Scaling, bar: float)
     return False
 
 
-def has_moved(before: Points, after: Points, scaling: Scaling, reference: Network) -> bool:
+def has_moved(
+    before: Points, after: Points, scaling: Scaling, reference: Network, score: float = MOVED_SCORE
+) -> bool:
     """Whether the features of `after` are distributed unlike those of `before`.
 
     Features that depend on the row before always count as moved, as any stretch of them differs.
     """
     columns, old = np.hstack([before.columns, after.columns]), len(before.labels)
-    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(columns) + 0.5))
+    bar = math.sqrt(score**2 + 2 * math.log(len(columns) + 0.5))
     if min(old, len(after.labels)) < 2 or _any_feature_moved(columns, old, scaling, bar):
         return True
     leads = verdicts(logits_of(reference, columns.T.copy()))[1]

@@ -22,7 +22,7 @@ Timer = Callable[[str], AbstractContextManager[object]]
 
 # A CUSUM's mean run to a false alarm is a fixed multiple of its limit; this one is measured.
 LIMIT_PER_ROW = 0.02
-HINT = 30.0  # evidence of more misses that backs another detector's alarm
+HINT = 1000.0  # evidence of more misses that backs another detector's alarm
 SOONEST_RETRIAL = 50
 MOST_SUSPECTS = 2
 

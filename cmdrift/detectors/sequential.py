@@ -121,7 +121,7 @@ def _scan(
 @kernel
 def _settle(cells: Cells, memory: float) -> None:
     """Pass each period's counts on, and take the rates from the oldest."""
-    counts = cells.counts
+    counts, shorter = cells.counts, 0.0
     for group in range(len(counts)):
         for cell in range(CELLS):
             for kind in range(2):
@@ -129,11 +129,14 @@ def _settle(cells: Cells, memory: float) -> None:
                 counts[group, cell, 2, kind] += counts[group, cell, 1, kind]
                 counts[group, cell, 1, kind] = counts[group, cell, 0, kind]
                 counts[group, cell, 0, kind] = 0
-            # Long streaks are too rare to learn their own rate, so they borrow the overall one.
-            borrowed = BORROWED_ROWS if group == 0 and cell > 0 else 0
             rows, misses = counts[group, cell, 2, 0], counts[group, cell, 2, 1]
-            misses += borrowed * cells.rates[0, 0]
-            cells.rates[group, cell] = _cautious_rate(rows + borrowed, misses)
+            if group == 0 and cell > 0:
+                # A long streak is too rare to learn its own rate, so it borrows a shorter one's.
+                rows, misses = rows + BORROWED_ROWS, misses + BORROWED_ROWS * shorter
+            cells.rates[group, cell], shorter = (
+                _cautious_rate(rows, misses),
+                (misses + 1) / (rows + 2),
+            )
 
 
 @kernel
@@ -217,7 +220,7 @@ class SequentialTest:
         onset = max(self.onset(), history.end - RECOUNTED_ROWS)
         again = copy_of(self)
         again.cells.counts[:] = 0
-        again._rescan(history, max(onset - RECOUNTED_ROWS, self.concept_start), onset)
+        again._rescan(history, max(onset - RECOUNTED_ROWS, self.counted_from), onset)
         for _ in range(2):
             _settle(again.cells, 1.0)
         again.cells.rates[:] = np.maximum(self.cells.rates, again.cells.rates, out=self.cells.rates)
