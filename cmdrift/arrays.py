@@ -34,6 +34,7 @@ class Batch(NamedTuple):
 
 def grown(array: NDArray[Number], *shape: int, fill: float = 0) -> NDArray[Number]:
     """The array in the corner of a larger one. Axes beyond `shape` keep their size."""
-    larger = np.full(shape + array.shape[len(shape) :], fill, array.dtype)
+    larger = np.empty(shape + array.shape[len(shape) :], array.dtype)
+    larger.fill(fill)
     larger[tuple(map(slice, array.shape))] = array
     return larger

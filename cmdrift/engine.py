@@ -111,11 +111,13 @@ class Engine:
         return self._predictor.rows_of(*self._predictor.sample.enabled())
 
     def retained(self) -> Ints:
-        """Every position that a later finding may name."""
+        """Every position that a later finding may name, ascending."""
         parts = self._parts
         older = [self._predictor.sample.standing.positions, parts.progress.published]
         older += [parts.episode.previous_positions()] if parts.episode else []
-        return np.union1d(np.concatenate(older), np.arange(self._history.first, self.position))
+        named, first = np.sort(np.concatenate(older)), self._history.first
+        is_new = np.diff(named, prepend=-1) > 0
+        return np.append(named[is_new & (named < first)], np.arange(first, self.position))
 
     def learn(self, X: Floats, y: Ints) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""

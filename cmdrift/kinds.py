@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Singles
+from cmdrift.arrays import Ints, Singles
 from cmdrift.compiled import kernel
 from cmdrift.learners.network import Network, logits_of, verdicts
 from cmdrift.neighbors import Points, Space, distances, nearest, read_row
@@ -96,20 +96,33 @@ def _twins(before: Singles, after: Singles, space: Space) -> Ints:
     return twins
 
 
+@kernel
+def _highest_score(old_labels: Ints, new_labels: Ints, predicted: Ints, classes: int) -> float:
+    """McNemar's score, at its highest over the first pairs of each predicted class, and of all."""
+    excess, discordant, highest = np.zeros(classes + 1), np.zeros(classes + 1), 0.0
+    for pair, label in enumerate(predicted):
+        worse = int(old_labels[pair] == label) - int(new_labels[pair] == label)
+        for group in (label, classes):
+            excess[group] += worse
+            discordant[group] += abs(worse)
+            highest = max(highest, excess[group] / math.sqrt(max(discordant[group], 1)))
+    return highest
+
+
 def is_relabelled(before: Points, after: Points, space: Space, reference: Network) -> bool:
     """Whether new rows contradict the reference far more often than their old twins do.
 
-    Twins are nearly the same row, so this holds whatever P(x) does. It is McNemar's test, on
-    all pairs and on those of each predicted class, taken from the boundary outwards.
+    Twins are nearly the same row, so this holds whatever P(x) does. Pairs are taken from
+    the boundary outwards.
     """
     if min(len(before.labels), len(after.labels)) < RELABELLED_SCORE**2:
         return False
     twins = _twins(before.columns, after.columns, space)
     new = np.flatnonzero(twins >= 0)
     best, leads = verdicts(logits_of(reference, after.columns.T[new].copy()))
-    excess: Floats = (after.labels[new] != best) * 1.0 - (before.labels[twins[new]] != best)
-    order = np.argsort(leads, kind="stable")
-    best, excess = best[order], excess[order]
-    groups = np.vstack([best == np.unique(best)[:, None], np.ones(len(best), np.bool_)]) * excess
-    scores = groups.cumsum(axis=1) / np.sqrt(np.maximum(np.abs(groups).cumsum(axis=1), 1))
-    return bool(scores.max(initial=0) > RELABELLED_SCORE)
+    order = leads.argsort(kind="stable")
+    old_labels, new_labels = before.labels[twins[new[order]]], after.labels[new[order]]
+    return (
+        _highest_score(old_labels, new_labels, best[order], len(reference.output))
+        > RELABELLED_SCORE
+    )

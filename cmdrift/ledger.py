@@ -89,8 +89,8 @@ class Ledger:
     def is_bloated(self) -> bool:
         return self.end - self._start > max(1000, len(self._kept) // 4)
 
-    def keep_only(self, positions: Ints) -> None:
-        kept = np.unique(positions)
+    def keep_only(self, kept: Ints) -> None:
+        """`kept` must ascend."""
         self._ids, self._marks = self.ids(kept), bytearray(self.marks(kept))
         self._kept, self._start = kept, self.end
 
@@ -105,8 +105,9 @@ class Ledger:
         return score(bytes(self._latest))
 
     def _places(self, positions: Ints) -> Ints:
-        known = np.concatenate([self._kept, np.arange(self._start, self.end)])
-        places = np.searchsorted(known, positions)
-        if not np.array_equal(known[places], positions):
+        is_old = positions < self._start
+        places = positions + (len(self._kept) - self._start)
+        places[is_old] = found = np.searchsorted(self._kept, positions[is_old])
+        if (found >= len(self._kept)).any() or (self._kept[found] != positions[is_old]).any():
             raise LookupError("the engine named a row that it had not retained")
         return places

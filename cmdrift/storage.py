@@ -52,6 +52,9 @@ def copy_of(part: Part) -> Part:
     item: Any = part
     kind: Any = type(part)
     if isinstance(part, np.ndarray):
-        return cast(Part, item.copy())
-    names = _stored_fields(kind)
-    return cast(Part, kind(*[copy_of(getattr(item, name)) for name in names])) if names else part
+        item = part.copy()
+    elif isinstance(part, tuple):
+        item = kind._make(map(copy_of, part))
+    elif hasattr(part, "__dict__"):
+        item = kind(*map(copy_of, vars(part).values()))
+    return cast(Part, item)

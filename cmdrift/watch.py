@@ -100,7 +100,7 @@ class Watch:
             s for s in self.suspects if s.due <= s.alarm.onset + config.window * 3 // 2
         ]
         if history.end == self.test.period_end == UNTRAINED_ROWS:
-            self.test.restart(predictor)
+            self.test = self.test.restarted(predictor)
         elif history.end == self.test.period_end:
             with timer("sequential"):
                 self.test.end_period(predictor)
@@ -116,7 +116,7 @@ class Watch:
         """Each reading that is due, and whether an alarm from it means that misses rose."""
         history, end = predictor.history, predictor.history.end
         is_stride, is_batch_end = end % config.stride == 0, end % _batch_rows(config) == 0
-        if self.is_alarmed(config):
+        if self.is_alarmed(config) and not self._has_moved(self.test.onset(), config, predictor):
             self.test.recount(history)
         if "sequential" in config.detectors and (is_stride or self.is_alarmed(config)):
             evidence, self.test.peak = math.log10(max(self.test.peak, 1)), 0.0
@@ -154,15 +154,19 @@ class Watch:
             onset = start + onset_of_move(history.between(start, end), predictor.scaling)
         alarm = Alarm(reading, min(max(onset, self.last_change, 1), end - 1), "extension", test)
         if has_hint or is_conflict:
-            alarm.test, onset = copy_of(test), alarm.onset
-            before = history.between(max(onset - config.window, test.counted_from), onset)
-            after = history.between(onset, end)
-            moved = has_moved(before, after, predictor.scaling, test.reference)
+            onset, moved = alarm.onset, self._has_moved(alarm.onset, config, predictor)
             if not moved or self._is_relabelled(onset, test, config, predictor):
                 alarm.kind = "change"
             elif len(self.suspects) < MOST_SUSPECTS:
                 self.suspects.append(Suspect(alarm, end + max(end - onset, SOONEST_RETRIAL)))
         return alarm
+
+    def _has_moved(self, onset: int, config: Config, predictor: Predictor) -> bool:
+        """Whether the rows since the onset are unlike those that the test's rates come from."""
+        history, onset = predictor.history, max(onset, predictor.history.end - config.window)
+        before = history.between(max(onset - config.window, self.test.counted_from), onset)
+        after = history.between(onset, history.end)
+        return has_moved(before, after, predictor.scaling, self.test.reference)
 
     def _is_relabelled(
         self, onset: int, test: SequentialTest, config: Config, predictor: Predictor
@@ -179,9 +183,11 @@ class Watch:
             self.aadd.restart()
             self.last_change = history.end
             predictor.start_concept(alarm.onset)
-            self.test.restart(predictor)
+            self.test = self.test.restarted(predictor)
         elif alarm.reading.detector == "sequential":
-            self.test.restart(predictor)
+            self.test = self.test.restarted(predictor)
+        elif any(suspect.alarm is alarm for suspect in self.suspects):
+            alarm.test = copy_of(self.test)  # which goes on without it
         return alarm
 
 

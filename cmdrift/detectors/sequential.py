@@ -24,7 +24,7 @@ from cmdrift.storage import copy_of
 CELLS = 6  # in each group. Group 0 is recent misses, 1 + 2c is class c, 2 + 2j is feature j.
 RISES = (0.15, 0.4, 0.8)  # the shares of a cell's hits that turn to misses, one per CUSUM
 LEAD_QUANTILES = np.array([0.12, 0.2, 0.32, 0.48, 0.68])
-LEAD_ROWS = 128
+LEAD_ROWS = 100
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
@@ -202,14 +202,17 @@ class SequentialTest:
         if is_young:
             self.grid.center[:], self.grid.scale[:], _ = predictor.scaling
         period = LONGEST_PERIOD // 2 if is_young else LONGEST_PERIOD
-        self._start_period(predictor, SHORTEST_PERIOD if age < 3 * SHORTEST_PERIOD else period)
+        self._start_period(predictor, SHORTEST_PERIOD if age < 2.5 * SHORTEST_PERIOD else period)
 
-    def restart(self, predictor: Predictor) -> None:
-        """Count afresh, with the latest model as the reference."""
-        self.cells = _fresh_cells(len(predictor.origin), predictor.classes)
-        self.concept_start, self.counted_from = predictor.concept_start, predictor.history.end
-        self.upcoming = copy_of(predictor.tracker.network)
-        self._start_period(predictor, SHORTEST_PERIOD)
+    def restarted(self, predictor: Predictor) -> "SequentialTest":
+        """A test that counts afresh, with the latest model as its reference."""
+        cells = _fresh_cells(len(predictor.origin), predictor.classes)
+        latest, grid = copy_of(predictor.tracker.network), copy_of(self.grid)
+        test = SequentialTest(
+            latest, latest, grid, cells, predictor.concept_start, predictor.history.end
+        )
+        test._start_period(predictor, SHORTEST_PERIOD)
+        return test
 
     def recount(self, history: History) -> None:
         """Check an alarm, as this reference may be worse in a cell than those that set its rate.
@@ -253,5 +256,6 @@ class SequentialTest:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)
         self.period_end = round(predictor.history.end / period + 1) * period
         latest = predictor.history.latest(LEAD_ROWS).columns.T.copy()
-        leads = np.sort(verdicts(logits_of(self.reference, latest))[1])
+        leads = verdicts(logits_of(self.reference, latest))[1]
+        leads.sort()
         self.grid.lead_edges[:] = leads[(LEAD_QUANTILES * len(leads)).astype(np.int64)]

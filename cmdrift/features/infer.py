@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -54,17 +55,24 @@ def in_order(names: Iterable[str]) -> list[str]:
 def infer_fields(rows: list[Row], config: FeatureConfig) -> list[Field]:
     """The fields of the warm-up rows. One that few rows have does not count yet."""
     tables = [named(row) for row in rows]
-    counts = Counter(name for table in tables for name in table if len(name) <= MAX_TEXT)
-    common = sorted(counts, key=lambda name: (-counts[name], name))[: config.max_features]
+    counts = Counter(chain.from_iterable(tables))
+    common = sorted((n for n in counts if len(n) <= MAX_TEXT), key=lambda name: (-counts[name], name))
     needed = min(3, math.ceil(len(rows) / 10))
     found = []
-    for name in in_order(common):
-        values = [value for table in tables if not is_missing(value := table.get(name))]
+    for name in in_order(common[: config.max_features]):
+        values: list[Any] = [table.get(name) for table in tables]
+        if not _are_finite_floats(values):
+            values = [value for value in values if not is_missing(value)]
         if len(values) >= needed:
             found.append(infer_field(name, values, config))
         elif counts[name] >= needed and not is_dropped(name, config):
             found.append(Field(name, "unseen", "has no values yet"))
     return found
+
+
+def _are_finite_floats(values: list[Any]) -> bool:
+    """The common case, in which no value needs a look of its own."""
+    return {float}.issuperset(map(type, values)) and math.isfinite(sum(values))
 
 
 def is_dropped(name: str, config: FeatureConfig) -> bool:
@@ -81,7 +89,7 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     all_numbers = {int, float}.issuperset(map(type, values))
     if not all_numbers and sum(map(is_boolean, values)) > 0.9 * len(values):
         return Field(name, "boolean")
-    readings = list(map(to_number, values))
+    readings = values if _are_finite_floats(values) else list(map(to_number, values))
     numbers = finite(readings)
     texts = readings.count(None)
     # Codes such as 1, 2, "3+" are categories; a few stray words among numbers are bad values.

@@ -11,34 +11,37 @@ LEAST_WEIGHT = 0.25  # of the largest, on standardised features
 FEWEST_ROWS = 12
 
 
-def _thinnest_direction(standard: Floats, inside: Ints) -> Floats:
+def _covariance(columns: Floats) -> Floats:
+    """With a little added, so that a direction in which nothing varies does not look thin."""
+    centred = columns - columns.mean(axis=1, keepdims=True)
+    return np.asarray(centred @ centred.T / columns.shape[1] + 1e-3 * np.eye(len(columns)))
+
+
+def _thinnest_direction(overall: Floats, inside: Floats) -> Floats:
     """The direction in which the rows inside vary least, beside how all rows vary."""
-    variances, axes = np.linalg.eigh(np.cov(standard))
-    whitening = axes / np.sqrt(np.abs(variances) + 1e-3)
-    # Shrinking towards all rows keeps a direction in which nothing varies from winning.
-    spread = np.cov(standard[:, inside]) + 1e-3 * np.eye(len(standard))
-    return np.asarray(whitening @ np.linalg.eigh(whitening.T @ spread @ whitening)[1][:, 0])
+    variances, axes = np.linalg.eigh(overall)
+    whitening = axes / np.sqrt(variances)
+    return np.asarray(whitening @ np.linalg.eigh(whitening.T @ inside @ whitening)[1][:, 0])
 
 
 def slant_of(columns: Singles, inside: Ints, scaling: Scaling) -> dict[int, float]:
     """Weights, the first of them 1, of a sum of two or three features. Empty if one will do."""
     telling = np.argsort(-scaling.relevance, kind="stable")[:CANDIDATES]
-    features = np.sort([f for f in telling if len(np.unique(columns[f, :100])) > 10]).astype(int)
+    features = [f for f in sorted(telling.tolist()) if len(set(columns[f, :100].tolist())) > 10]
     if len(features) < 2 or len(inside) < FEWEST_ROWS:
         return {}
-    center, scale, relevance = (
-        part[features] for part in (scaling.center, scaling.scale, scaling.relevance)
-    )
-    standard = Scaling(center, scale, relevance).standardised(columns[features])
-    sizes = np.abs(_thinnest_direction(standard.astype(np.float64), inside))
-    kept = np.sort(
-        np.argsort(-sizes)[: min((sizes > LEAST_WEIGHT * sizes.max()).sum(), MOST_TERMS)]
-    )
+    chosen = Scaling(scaling.center[features], scaling.scale[features], scaling.relevance[features])
+    standard = chosen.standardised(columns[features]).astype(np.float64)
+    overall, within = _covariance(standard), _covariance(standard[:, inside])
+    sizes = np.abs(_thinnest_direction(overall, within))
+    kept = [at for at in (-sizes).argsort()[:MOST_TERMS] if sizes[at] > LEAST_WEIGHT * sizes.max()]
     if len(kept) < 2:
         return {}
-    weights = _thinnest_direction(standard[kept].astype(np.float64), inside)
-    weights /= scale[kept]
+    kept.sort()
+    weights = (
+        _thinnest_direction(overall[kept][:, kept], within[kept][:, kept]) / chosen.scale[kept]
+    )
     if not weights.all():
         return {}
     rounded = [float(f"{weight / weights[0]:.2g}") for weight in weights]
-    return dict(zip(features[kept].tolist(), rounded, strict=True))
+    return {features[at]: weight for at, weight in zip(kept, rounded, strict=True)}
