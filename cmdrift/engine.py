@@ -244,7 +244,8 @@ class Engine:
         findings.regions.append(located)
         if not episode.is_change or end < self.position:
             return False
-        if not self.config.is_literal:  # which repairs at each of CM-DD's alarms instead
+        # RNR needs some rows to go on. The paper repairs at each of CM-DD's alarms instead.
+        if len(located.in_current) >= self.config.window // 4 and not self.config.is_literal:
             repair(self.config, self._predictor, region, int(located.current.positions[0]))
         return True
 

@@ -103,10 +103,9 @@ class Episode:
         """Compare w_p with w_c: the rows from the onset up to `end`, or the last window of them."""
         start = max(self.alarm.onset, end - config.window)
         previous, current = self.previous, predictor.history.between(start, end)
-        region = self._region(current, config, predictor)
+        region, inside = self._region(current, config, predictor)
         points = pooled(previous, current)
         is_current = np.arange(len(points.labels)) >= len(previous.labels)
-        inside = region(points.columns)
         expected = logits_of(self.alarm.test.reference, points.columns.T.copy()).argmax(axis=1)
         stories = inside * (1 + expected * self.is_change)
         origin, center = predictor.origin, predictor.scaling.center.copy()
@@ -137,10 +136,16 @@ class Episode:
         self.alarm.test.widen(features, classes)
         self.previous = self.previous._replace(columns=grown(self.previous.columns, features))
 
-    def _region(self, current: Points, config: Config, predictor: Predictor) -> Region:
+    def _region(
+        self, current: Points, config: Config, predictor: Predictor
+    ) -> tuple[Region, Flags]:
+        """The region, and which rows of the two windows it holds."""
         if config.region == "cmdrdi":
-            return discrepancy_density(self.previous, current, predictor.space, config).contains
-        if not self.is_change:
-            return extended_region(self.previous, current, predictor.scaling).contains
-        models = self.alarm.test.reference, copy_of(predictor.tracker.mean)
-        return changed_region(self.previous, current, models, predictor.scaling).contains
+            region = discrepancy_density(self.previous, current, predictor.space, config).contains
+            return region, region(pooled(self.previous, current).columns)
+        if self.is_change:
+            models = self.alarm.test.reference, copy_of(predictor.tracker.mean)
+            contrast = changed_region(self.previous, current, models, predictor.scaling)
+        else:
+            contrast = extended_region(self.previous, current, predictor.scaling)
+        return contrast.contains, contrast.marked

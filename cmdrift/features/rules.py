@@ -106,7 +106,8 @@ def _test(condition: Condition, column: Floats) -> str:
         return f"{name} = {shown(condition.equals)}"
     if condition.differs_from is not None:
         return f"{name} != {shown(condition.differs_from)}"
-    low, high = np.quantile(np.nan_to_num(column), [0.05, 0.95], method="nearest").tolist()
+    tail = len(column) // 20
+    low, high = np.sort(column)[[tail, -1 - tail]].tolist()
     width = high - low
     digits = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
     above, at_most = (

@@ -28,6 +28,7 @@ class Contrast(NamedTuple):
     tree: Trees
     inside: Flags  # by leaf
     models: tuple[Network, Network] | None  # of the old and the new concept
+    marked: Flags  # the rows of the two windows that lie inside
 
     def contains(self, columns: Singles) -> Flags:
         described = _described(columns, *self.models)[0] if self.models else columns
@@ -81,13 +82,14 @@ def changed_region(
     scaling = scaling.widened(len(described))
     scaling.scale[len(points.columns) :] = OPINION_SCALE
     tree = _grown(Points(described[:, old_rows:].copy(), missed[old_rows:]), scaling)
-    slots = _leaves(tree, described) + NODES * (np.arange(len(missed)) >= old_rows)
+    leaves = _leaves(tree, described)
+    slots = leaves + NODES * (np.arange(len(missed)) >= old_rows)
     rows, misses = (np.bincount(slots, w, 2 * NODES).reshape(2, NODES) for w in (None, missed))
     usual = (misses[0] + 2 * missed[:old_rows].mean()) / (rows[0] + 2)
     rise = (misses[1] - usual * rows[1]) / (rows[1] + 2)
     error = np.sqrt(0.25 / (rows[0] + 4) + 0.25 / (rows[1] + 1))
     inside = (rise > max(rise.max() / 2, 0.1)) & (rise > 1.5 * error)
-    return Contrast(tree, inside, models)
+    return Contrast(tree, inside, models, inside[leaves])
 
 
 def extended_region(previous: Points, current: Points, scaling: Scaling) -> Contrast:
@@ -97,4 +99,5 @@ def extended_region(previous: Points, current: Points, scaling: Scaling) -> Cont
     tree, share = _grown(Points(columns, is_current), scaling), is_current.mean()
     leaves = _leaves(tree, columns)
     rows, new = np.bincount(leaves, None, NODES), np.bincount(leaves, is_current, NODES)
-    return Contrast(tree, new - share * rows > 2 * np.sqrt(rows * share * (1 - share)), None)
+    inside = new - share * rows > 2 * np.sqrt(rows * share * (1 - share))
+    return Contrast(tree, inside, None, inside[leaves])

@@ -1,5 +1,7 @@
 """The engine is deterministic and bounded, and odd streams do it no harm."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.episodes import events, findings
 from benchmarks.scenarios import Drift, line
 from cmdrift import Config, DriftPipeline, codec, competence_test, locate_drift
+from cmdrift.config import DETECTORS
 from cmdrift.engine import Engine
 from cmdrift.generators import sea
 from cmdrift.predictor import Predictor
@@ -189,3 +192,33 @@ def test_a_slanted_region_gets_a_rule_on_the_sum():
     assert (rule.before.label, rule.after.label) == ("high", "low")
     assert " < cents + " in rule.text
     assert sorted(region.features) == ["cents", "share"]
+
+
+@pytest.mark.filterwarnings("ignore::cmdrift.InputWarning")
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    profile=st.sampled_from(["default", "paper"]),
+    window=st.integers(20, 300),
+    shares=st.tuples(st.floats(0, 1), st.floats(0.1, 1)),
+    others=st.fixed_dictionaries(
+        {
+            "false_alarm_interval": st.sampled_from([100, 10**5]),
+            "detectors": st.lists(st.sampled_from(DETECTORS)).map(tuple),
+            "neighbors": st.sampled_from([1, 5, 50]),
+            "sample_size": st.sampled_from([20, 1000]),
+            "publish_every": st.sampled_from([7, 10**4]),
+            "region": st.sampled_from(["contrast", "cmdrdi"]),
+            "metric": st.sampled_from(["euclidean", "chebyshev"]),
+            "learner": st.sampled_from(["committee", "knn"]),
+            "scale": st.booleans(),
+        }
+    ),
+)
+def test_any_allowed_settings_run_and_every_episode_closes_in_turn(profile, window, shares, others):
+    warmup, stride = (max(round(share * window), 1) for share in shares)
+    config = Config.of(profile, window=window, warmup=warmup, stride=stride, **others)
+    result = DriftPipeline(config).process(*eventful(window))
+    assert None not in result.predictions[warmup:]
+    statuses = "".join(event.status[:2] for event in result.events)
+    assert re.fullmatch("(op(co)?cl)*(op(co)?)?", statuses)
+    assert len(result.regions) == statuses.count("op") + statuses.count("cl")
