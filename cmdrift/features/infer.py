@@ -56,7 +56,9 @@ def infer_fields(rows: list[Row], config: FeatureConfig) -> list[Field]:
     """The fields of the warm-up rows. One that few rows have does not count yet."""
     tables = [named(row) for row in rows]
     counts = Counter(chain.from_iterable(tables))
-    common = sorted((n for n in counts if len(n) <= MAX_TEXT), key=lambda name: (-counts[name], name))
+    common = sorted(
+        (n for n in counts if len(n) <= MAX_TEXT), key=lambda name: (-counts[name], name)
+    )
     needed = min(3, math.ceil(len(rows) / 10))
     found = []
     for name in in_order(common[: config.max_features]):

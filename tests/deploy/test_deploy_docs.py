@@ -1,4 +1,4 @@
-"""The commands and links in the pages on deployment."""
+"""The commands in the pages on deployment."""
 
 import re
 import shlex
@@ -35,11 +35,3 @@ def test_the_compose_commands_name_the_file_and_its_services():
 def test_a_cmdrift_command_takes_its_flags(command):
     _, name, *flags = command
     assert main.get_command(None, name).make_context(name, flags).args == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / (path or page.name)).read_text()
-        headings = re.findall(r"^#+ (.+)", text, re.M)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]

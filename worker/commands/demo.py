@@ -8,7 +8,7 @@ from worker.options import with_settings
 from worker.settings import FileSettings, Settings
 
 
-@click.command("demo")
+@click.command("demo", short_help="Try it out, on an embedded broker.")
 @click.option("--file", metavar="FILE", help="Stream this file in place of SEA.")
 @click.option(
     "--out",

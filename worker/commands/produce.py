@@ -20,7 +20,7 @@ class ProduceSettings:
         check(self)
 
 
-@click.command("produce")
+@click.command("produce", short_help="Send a file's rows to a topic.")
 @click.argument("file", required=False)
 @click.option("--sea", is_flag=True, help="In place of FILE, send SEA, a stream that drifts.")
 @click.option("--rows", type=click.IntRange(1), help="Stop after this many records.")

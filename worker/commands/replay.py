@@ -17,7 +17,7 @@ _FOR_TOPICS = (
 )
 
 
-@click.command("replay")
+@click.command("replay", short_help="Report on the drift in a file or in a topic's history.")
 @click.argument("file", required=False)
 @click.option(
     "--out",

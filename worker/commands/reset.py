@@ -6,7 +6,7 @@ from worker.kafka.settings import Connection, Topics
 from worker.options import with_settings
 
 
-@click.command("reset")
+@click.command("reset", short_help="Drop the workers' saved state.")
 @click.option(
     "--resume-at",
     type=click.Choice(["current", "earliest", "latest"]),

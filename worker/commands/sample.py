@@ -11,7 +11,7 @@ from worker.options import build, with_choices
 from worker.text import counted, printable
 
 
-@click.command("sample")
+@click.command("sample", short_help="Export the filtered sample with its IDs.")
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
 @click.option(
     "--out",
