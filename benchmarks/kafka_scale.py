@@ -9,6 +9,7 @@ from tests.kafka.apache import ApacheKafka
 from worker.changelogs import read_changelogs
 from worker.feed import paced
 from worker.kafka.settings import TABLES
+from worker.metrics import OTHER_STREAMS
 from worker.partition import SNAPSHOT_BYTES_PER_INPUT_BYTE
 
 ROWS_TO_FILL = 2000  # both windows and the sample
@@ -33,11 +34,11 @@ def many_streams(kafka, keys):
     with start_worker(pipe, keys) as worker:
         feed(pipe, worker, messages(*hyperplane(rows), keys))
         record_bytes = worker.metric("input_bytes_total") / rows
-        sample = worker.metric("sample_rows", stream="key-0")
+        sample = worker.metric("sample_rows", stream=OTHER_STREAMS)
         peak, began = megabytes(worker, "VmHWM"), time.monotonic()
         worker.stop()
         print(
-            f"{keys:,} streams of {ROWS_TO_FILL:,} rows, sample of {sample:,.0f}: "
+            f"{keys:,} streams of {ROWS_TO_FILL:,} rows, mean sample {sample:,.0f}: "
             f"peak {peak:,.0f} MB; SIGTERM took {time.monotonic() - began:.1f} s",
             flush=True,
         )

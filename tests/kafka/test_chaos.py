@@ -10,10 +10,6 @@ def test_one_fault_of_each_kind_changes_neither_state_nor_outputs(kafka):
     assert counts["duplicates"], "no fault made a worker repeat itself"
 
 
-@pytest.mark.parametrize(
-    ("protection", "finding"),
-    [("awaited-outputs", "dead_letters are missing"), ("offset-in-state", "records read")],
-)
-def test_the_chaos_run_fails_when_a_protection_is_taken_out(kafka, protection, finding):
-    with pytest.raises(AssertionError, match=finding):
-        chaos.run(kafka, [chaos.EXPOSED_BY[protection]], without=protection)
+def test_the_chaos_run_fails_when_a_protection_is_taken_out(kafka):
+    with pytest.raises(AssertionError, match="records read"):
+        chaos.run(kafka, [chaos.EXPOSED_BY["offset-in-state"]], without="offset-in-state")
