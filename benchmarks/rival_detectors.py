@@ -39,12 +39,20 @@ def alarms(detector, errors, warmup=100):
 
 
 def tuned(name, stable_errors, allowed):
-    """The most sensitive setting with at most `allowed` false alarms, and how many it has."""
+    """The most sensitive setting with at most `allowed` false alarms, and how many it has.
+
+    DDM alarms at any setting on its first error after a flawless start. Where no setting keeps
+    to the allowance, the alarms that the least sensitive one raises are not held against it.
+    """
     make, settings = RIVALS[name]
-    best = settings[-1], None
-    for setting in reversed(settings):
-        count = sum(len(list(alarms(make(setting), errors))) for errors in stable_errors)
-        if count > allowed and best[1] is not None:
+
+    def count(setting):
+        return sum(len(list(alarms(make(setting), errors))) for errors in stable_errors)
+
+    best = settings[-1], count(settings[-1])
+    allowed += best[1] if best[1] > allowed else 0
+    for setting in reversed(settings[:-1]):
+        if (found := count(setting)) > allowed:
             break
-        best = setting, count
+        best = setting, found
     return best
