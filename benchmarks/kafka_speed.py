@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,6 +20,7 @@ from worker.kafka.cluster import reader
 
 RATE = 5000
 FLIP_ROWS = 1500
+SETTLING_ROWS = 2 * RATE  # not timed: a new producer holds its first records for up to 0.5 s
 
 
 def worker_rate(kafka, X, y, keys):
@@ -47,6 +49,7 @@ def latency(kafka, seconds):
     """From the timestamp that the producer gives a record to a consumer's reading of its event."""
     X, _ = hyperplane(RATE * seconds)
     y = ((X[:, 0] > 0.5) ^ (np.arange(len(X)) // FLIP_ROWS % 2)).astype(int)
+    sys.setswitchinterval(0.001)  # The producer and the reader share this process.
     pipe, records, done = new_pipe(kafka), list(messages(X, y)), Event()
 
     def read_events():
@@ -56,7 +59,7 @@ def latency(kafka, seconds):
             while not done.is_set():
                 if (record := consumer.poll(0.2)) is not None and not record.error():
                     event = json.loads(record.value())
-                    if event["status"] == "opened":
+                    if event["status"] == "opened" and event["position"] >= SETTLING_ROWS:
                         delays.append(time.time() * 1000 - event["timestamp"])
         return delays
 
@@ -70,7 +73,8 @@ def latency(kafka, seconds):
         delays, busy = reading.result(), (cpu_used(worker) - before) / seconds
     p50, p99 = np.percentile(delays, [50, 99])
     print(
-        f"At {RATE:,} records a second, {len(delays)} alarms: p50 {p50:.0f} ms, p99 {p99:.0f} ms, "
+        f"At {RATE:,} records a second, {len(delays)} alarms after the first 2 s: "
+        f"p50 {p50:.0f} ms, p99 {p99:.0f} ms, "
         f"worst {max(delays):.0f} ms; the worker used {busy:.0%} of a core"
     )
 

@@ -22,6 +22,7 @@ class Publisher:
         self._sender, self._layout, self._metrics = sender, layout, metrics
         self._deletions: list[tuple[int, Message]] = []
         self._dead_letters_logged: dict[tuple[int, str], float] = {}
+        sender.prepare(layout.outputs["events"][0])
 
     def publish(self, partition: int, outputs: Outputs) -> None:
         """Queue the outputs. They are safe only after `flush`."""

@@ -22,6 +22,7 @@ def client_config(connection: Connection) -> dict[str, Any]:
         "client.id": "cmdrift",
         "log_level": 0,  # Failures reach us as errors; its own log would break ours.
         "reconnect.backoff.max.ms": 1000,
+        "socket.nagle.disable": True,
         "security.protocol": connection.security_protocol,
         "ssl.ca.location": connection.tls_ca_file,
         "ssl.certificate.location": connection.tls_cert_file,

@@ -9,6 +9,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from worker.errors import UserError
+from worker.kafka.cluster import TIMEOUT
 from worker.kafka.security import client_config
 from worker.kafka.settings import Connection
 
@@ -42,6 +43,10 @@ class Sender(AbstractContextManager["Sender"]):
         self._closed = True
         self._poller.join()
         self._producer.purge()
+
+    def prepare(self, topic: str) -> None:
+        """Find the topic's leaders now, so that the first message does not wait for that."""
+        self._producer.list_topics(topic, timeout=TIMEOUT)
 
     def send(
         self,
