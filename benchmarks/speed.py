@@ -3,6 +3,8 @@
 import warnings
 from statistics import geometric_mean
 
+import numpy as np
+
 from benchmarks import peers
 from benchmarks.streams import cpu_seconds, load, parser, print_table, run_pipeline
 from cmdrift import DriftPipeline, InputWarning
@@ -31,7 +33,9 @@ def measure(stream, repeats):
         peers.moa_job("MOA HAT", stream),
         one_row_at_a_time(stream),
     ]
-    ours, sam, arf, river, hat, single = (len(stream.y) / cpu_seconds(j, repeats) for j in jobs)
+    # The contenders take turns, so that a slow spell of the machine falls on all of them.
+    rounds = [[cpu_seconds(job, 1) for job in jobs] for _ in range(repeats)]
+    ours, sam, arf, river, hat, single = len(stream.y) / np.min(rounds, axis=0)
     return (
         stream.name,
         ours,

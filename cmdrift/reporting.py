@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift import codec
+from cmdrift.arrays import grown
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import Field
 from cmdrift.features.rules import column_owners, to_rule
@@ -83,9 +84,9 @@ class Reporter(NamedTuple):
     def _region(self, located: Located) -> Region:
         episode = f"{self.origin.prefix}-e{located.episode}"
         owners = column_owners(self.encoder.fields.values())
-        values = np.zeros((len(located.in_previous) + len(located.in_current), self.encoder.width))
-        both = np.vstack([located.previous.values, located.current.values])
-        values[:, : both.shape[1]] = both
+        values = np.vstack([located.previous.values, located.current.values])
+        if values.shape[1] < self.encoder.width:
+            values = grown(values, len(values), self.encoder.width)
         inside = located.current.positions[located.in_current]
         scores = score(self.ledger.marks(inside))
         return Region(

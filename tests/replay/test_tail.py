@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 from tests.kafka.apache import wait_for
 from tests.replay.history import send
@@ -34,18 +35,15 @@ def region_part(part):
 def test_tail_shows_each_message_once_as_it_arrives_until_interrupted(kafka, tmp_path):
     source = kafka.create_topic()
     events, regions = (kafka.create_topic(f"{source}.drift-{k}") for k in ("events", "regions"))
-    command = [
-        sys.executable,
-        "-m",
-        "worker",
-        "tail",
-        "--brokers",
-        kafka.address,
-        "--topic",
-        source,
-    ]
+    command = [sys.executable, "-m", "worker", "tail", "--topic", source]
+    command += ["--brokers", kafka.address]
     log = tmp_path / "log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+    # A shell starts background jobs deaf to Ctrl-C, and their children inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=listen) as process,
+    ):
         try:
             wait_for(lambda: "Ctrl-C" in log.read_text(), "its start")
             send(kafka.address, events, [json.dumps(EVENT), json.dumps(EVENT), "{"])
