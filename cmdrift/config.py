@@ -10,6 +10,7 @@ Metric = Literal["euclidean", "manhattan", "chebyshev"]
 Solve = Literal["nearest_enemy", "neighbors"]
 RegionMethod = Literal["contrast", "cmdrdi"]
 DETECTORS = ("sequential", "cmdd", "aadd")
+OWN_LEARNERS = ("committee", "knn")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Config:
         for name in ("warmup", "stride"):
             if getattr(self, name) > self.window:
                 raise ValueError(f"{name} must not exceed window ({self.window})")
-        if self.learner not in ("committee", "knn"):
+        if self.learner not in OWN_LEARNERS:
             from cmdrift.learners import scikit
 
             scikit.check(self.learner, self.learner_params, self.scale)

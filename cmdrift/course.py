@@ -1,14 +1,13 @@
 """The course of one stream's labelled rows: held for the warm-up, then encoded and learnt."""
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, State
+from cmdrift.arrays import Floats, Ints, State, grown
 from cmdrift.config import Config
 from cmdrift.engine import Engine
 from cmdrift.features.classes import Classes, continuous_target
@@ -23,8 +22,7 @@ from cmdrift.intake import Intake, Run
 from cmdrift.ledger import USER_CORRECT, USER_SCORED, Ledger, marks_of
 from cmdrift.reporting import Origin, Report, Reporter
 from cmdrift.results import Id, Label, ModelUpdate, Notice
-
-Timer = Callable[[str], AbstractContextManager[Any]]
+from cmdrift.watch import Timer
 
 
 class Examples(NamedTuple):
@@ -101,7 +99,7 @@ class Course:
         if not (self.engine and self.intake):
             return []
         positions, values, codes = self.engine.sample_rows()
-        values = np.pad(values, ((0, 0), (0, self.intake.encoder.width - values.shape[1])))
+        values = grown(values, len(values), self.intake.encoder.width)
         labels = [self.intake.classes.labels[code] for code in codes]
         rows = self.intake.encoder.decode(values)
         return list(zip(self.ledger.ids(positions), rows, labels, strict=True))
@@ -188,7 +186,7 @@ class Course:
 
     def _early_rows(self) -> tuple[Floats, Ints]:
         width = self._early[-1][0].shape[1]
-        padded = [np.pad(rows, ((0, 0), (0, width - rows.shape[1]))) for rows, _ in self._early]
+        padded = [grown(rows, len(rows), width) for rows, _ in self._early]
         return np.vstack(padded), np.concatenate([codes for _, codes in self._early])
 
     def _start(self, engine: Engine) -> None:

@@ -36,16 +36,12 @@ class History:
         self.end += len(batch.labels)
 
     def truncate(self, end: int) -> None:
-        """Take back the rows from `end` on. Clearing them keeps the state free of batch traces."""
-        rows = slice(end - self.first, self.end - self.first)
-        self.buffer.columns[:, rows] = 0
-        self.buffer.labels[rows] = 0
+        """Take back the rows from `end` on."""
         self.end = end
 
     def forget_before(self, first: int) -> None:
         if first > self.first:
             kept = self.between(first, self.end)
-            self.truncate(self.first)
             self.first = self.end = first
             self.append(Batch(kept.columns.T, kept.labels, first))
 

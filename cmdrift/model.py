@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift import codec
-from cmdrift.arrays import Floats
+from cmdrift.arrays import Floats, grown
 from cmdrift.features.config import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import Field
@@ -57,7 +57,7 @@ class Model:
         noise = np.spacing(np.abs(points.columns.T)).astype(np.float64)
         scale = 10 ** -np.ceil(np.log10(np.maximum(noise, 1e-22)))
         values = np.round(values * scale) / scale
-        values = np.pad(values, ((0, 0), (0, self._encoder.width - values.shape[1])))
+        values = grown(values, len(values), self._encoder.width)
         labels = [self.labels[code] for code in points.labels]
         return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
 import structlog
 
+from cmdrift.watch import Timer
 from worker.checkpoints import Checkpoint
 from worker.errors import RESET, ProcessingError, RegistryUnavailable, UserError
 from worker.messages import to_messages
@@ -27,7 +28,7 @@ _REPLAY_ROWS = 100_000  # Large batches are quicker when keys interleave.
 
 
 class Hooks(NamedTuple):
-    timer: Callable[[str], AbstractContextManager[Any]]
+    timer: Timer
     progress: Callable[[], None]
 
 

@@ -7,9 +7,9 @@ from typing import Self
 import msgspec
 
 from cmdrift import codec
-from cmdrift.course import Timer
 from cmdrift.reporting import Origin
 from cmdrift.results import ModelUpdate, Notice
+from cmdrift.watch import Timer
 from worker.decoder import Decoder
 from worker.messages import split_update
 from worker.outbox import Outbox

@@ -5,12 +5,13 @@ from typing import Literal, Self
 
 from cmdrift import codec
 from cmdrift.arrays import State
-from cmdrift.course import Course, Examples, Timer
+from cmdrift.course import Course, Examples
 from cmdrift.features.infer import listed
 from cmdrift.features.rows import blank_rows, named, row_at
 from cmdrift.features.values import MAX_TEXT, Problem, quoted
 from cmdrift.reporting import Origin
 from cmdrift.results import Notice
+from cmdrift.watch import Timer
 from worker.learner import Learner
 from worker.outbox import Outbox
 from worker.outputs import Batch, Part, Predictions, StreamStatus

@@ -186,13 +186,11 @@ class SequentialTest:
         return rows
 
     def evidence(self) -> float:
-        return float((self.cells.weights[..., None] * self.cells.ratios).sum())
+        return float(self._weighted_ratios().sum())
 
     def onset(self) -> int:
         """Where the CUSUM with most evidence began to climb."""
-        return int(
-            self.cells.onsets.flat[(self.cells.weights[..., None] * self.cells.ratios).argmax()]
-        )
+        return int(self.cells.onsets.flat[self._weighted_ratios().argmax()])
 
     def end_period(self, predictor: Predictor) -> None:
         """Learn from all but the period just ended, so that a change has time to show."""
@@ -247,6 +245,9 @@ class SequentialTest:
         for name in Cells._fields[1:]:
             getattr(wider, name)[: len(self.cells.rates)] = getattr(self.cells, name)
         self.cells = wider
+
+    def _weighted_ratios(self) -> Floats:
+        return self.cells.weights[..., None] * self.cells.ratios
 
     def _rescan(self, history: History, start: int, end: int) -> None:
         columns, labels = history.between(start, end)

@@ -65,11 +65,18 @@ def _majority(majority: Majority) -> str:
 def _number_condition(field: Field, bound: Bound) -> Condition:
     if field.kind == "boolean":
         return Condition(field.name, equals=bool(bound.high >= 1))
-    above, at_most = (
-        float(side * field.spread + field.center) if math.isfinite(side) else None
-        for side in (bound.low, bound.high)
+    return Condition(field.name, *_in_units(bound, field.spread, field.center))
+
+
+def _in_units(
+    sides: Bound | Slant, spread: float, center: float
+) -> tuple[float | None, float | None]:
+    """The low and the high side in the user's units, or None where a side is open."""
+    low, high = (
+        float(side * spread + center) if math.isfinite(side) else None
+        for side in (sides.low, sides.high)
     )
-    return Condition(field.name, above, at_most)
+    return low, high
 
 
 def _slant_condition(slant: Slant, owners: dict[int, Field]) -> Condition:
@@ -81,10 +88,7 @@ def _slant_condition(slant: Slant, owners: dict[int, Field]) -> Condition:
         f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):.3g}*'}{name}"
         for name, weight in weights.items()
     )
-    above, at_most = (
-        side * unit + offset if math.isfinite(side) else None for side in (slant.low, slant.high)
-    )
-    return Condition(" ".join(terms)[2:], above, at_most, weights=weights)
+    return Condition(" ".join(terms)[2:], *_in_units(slant, unit, offset), weights=weights)
 
 
 def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> list[Condition]:

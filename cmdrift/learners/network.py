@@ -118,7 +118,7 @@ def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) 
 
 @kernel
 def _backward(network: Network, signals: Singles, logits: Singles, truth: int, pace: Pace) -> None:
-    """One gradient step after `_forward`. It uses up `logits` and the hidden units' signals."""
+    """One gradient step after `_forward`. It uses up `logits`."""
     hidden, output = network.hidden, network.output
     units = hidden.shape[1]
     activity, inputs = signals[1 : 1 + units], signals[1 + units :]

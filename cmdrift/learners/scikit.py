@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cmdrift.arrays import Floats, Singles
+from cmdrift.config import OWN_LEARNERS
 from cmdrift.neighbors import Points
 
 SHORT_NAMES = {"nb": "GaussianNB", "tree": "DecisionTreeClassifier", "svm": "SVC"}
-OWN_LEARNERS = ("committee", "knn")
 
 
 @cache

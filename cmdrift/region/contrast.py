@@ -10,6 +10,7 @@ import numpy as np
 
 from cmdrift.arrays import Flags, Ints, Singles
 from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
+from cmdrift.learners.tracker import HIDDEN_UNITS
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
 from cmdrift.neighbors import Points, pooled
 from cmdrift.scaling import Scaling, scaling_of
@@ -18,7 +19,6 @@ from cmdrift.storage import copy_of
 DEPTH = 4
 NODES = 2 ** (DEPTH + 1) - 1
 SIGNIFICANCE = 14.0
-HIDDEN_UNITS = 32
 RATE = 0.1
 DOUBT = 0.3
 OPINION_SCALE = 8.0  # logits further than six times this from 0 are all alike

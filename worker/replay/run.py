@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from cmdrift.config import OWN_LEARNERS
 from cmdrift.learners import scikit
 from cmdrift.warm import compile_kernels
 from worker.outputs import Batch, Counts, Outputs, Predictions
@@ -120,7 +121,7 @@ def keep_pace(runs: list[Run], chunks: Iterable[Decoded]) -> Iterator[Outputs]:
 def _load_code(learners: set[str]) -> None:
     """Ahead of the timing, or whichever variant runs first would pay for it."""
     compile_kernels()
-    for learner in learners.difference(scikit.OWN_LEARNERS):
+    for learner in learners.difference(OWN_LEARNERS):
         scikit.unfitted(learner, {}, seed=0)
 
 
