@@ -18,6 +18,7 @@ from cmdrift.neighbors import (
     distances_to_others,
     nearest,
     pooled,
+    search_among,
     space_of,
     subset,
 )
@@ -52,7 +53,7 @@ def coverage_sets(points: Points, space: Space, by_nearest_enemy: bool) -> Sets:
     starts = np.zeros(rows + 1, np.int64)
     members = np.empty(rows * (SOLVING_NEIGHBORS + 1), np.int32)
     gaps = np.empty(rows, np.float32)
-    found = np.empty(SOLVING_NEIGHBORS, np.int64)
+    found, search = np.empty(SOLVING_NEIGHBORS, np.int64), search_among(rows)
     end = 0
     for row in range(rows):
         if end + rows > len(members):
@@ -70,7 +71,7 @@ def coverage_sets(points: Points, space: Space, by_nearest_enemy: bool) -> Sets:
                     members[end] = other
                     end += 1
         else:
-            for other in found[: nearest(gaps, found)]:
+            for other in found[: nearest(gaps, found, search)]:
                 members[end] = other
                 end += labels[other] == label
         starts[row + 1] = end

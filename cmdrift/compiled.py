@@ -2,27 +2,60 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.experimental import structref
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Contents = TypeVar("Contents")
 
 unsigned = np.uint64
 """An index wrapped in this skips numba's test for negative indices."""
 
 
-def kernel(function: Function) -> Function:
-    """Compile with numba, and cache on disk.
+# Fast math stays off: it would let rounding depend on the processor's vector width, and a stream
+# must give the same results on whichever worker owns it.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
-    Fast math stays off: it would let rounding depend on the processor's vector width, and a
-    stream must give the same results on whichever worker owns it.
+
+def kernel(function: Function) -> Function:
+    """Compile with numba, and cache on disk."""
+    return cast(Function, numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """Compile a step that only kernels call, and that neither makes nor returns an array.
+
+    It needs no reference counts, whose atomic updates would take a fifth of all the time.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class Packed(structref.StructRefProxy, Generic[Contents]):  # type: ignore[misc]
+    """A named tuple of arrays that stays on the compiled side. Only kernels can open it.
+
+    Handing a kernel the tuple itself costs about 0.5 µs for each array, at every call.
+    """
+
+    contents: Contents
+
+
+@structref.register
+class _PackedType(numba.types.StructRef):  # type: ignore[misc]
+    pass
+
+
+structref.define_proxy(Packed, _PackedType, ["contents"])
 
 
 @kernel
+def pack(contents: Contents) -> Packed[Contents]:
+    return Packed(contents)
+
+
+@inner
 def uniform(counter: int) -> np.float32:
     """A random number from 0 up to 1 that depends only on the counter's low 32 bits.
 
@@ -36,7 +69,7 @@ def uniform(counter: int) -> np.float32:
 
 def is_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
-    from cmdrift.learners.committee import committee_chances
+    from cmdrift.run import learn_run
 
-    folder = Path(cast(Any, committee_chances).stats.cache_path)
-    return any(folder.glob(f"*.{committee_chances.__name__}-*.nbc"))
+    folder = Path(cast(Any, learn_run).stats.cache_path)
+    return any(folder.glob(f"*.{learn_run.__name__}-*.nbc"))

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Floats, Ints, Rows, State
-from cmdrift.compiled import kernel
+from cmdrift.arrays import Floats, Ints, Rows, State
+from cmdrift.compiled import Packed, pack
 from cmdrift.config import Config
 from cmdrift.episodes import Episode
 from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
@@ -20,8 +20,9 @@ from cmdrift.history import History
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
 from cmdrift.predictor import Predictor
+from cmdrift.run import Lookout, learn_run
 from cmdrift.storage import restored, state_of
-from cmdrift.watch import Alarm, Timer, Watch
+from cmdrift.watch import Alarm, Timer, Watch, alarm_limit
 
 
 @dataclass
@@ -47,14 +48,6 @@ def _rows_held(config: Config) -> int:
     return max(LONG_MEMORY, 3 * config.window)
 
 
-@kernel
-def _rows_before_new_class(labels: Ints, classes: int) -> int:
-    for row, label in enumerate(labels):
-        if label >= classes:
-            return row
-    return len(labels)
-
-
 class Engine:
     """One stream's method. Pass the warm-up rows to `learn` too, before any others."""
 
@@ -65,17 +58,17 @@ class Engine:
         self.config, self._parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
         self.timer: Timer = nullcontext
-        self._stop = self._next_stop()
+        self._stop, self._limit = self._next_stop(), alarm_limit(config)
+        self._lookout: Packed[Lookout] | None = None
 
     @classmethod
     def from_state(cls, config: Config, state: State) -> Self:
         parts = restored(Parts, state)
         history = parts.predictor.history
         windows = pooled(restored(Points, state["w_p"]), restored(Points, state["w_c"]))
-        columns, labels = pooled(history.buffer, windows)
-        parts.predictor.history = History.empty(len(columns), _rows_held(config) + config.stride)
-        parts.predictor.history.first = parts.predictor.history.end = history.first
-        parts.predictor.history.append(Batch(columns.T, labels, history.first))
+        history.buffer = pooled(history.buffer, windows)
+        history.end += len(windows.labels)
+        history.reserve(_rows_held(config) + config.stride)
         return cls(config, parts)
 
     def state(self) -> State:
@@ -121,30 +114,49 @@ class Engine:
 
     def learn(self, X: Floats, y: Ints) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        y = np.array(y, np.int64)
         findings, done = Findings(np.empty(len(y), np.int64)), 0
-        if len(y) and X.shape[1] > len(self._predictor.origin):
+        if not len(y):
+            return findings
+        if X.shape[1] > len(self._predictor.origin):
             self._widen(X.shape[1], self._predictor.classes)
+        X, y = self._predictor.checked(X), np.array(y, np.int64)
         while done < len(y):
-            is_warm = self._parts.progress.version > 0
             run = slice(done, done + self._stop - self._history.end)
-            predictions = self._learn_known_classes(X[run], y[run])
-            findings.predictions[done : done + len(predictions)] = predictions if is_warm else -1
-            done += len(predictions)
-            if self._history.end == self._stop or self._parts.watch.is_alarmed(self.config):
+            predictions = findings.predictions[run]
+            rows = self._learn_run(X[run], y[run], predictions)
+            done += rows or self._learn_new_class(X[run][:1], y[run][:1], predictions)
+            if not self._parts.progress.version:
+                predictions.fill(-1)
+            if self._history.end == self._stop or self._parts.watch.test.peak >= self._limit:
                 self._do_what_is_due(findings)
                 self._stop = self._next_stop()
+                self._unpack()
         return findings
 
-    def _learn_known_classes(self, X: Floats, y: Ints) -> Ints:
-        """Learn up to the first row of a new class, or that row alone. Return the predictions."""
-        known = _rows_before_new_class(y, self._predictor.classes)
-        if known:
-            return self._learn_run(X[:known], y[:known])
-        forecast = self.predict(X[:1])  # before making room for the class gives it away
+    def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
+        """Predict and learn rows, up to an alarm or a new class. Return how many."""
+        predictor, test, episode = self._predictor, self._parts.watch.test, self._parts.episode
+        trial = episode and episode.trial()
+        if self._lookout is None:
+            scanners = test.scanner(), (trial or test).scanner()
+            self._lookout = pack(Lookout(scanners[0], self._limit, scanners[1], bool(trial)))
+        rows, peak, trial_peak = learn_run(predictor.packed(), self._lookout, X, y, self._history.end, predictions)
+        self._history.end += rows
+        test.peak = max(test.peak, peak)
+        if trial:
+            trial.peak = max(trial.peak, trial_peak)
+        if predictor.is_scikit and (theirs := predictor.scikit_chances(X[:rows])) is not None:
+            predictions[:rows] = theirs.argmax(axis=1)
+        return rows
+
+    def _learn_new_class(self, X: Floats, y: Ints, predictions: Ints) -> int:
+        predictions[:1] = self.predict(X)  # before making room for the class gives it away
         self._widen(X.shape[1], int(y[0]) + 1)
-        self._learn_run(X[:1], y[:1])
-        return forecast
+        return self._learn_run(X, y, np.empty_like(y))
+
+    def _unpack(self) -> None:
+        self._predictor.unpack()
+        self._lookout = None
 
     def _window_edges(self) -> tuple[int, int, int]:
         end, window = self.position, self.config.window
@@ -164,19 +176,6 @@ class Engine:
             parts.watch.next_stop(config, position),
             parts.episode.next_stop(position) if parts.episode else 2**62,
         )
-
-    def _learn_run(self, X: Floats, y: Ints) -> Ints:
-        """Learn rows up to the first alarm, and return their predictions."""
-        batch = Batch(self._predictor.prepared(X), y, self._history.end)
-        self._history.append(batch)
-        latest = self._predictor.neighbors_of(batch)
-        rows = self._parts.watch.scan(self.config, batch, latest)
-        if rows < len(batch.labels):
-            self._history.truncate(batch.position + rows)
-            batch = Batch(batch.values[:rows], batch.labels[:rows], batch.position)
-        if self._parts.episode:
-            self._parts.episode.scan(batch, latest)
-        return np.asarray(self._predictor.chances(batch, latest).argmax(axis=1))
 
     def _do_what_is_due(self, findings: Findings) -> None:
         config, parts, position = self.config, self._parts, self.position
@@ -269,3 +268,4 @@ class Engine:
         for part in (self._predictor, self._parts.watch, self._parts.episode):
             if part:
                 part.widen(features, classes)
+        self._unpack()

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Flags, Floats, Ints, grown
+from cmdrift.arrays import Flags, Floats, Ints, grown
 from cmdrift.config import Config
+from cmdrift.detectors.sequential import SequentialTest
 from cmdrift.findings import Located, Status, Transition
 from cmdrift.kinds import has_moved
-from cmdrift.learners.knn import Neighbors
 from cmdrift.learners.network import logits_of
 from cmdrift.neighbors import Points, as_columns, pooled
 from cmdrift.predictor import Predictor
@@ -65,9 +65,9 @@ class Episode:
             quiet = position + config.window + config.stride // 2
             self.deadline = min(quiet, self.opened + LONGEST_EXTENSION * config.window)
 
-    def scan(self, batch: Batch, latest: Neighbors) -> None:
-        if self.is_change and not self.confirmed:
-            self.alarm.test.scan(batch, latest)
+    def trial(self) -> SequentialTest | None:
+        """The test that later rows must enter, while a change awaits confirmation."""
+        return self.alarm.test if self.is_change and not self.confirmed else None
 
     def check(self, config: Config, predictor: Predictor) -> None:
         """Confirm the episode if the rows since its opening show the same drift by themselves."""

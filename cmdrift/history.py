@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Batch, grown
+from cmdrift.compiled import inner, unsigned
 from cmdrift.neighbors import Points
 
 
@@ -15,6 +16,17 @@ class Past(NamedTuple):
     points: Points
     first: int  # the position of their first row
     since: int  # where the present concept began
+
+
+@inner
+def store(past: Past, batch: Batch) -> None:
+    """Write rows into the buffer. They count once the history's `end` has moved past them."""
+    (columns, labels), start = past.points, batch.position - past.first
+    for feature in range(len(columns)):
+        for i in range(len(batch.labels)):
+            columns[feature, unsigned(start + i)] = batch.values[i, feature]
+    for i in range(len(batch.labels)):
+        labels[start + i] = batch.labels[i]
 
 
 @dataclass
@@ -29,21 +41,16 @@ class History:
     def empty(cls, features: int, capacity: int) -> Self:
         return cls(Points(np.zeros((features, capacity), np.float32), np.zeros(capacity, np.int64)))
 
-    def append(self, batch: Batch) -> None:
-        rows = slice(self.end - self.first, self.end - self.first + len(batch.labels))
-        self.buffer.columns[:, rows] = batch.values.T
-        self.buffer.labels[rows] = batch.labels
-        self.end += len(batch.labels)
-
-    def truncate(self, end: int) -> None:
-        """Take back the rows from `end` on."""
-        self.end = end
+    def reserve(self, capacity: int) -> None:
+        columns, labels = self.buffer
+        self.buffer = Points(grown(columns, len(columns), capacity), grown(labels, capacity))
 
     def forget_before(self, first: int) -> None:
         if first > self.first:
-            kept = self.between(first, self.end)
-            self.first = self.end = first
-            self.append(Batch(kept.columns.T, kept.labels, first))
+            kept = slice(first - self.first, self.end - self.first)
+            for array in (self.buffer.columns, self.buffer.labels):
+                array[..., : self.end - first] = array[..., kept]
+            self.first = first
 
     def between(self, start: int, end: int) -> Points:
         """A copy of the rows from `start` up to `end`, as far as they are still held."""

@@ -7,7 +7,7 @@ import numpy as np
 from cmdrift.arrays import Ints, Singles
 from cmdrift.compiled import kernel
 from cmdrift.learners.network import Network, logits_of, verdicts
-from cmdrift.neighbors import Points, Space, distances, nearest, read_row
+from cmdrift.neighbors import Points, Space, distances, nearest, search_among
 from cmdrift.scaling import Scaling
 
 MOVED_SCORE = 3.3  # standard errors, for one statistic
@@ -76,17 +76,16 @@ def onset_of_move(points: Points, scaling: Scaling) -> int:
 def _twins(before: Singles, after: Singles, space: Space) -> Ints:
     """For each row of `after`, the row of `before` that is its mutual nearest, or -1."""
     old, new = before.shape[1], after.shape[1]
-    query, gaps = np.empty(len(before), np.float32), np.empty(old, np.float32)
+    gaps, search = np.empty(old, np.float32), search_among(old)
     twins, twin_gaps = np.empty(new, np.int64), np.empty(new, np.float32)
     closest, is_taken = np.full(old, np.inf, np.float32), np.zeros(old, np.bool_)
     for row in range(new):
-        read_row(after, row, query)
-        distances(before, 0, query, space, gaps)
+        distances(before, 0, after[:, row], space, gaps)
         # Identical rows take turns, so that discrete features still give many pairs.
         for other in range(old):
             gaps[other] += np.float32(1e-30) * is_taken[other]
             closest[other] = gaps[other] if gaps[other] < closest[other] else closest[other]
-        nearest(gaps, twins[row : row + 1])
+        nearest(gaps, twins[row : row + 1], search)
         twin_gaps[row], is_taken[twins[row]] = gaps[twins[row]], True
     for row in range(new):
         if twin_gaps[row] > closest[twins[row]]:

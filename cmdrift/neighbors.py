@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, Members, Singles
-from cmdrift.compiled import kernel, unsigned
+from cmdrift.compiled import inner, kernel, unsigned
 from cmdrift.config import Metric
 
 EUCLIDEAN, MANHATTAN = 0, 1
@@ -22,8 +22,19 @@ LARGEST = 1e15  # its square still fits single precision
 class Space(NamedTuple):
     """How distance is measured."""
 
-    weights: Singles  # one per feature; features of weight 0 cost nothing
+    weights: Singles  # one per feature
+    used: Ints  # the features of any weight
     metric: int
+
+    def reweighted(self, weights: Floats | Singles) -> "Space":
+        return Space(weights.astype(np.float32), np.flatnonzero(weights), self.metric)
+
+
+class Search(NamedTuple):
+    """Working memory for `nearest`."""
+
+    minima: Members  # one per lane
+    keys: Ints
 
 
 class Points(NamedTuple):
@@ -34,7 +45,9 @@ class Points(NamedTuple):
 
 
 def space_of(weights: Floats | Singles, metric: Metric) -> Space:
-    return Space(weights.astype(np.float32), get_args(Metric).index(metric))
+    return Space(
+        weights.astype(np.float32), np.flatnonzero(weights), get_args(Metric).index(metric)
+    )
 
 
 def as_columns(values: Floats) -> Singles:
@@ -50,43 +63,70 @@ def subset(points: Points, rows: Ints) -> Points:
     return Points(points.columns.take(rows, axis=1), points.labels[rows])
 
 
-@kernel
+@inner
+def _add_four_squares(
+    columns: Singles, start: int, query: Singles, weights: Singles, four: Ints, out: Singles
+) -> None:
+    """The same sums as one feature at a time gives, with a quarter of the passes over `out`."""
+    a, b, c, d = four[0], four[1], four[2], four[3]
+    terms = (
+        (columns[a, start:], query[a], weights[a]),
+        (columns[b, start:], query[b], weights[b]),
+        (columns[c, start:], query[c], weights[c]),
+        (columns[d, start:], query[d], weights[d]),
+    )
+    for i in range(len(out)):
+        total = out[i]
+        for column, value, weight in terms:
+            gap = weight * (column[i] - value)
+            total += gap * gap
+        out[i] = total
+
+
+@inner
 def distances(columns: Singles, start: int, query: Singles, space: Space, out: Singles) -> None:
     """Fill `out` with the distances from `query` to the rows from `start` on.
 
     Euclidean distances stay squared, which keeps their order.
     """
-    count = len(out)
+    count, used = len(out), space.used
     for i in range(count):
         out[i] = 0
-    for feature in range(len(query)):
-        weight, value = space.weights[feature], query[feature]
-        if weight == 0:
-            continue
+    while space.metric == EUCLIDEAN and len(used) >= 4:
+        _add_four_squares(columns, start, query, space.weights, used, out)
+        used = used[4:]
+    for feature in used:
+        column, value, weight = columns[feature, start:], query[feature], space.weights[feature]
         if space.metric == EUCLIDEAN:
             for i in range(count):
-                gap = weight * (columns[feature, unsigned(start + i)] - value)
+                gap = weight * (column[i] - value)
                 out[i] += gap * gap
         elif space.metric == MANHATTAN:
             for i in range(count):
-                out[i] += weight * abs(columns[feature, unsigned(start + i)] - value)
+                out[i] += weight * abs(column[i] - value)
         else:
             for i in range(count):
-                out[i] = max(out[i], weight * abs(columns[feature, unsigned(start + i)] - value))
+                out[i] = max(out[i], weight * abs(column[i] - value))
+
+
+@inner
+def distances_to_others(columns: Singles, row: int, space: Space, out: Singles) -> None:
+    """The distances from one row to all, with its own set to infinity."""
+    distances(columns, 0, columns[:, row], space, out)
+    out[row] = np.inf
 
 
 @kernel
-def read_row(columns: Singles, row: int, out: Singles) -> None:
-    for feature in range(len(out)):
-        out[feature] = columns[feature, row]
+def search_among(rows: int) -> Search:
+    return Search(np.empty(LANES, np.int32), np.empty(rows + 1, np.int64))
 
 
-@kernel
-def _lane_minima(bits: Members) -> Members:
+@inner
+def _lane_minima(bits: Members, minima: Members) -> None:
     """Deal the rows into lanes, and take the least of each."""
     rows, start = len(bits), 0
-    # A length that the compiler cannot foresee gets vector loops rather than unrolled ones.
-    minima = np.full(min(rows, LANES), INFINITE_BITS, np.int32)
+    for lane in range(len(minima)):
+        minima[lane] = INFINITE_BITS
     while start + 4 * LANES <= rows:
         for lane in range(len(minima)):
             least = minima[lane]
@@ -97,10 +137,9 @@ def _lane_minima(bits: Members) -> Members:
     for rest in range(start, rows, LANES):
         for lane in range(min(rows - rest, LANES)):
             minima[lane] = min(minima[lane], bits[unsigned(rest + lane)])
-    return minima
 
 
-@kernel
+@inner
 def _bound(minima: Members, wanted: int) -> int:
     """By bisection, a value a little above the `wanted` smallest minima."""
     low, high = np.int32(INFINITE_BITS), np.int32(0 if wanted <= len(minima) else INFINITE_BITS)
@@ -115,14 +154,15 @@ def _bound(minima: Members, wanted: int) -> int:
     return int(high)
 
 
-@kernel
-def _candidates(bits: Members, wanted: int, keys: Ints) -> int:
-    """Fill `keys` with a few rows that include the `wanted` smallest, and return how many.
+@inner
+def _candidates(bits: Members, wanted: int, search: Search) -> int:
+    """Fill the keys with a few rows that include the `wanted` smallest, and return how many.
 
     The k smallest minima of the lanes bound the answer, so only a few lanes are searched.
     A key orders by gap, and then puts the later row first.
     """
-    rows, minima = len(bits), _lane_minima(bits)
+    rows, minima, keys = len(bits), search.minima[: len(bits)], search.keys
+    _lane_minima(bits, minima)
     bound = _bound(minima, wanted)
     lanes = 0
     for lane in range(len(minima)):
@@ -141,17 +181,32 @@ def _candidates(bits: Members, wanted: int, keys: Ints) -> int:
     return count
 
 
-@kernel
-def nearest(gaps: Singles, found: Ints) -> int:
+@inner
+def _keep_smallest(keys: Ints, wanted: int) -> int:
+    """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
+    last = -1
+    for _ in range(wanted):
+        least = 2**63 - 1
+        for i in range(len(keys)):
+            least = min(least, keys[i] if keys[i] > last else 2**63 - 1)
+        last = least
+    count = 0
+    for i in range(len(keys)):
+        key = keys[unsigned(count)] = keys[i]
+        count += key <= last
+    return count
+
+
+@inner
+def nearest(gaps: Singles, found: Ints, search: Search) -> int:
     """Fill `found` with the rows of the smallest gaps, nearest first, and return how many.
 
     The later row wins a tie, and infinite gaps are left out.
     """
-    keys = np.empty(len(gaps) + 1, np.int64)
     # Floats that are not negative order as their bits do, and integer minima vectorise.
-    count = _candidates(gaps.view(np.int32), len(found), keys)
+    count, keys = _candidates(gaps.view(np.int32), len(found), search), search.keys
     if count > LANES + len(found):
-        count = _drop_largest(keys[:count], len(found))
+        count = _keep_smallest(keys[:count], len(found))
     for key in keys[:count]:
         rank = 0
         for i in range(count):
@@ -162,31 +217,11 @@ def nearest(gaps: Singles, found: Ints) -> int:
 
 
 @kernel
-def _drop_largest(keys: Ints, wanted: int) -> int:
-    """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
-    for slot in range(wanted):
-        best = slot
-        for i in range(slot, len(keys)):
-            best = i if keys[i] < keys[best] else best
-        keys[slot], keys[best] = keys[best], keys[slot]
-    return wanted
-
-
-@kernel
-def distances_to_others(columns: Singles, row: int, space: Space, out: Singles) -> None:
-    """The distances from one row to all, with its own set to infinity."""
-    query = np.empty(len(columns), np.float32)
-    read_row(columns, row, query)
-    distances(columns, 0, query, space, out)
-    out[row] = np.inf
-
-
-@kernel
 def neighbor_table(columns: Singles, rows: Ints, space: Space, count: int) -> Ints:
     """The `count` nearest other rows to each of `rows`, padded with -1."""
     table = np.full((len(rows), count), -1, np.int64)
-    gaps = np.empty(columns.shape[1], np.float32)
+    gaps, search = np.empty(columns.shape[1], np.float32), search_among(columns.shape[1])
     for i in range(len(rows)):
         distances_to_others(columns, rows[i], space, gaps)
-        nearest(gaps, table[i])
+        nearest(gaps, table[i], search)
     return table

@@ -1,16 +1,37 @@
 """RNR, recursion noise reduction: Algorithm 1 of Dong and others (2021)."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from cmdrift.arrays import Flags, Ints
+from cmdrift.arrays import Flags, Ints, Singles
 from cmdrift.competence import Sets, inverted
-from cmdrift.compiled import kernel
-from cmdrift.neighbors import Points, Space, distances_to_others, nearest, neighbor_table
+from cmdrift.compiled import inner, kernel
+from cmdrift.neighbors import (
+    Points,
+    Search,
+    Space,
+    distances_to_others,
+    nearest,
+    neighbor_table,
+    search_among,
+)
 
 SPARE = 2  # neighbours listed per voter, so that removals seldom force a new search
 
 
-@kernel
+class Voting(NamedTuple):
+    """What it takes to classify a row by its neighbours."""
+
+    points: Points
+    space: Space
+    table: Ints  # each row's nearest, before any was removed
+    votes: Ints  # room for k
+    gaps: Singles
+    search: Search
+
+
+@inner
 def majority(votes: Ints) -> int:
     """The commonest label. Votes come nearest first, and the nearest wins a tie."""
     winner, most = -1, 0
@@ -23,29 +44,26 @@ def majority(votes: Ints) -> int:
     return winner
 
 
-@kernel
-def _correctly_classified(
-    points: Points, space: Space, row: int, listed: Ints, kept: Flags, votes: Ints
-) -> bool:
+@inner
+def _correctly_classified(voting: Voting, row: int, kept: Flags) -> bool:
     """Whether the row's nearest kept rows vote for its label."""
+    (columns, labels), space, table, votes, gaps, search = voting
     count = 0
-    for other in listed:
+    for other in table[row]:
         if other >= 0 and kept[other] and count < len(votes):
-            votes[count] = points.labels[other]
+            votes[count] = other
             count += 1
-    if count < len(votes) and listed[-1] >= 0:
-        gaps = np.empty(len(kept), np.float32)
-        distances_to_others(points.columns, row, space, gaps)
+    if count < len(votes) and table[row, -1] >= 0:
+        distances_to_others(columns, row, space, gaps)
         for other in range(len(kept)):
             gaps[other] = gaps[other] if kept[other] else np.inf
-        found = np.empty(len(votes), np.int64)
-        count = nearest(gaps, found)
-        for i in range(count):
-            votes[i] = points.labels[found[i]]
-    return bool(majority(votes[:count]) == points.labels[row])
+        count = nearest(gaps, votes, search)
+    for i in range(count):
+        votes[i] = labels[votes[i]]
+    return bool(majority(votes[:count]) == labels[row])
 
 
-@kernel
+@inner
 def _most_liable(liability: Ints) -> int:
     """The first row of the greatest liability, or -1 when none has any."""
     rows, best = len(liability), 0
@@ -59,11 +77,12 @@ def _reduce(points: Points, space: Space, table: Ints, voters: Sets, k: int) -> 
     labels = points.labels
     rows = len(labels)
     kept = np.ones(rows, np.bool_)
-    votes = np.empty(k, np.int64)
+    votes, gaps = np.empty(k, np.int64), np.empty(rows, np.float32)
+    voting = Voting(points, space, table, votes, gaps, search_among(rows))
     correct = np.empty(rows, np.bool_)
     liability = np.zeros(rows, np.int64)
     for row in range(rows):
-        correct[row] = _correctly_classified(points, space, row, table[row], kept, votes)
+        correct[row] = _correctly_classified(voting, row, kept)
         for voter in table[row, :k]:
             liability[voter] += labels[voter] != labels[row]
 
@@ -75,9 +94,7 @@ def _reduce(points: Points, space: Space, table: Ints, voters: Sets, k: int) -> 
         first, last = consulted_by.starts[suspect], consulted_by.starts[suspect + 1]
         for row in consulted_by.members[first:last]:
             in_positive_set = kept[row] and correct[row] and labels[row] == labels[suspect]
-            if in_positive_set and not _correctly_classified(
-                points, space, row, table[row], kept, votes
-            ):
+            if in_positive_set and not _correctly_classified(voting, row, kept):
                 kept[suspect] = True
                 break
         if not kept[suspect]:

@@ -5,35 +5,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Floats, Ints, Rows, Singles, State, grown
-from cmdrift.compiled import kernel
-from cmdrift.config import Config
+from cmdrift.arrays import Floats, Ints, Rows, Singles, State, grown
+from cmdrift.compiled import Packed, pack
+from cmdrift.config import OWN_LEARNERS, Config
+from cmdrift.forecast import Forecaster, forecast, prepared
 from cmdrift.history import History, Past
 from cmdrift.learners import scikit
-from cmdrift.learners.committee import Committee, committee_chances
-from cmdrift.learners.knn import LONG_MEMORY, Neighbors, latest_neighbors, plain_vote
-from cmdrift.learners.tracker import Tracker, track
+from cmdrift.learners.committee import Committee
+from cmdrift.learners.knn import LONG_MEMORY
+from cmdrift.learners.tracker import Tracker
 from cmdrift.neighbors import LARGEST, Points, Space, space_of
-from cmdrift.sample import Sample, consult
+from cmdrift.sample import Sample
 from cmdrift.scaling import Scaling, scaling_of
 from cmdrift.storage import restored, state_of
 from cmdrift.windows import origin_of
 
-NO_LABELS = np.empty(0, np.int64)
 ROWS_AT_ONCE = 1024
 SHORTEST_CONCEPT = 50
 TRAINING_ROWS = 1000  # of the scaling and the forest
-
-
-@kernel
-def _prepared(values: Floats, origin: Floats, center: Singles) -> Singles:
-    prepared = np.empty(values.shape, np.float32)
-    for i in range(len(values)):
-        for feature in range(len(origin)):
-            value = values[i, feature]
-            known = min(max(value - origin[feature], -LARGEST), LARGEST)
-            prepared[i, feature] = known if np.isfinite(value) else center[feature]
-    return prepared
+# Stands in where there is none, so that the kernels are compiled for one type.
+_NO_COMMITTEE = Committee.untrained(Scaling.unit(0))
 
 
 @dataclass
@@ -53,12 +44,13 @@ class Predictor:
     classes: int = 1
     concept_start: int = 0
     _fitted: list[Any] = field(default_factory=list, init=False)  # a scikit-learn learner, lazily
+    _packed: Packed[Forecaster] | None = field(default=None, init=False)
 
     @classmethod
     def untrained(cls, config: Config, warmup_values: Floats, capacity: int) -> Self:
         rows, features = warmup_values.shape
         origin = origin_of(warmup_values)
-        values = _prepared(warmup_values, origin, np.zeros(features, np.float32))
+        values = prepared(warmup_values, origin, np.zeros(features, np.float32))
         scaling = scaling_of(Points(values.T.copy(), np.zeros(rows, np.int64)))
         history = History.empty(features, capacity)
         return cls(
@@ -71,7 +63,7 @@ class Predictor:
             scaling,
             space_of(scaling.by_relevance() if config.scale else np.ones(features), config.metric),
             history,
-            Sample.of(history.latest(0), NO_LABELS),
+            Sample.of(history.latest(0), np.empty(0, np.int64)),
             Tracker.untrained(scaling, config.seed),
             Committee.untrained(scaling) if config.learner == "committee" else None,
         )
@@ -79,6 +71,10 @@ class Predictor:
     @classmethod
     def from_state(cls, state: State) -> Self:
         return restored(cls, state)
+
+    @property
+    def is_scikit(self) -> bool:
+        return self.learner not in OWN_LEARNERS
 
     def state(self) -> State:
         """A copy with only as much history as predictions need."""
@@ -92,42 +88,53 @@ class Predictor:
         if len(X) > ROWS_AT_ONCE:
             parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
             return np.concatenate([self.predict_proba(part) for part in parts])
-        batch = Batch(self.prepared(X), NO_LABELS, self.history.end)
-        return self.chances(batch, self.neighbors_of(batch))
+        values = self.checked(X)
+        if self.is_scikit and (chances := self.scikit_chances(values)) is not None:
+            return chances
+        return forecast(self.packed(), values, self.history.end)
+
+    def scikit_chances(self, values: Floats) -> Floats | None:
+        """None where the learner cannot be fitted. The sample's vote then stands in."""
+        if not len(values) or (learner := self._scikit_learner()) is None:
+            return None
+        rows = prepared(values, self.origin, self.scaling.center)
+        return scikit.chances_of(learner, self._inputs(rows.T).T, self.classes)
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
 
-    def prepared(self, X: Floats) -> Singles:
-        """Rows as the kernels take them. A missing value becomes the feature's recent mean."""
+    def checked(self, X: Floats) -> Floats:
+        """A copy in the one layout that the kernels are compiled for."""
         if X.shape[1:] != self.origin.shape:
             raise ValueError(f"expected rows of {len(self.origin)} features, not shape {X.shape}")
-        values = np.array(X, np.float64, order="C")
-        return _prepared(values, self.origin, self.scaling.center)
+        return np.array(X, np.float64, order="C")
 
     def rows_of(self, points: Points, positions: Ints) -> Rows:
         """The reverse of `prepared`, to single precision."""
         return Rows(positions, points.columns.T + self.origin, points.labels)
 
-    def neighbors_of(self, batch: Batch) -> Neighbors:
-        return latest_neighbors(self._past(), batch, self.space)
-
-    def chances(self, batch: Batch, latest: Neighbors) -> Floats:
-        """Class probabilities, each made before the row's label, if any, is learnt."""
-        sampled = consult(
-            self.sample.points, self.sample.standing, batch, self.space, self.neighbors
-        )
-        if self.committee:
-            return committee_chances(
-                self.committee, self.tracker, self._past(), batch, (latest, sampled)
+    def packed(self) -> Packed[Forecaster]:
+        """The predictor for the kernels. After any change that they did not make, `unpack`."""
+        if self._packed is None:
+            past = Past(self.history.buffer, self.history.first, self.concept_start)
+            self._packed = pack(
+                Forecaster(
+                    self.origin,
+                    self.scaling.center,
+                    self.space,
+                    past,
+                    self.sample.points,
+                    self.sample.standing,
+                    self.neighbors,
+                    self.tracker,
+                    self.committee or _NO_COMMITTEE,
+                    self.committee is not None,
+                )
             )
-        votes = np.zeros((len(batch.values), self.classes), np.float32)
-        track(self.tracker, batch, self._past(), votes.copy())  # the detectors need it all the same
-        if self.learner != "knn" and len(votes) and (learner := self._scikit_learner()) is not None:
-            return scikit.chances_of(learner, self._inputs(batch.values.T).T, self.classes)
-        plain_vote(sampled, (0, self.neighbors), votes)
-        shares = votes.astype(np.float64) + 1e-9
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return self._packed
+
+    def unpack(self) -> None:
+        self._packed = None
 
     def start_concept(self, onset: int) -> None:
         """After a change, long memories stop at its onset."""
@@ -139,7 +146,7 @@ class Predictor:
         rows = min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
         self.scaling = scaling_of(self.history.latest(rows), self.scaling)
         if self.is_scaled:
-            self.space = self.space._replace(weights=self.scaling.by_relevance())
+            self.space = self.space.reweighted(self.scaling.by_relevance())
 
     def retrain(self) -> None:
         """Bring the learners up to date with the sample and the scaling."""
@@ -154,16 +161,13 @@ class Predictor:
     def widen(self, features: int, classes: int) -> None:
         self.origin, self.classes = grown(self.origin, features), classes
         self.scaling = self.scaling.widened(features)
-        self.space = self.space._replace(weights=grown(self.space.weights, features, fill=1))
+        self.space = self.space.reweighted(grown(self.space.weights, features, fill=1))
         self.history.widen(features)
         self.sample.widen(features)
         self.tracker = self.tracker.widened(features, classes)
         self._fitted.clear()
         if self.committee:
             self.committee = self.committee.widened(features, classes)
-
-    def _past(self) -> Past:
-        return Past(self.history.buffer, self.history.first, self.concept_start)
 
     def _inputs(self, columns: Singles) -> Singles:
         if self.is_scaled:

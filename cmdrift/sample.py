@@ -7,9 +7,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Ints, Members, Singles, grown
-from cmdrift.compiled import kernel
+from cmdrift.compiled import inner, kernel, unsigned
 from cmdrift.learners.knn import Neighbors, no_neighbors
-from cmdrift.neighbors import Points, Space, distances, nearest, neighbor_table, pooled, subset
+from cmdrift.neighbors import (
+    Points,
+    Space,
+    distances,
+    nearest,
+    neighbor_table,
+    pooled,
+    search_among,
+    subset,
+)
 
 RECORD_LENGTH = 10
 CONFIDENCE_Z = 1.96
@@ -25,7 +34,7 @@ class Standing(NamedTuple):
     surplus: Singles  # grows while its neighbours would do as well without it
 
 
-@kernel
+@inner
 def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: int) -> None:
     agreeing = 0
     for row in retrieved:
@@ -39,20 +48,19 @@ def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: i
         standing.surplus[row] = max(standing.surplus[row] + change, -6)
 
 
-@kernel
-def _retrieved(gaps: Singles, voters: Ints, reach: float) -> Ints:
-    """Every row as near as the last voter, whether it is tied with it or disabled."""
+@inner
+def _retrieve(gaps: Singles, reach: float, voters: int, found: Ints) -> int:
+    """Widen the voters in `found` to every row as near as the last, whether tied or disabled."""
     count = 0
     for row in range(len(gaps)):
         count += gaps[row] <= reach
-    if count == len(voters):
-        return voters
-    rows, count = np.empty(count + 1, np.int64), 0
-    for row in range(len(gaps)):
-        if gaps[row] <= reach:
-            rows[count] = row
-            count += 1
-    return rows[:count]
+    if count != voters:
+        count = 0
+        for row in range(len(gaps)):
+            if gaps[row] <= reach:
+                found[unsigned(count)] = row
+                count += 1
+    return count
 
 
 @kernel
@@ -61,19 +69,20 @@ def consult(points: Points, standing: Standing, batch: Batch, space: Space, k: i
     neighbors = no_neighbors(len(batch.values), k)
     rows, enabled = len(points.labels), standing.enabled
     gaps, enabled_gaps = np.empty(rows, np.float32), np.empty(rows, np.float32)
-    found = np.empty(k, np.int64)
+    found, search = np.empty(max(rows, k), np.int64), search_among(rows)
     for i in range(len(batch.values)):
         distances(points.columns, 0, batch.values[i], space, gaps)
         for row in range(rows):
             gap = gaps[row]
             enabled_gaps[row] = gap if enabled[row] else np.float32(np.inf)
-        voters = found[: nearest(enabled_gaps, found)]
-        for rank, row in enumerate(voters):
+        voters = nearest(enabled_gaps, found[:k], search)
+        for rank in range(voters):
+            row = found[rank]
             neighbors.labels[i, rank] = points.labels[row]
             neighbors.gaps[i, rank] = gaps[row]
             neighbors.positions[i, rank] = standing.positions[row]
         if len(batch.labels):
-            retrieved = _retrieved(gaps, voters, neighbors.gaps[i, -1])
+            retrieved = found[: _retrieve(gaps, neighbors.gaps[i, -1], voters, found)]
             _note_prediction(standing, points.labels, retrieved, batch.labels[i])
     return neighbors
 

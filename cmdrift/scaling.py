@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Ints, Singles, grown
-from cmdrift.compiled import kernel, uniform, unsigned
+from cmdrift.compiled import inner, kernel, uniform, unsigned
 from cmdrift.neighbors import Points
 
 FARTHEST = 6  # scales from the centre; learners clip values here
@@ -73,7 +73,7 @@ def _summed(columns: Singles, ranking: Ints) -> Singles:
     return sketch
 
 
-@kernel
+@inner
 def _measure(column: Singles, ordered: Singles) -> tuple[float, float, float]:
     """The mean, deviation and range of a column, with values far past its 1% tails pulled in."""
     rows = len(column)

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Self
 
-from cmdrift.arrays import Batch
 from cmdrift.config import Config
 from cmdrift.detectors import false_alarms_per_row
 from cmdrift.detectors.aadd import AADD, guard_for
@@ -14,7 +13,6 @@ from cmdrift.detectors.cmdd import compare_windows
 from cmdrift.detectors.sequential import UNTRAINED_ROWS, SequentialTest
 from cmdrift.findings import Kind, Reading
 from cmdrift.kinds import has_moved, is_relabelled, onset_of_move
-from cmdrift.learners.knn import Neighbors
 from cmdrift.predictor import Predictor
 from cmdrift.storage import copy_of
 
@@ -43,7 +41,10 @@ class Suspect:
     due: int
 
 
-def _limit(config: Config) -> float:
+def alarm_limit(config: Config) -> float:
+    """The evidence at which the sequential test alarms."""
+    if "sequential" not in config.detectors:
+        return math.inf
     return max(LIMIT_PER_ROW / false_alarms_per_row(config, "sequential"), 10)
 
 
@@ -68,14 +69,8 @@ class Watch:
         batch_end = position + _batch_rows(config) - position % _batch_rows(config)
         return min(self.test.period_end, batch_end, *(suspect.due for suspect in self.suspects))
 
-    def scan(self, config: Config, batch: Batch, latest: Neighbors) -> int:
-        """How many rows of the batch pass before the sequential test alarms."""
-        may_alarm = "sequential" in config.detectors
-        limit = _limit(config) if may_alarm else math.inf
-        return self.test.scan(batch, latest, limit)
-
-    def is_alarmed(self, config: Config) -> bool:
-        return "sequential" in config.detectors and self.test.peak >= _limit(config)
+    def _is_alarmed(self, config: Config) -> bool:
+        return self.test.peak >= alarm_limit(config)
 
     def alarms(
         self, config: Config, predictor: Predictor, timer: Timer, readings: list[Reading]
@@ -116,11 +111,11 @@ class Watch:
         """Each reading that is due, and whether an alarm from it means that misses rose."""
         history, end = predictor.history, predictor.history.end
         is_stride, is_batch_end = end % config.stride == 0, end % _batch_rows(config) == 0
-        if self.is_alarmed(config) and not self._has_moved(self.test.onset(), config, predictor):
+        if self._is_alarmed(config) and not self._has_moved(self.test.onset(), config, predictor):
             self.test.recount(history)
-        if "sequential" in config.detectors and (is_stride or self.is_alarmed(config)):
+        if "sequential" in config.detectors and (is_stride or self._is_alarmed(config)):
             evidence, self.test.peak = math.log10(max(self.test.peak, 1)), 0.0
-            yield Reading("sequential", end - 1, evidence, math.log10(_limit(config))), True
+            yield Reading("sequential", end - 1, evidence, math.log10(alarm_limit(config))), True
         if "cmdd" in config.detectors and is_stride:
             since = 0 if config.is_literal else self.last_change
             with timer("cmdd"):

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Batch, Flags, Floats, Ints, Singles, grown
-from cmdrift.compiled import kernel
+from cmdrift.compiled import inner, kernel
 from cmdrift.history import History
 from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors, no_neighbors
 from cmdrift.learners.network import Network, logits_of, verdicts
@@ -55,7 +55,15 @@ class Cells(NamedTuple):
     counts: Singles  # (rows, misses) of this period, the last one, and all before
 
 
-@kernel
+class Scanner(NamedTuple):
+    """A test as the kernels take it."""
+
+    cells: Cells
+    grid: Grid
+    reference: Network
+
+
+@inner
 def _bet(cells: Cells, group: int, first: int, end: int, missed: bool, position: int) -> float:
     """Enter a row in some cells of one group, and return their evidence."""
     evidence = 0.0
@@ -73,7 +81,7 @@ def _bet(cells: Cells, group: int, first: int, end: int, missed: bool, position:
     return evidence
 
 
-@kernel
+@inner
 def _streak(missed: Flags, latest: Neighbors, i: int) -> int:
     """How many of a row's neighbours were missed since the last but one that was not."""
     hit = earlier_hit = -1
@@ -90,10 +98,9 @@ def _streak(missed: Flags, latest: Neighbors, i: int) -> int:
 
 
 @kernel
-def _scan(
-    cells: Cells, grid: Grid, reference: Network, batch: Batch, latest: Neighbors, limit: float
-) -> tuple[int, float]:
+def scan(scanner: Scanner, batch: Batch, latest: Neighbors, limit: float) -> tuple[int, float]:
     """Enter rows until the evidence reaches `limit`. Return how many, and the highest evidence."""
+    cells, grid, reference = scanner
     best, leads = verdicts(logits_of(reference, batch.values))
     peak = 0.0
     for i in range(len(batch.labels)):
@@ -139,7 +146,7 @@ def _settle(cells: Cells, memory: float) -> None:
             )
 
 
-@kernel
+@inner
 def _cautious_rate(rows: float, misses: float) -> float:
     rate = (misses + 1) / (rows + 2)
     rate += CAUTION * math.sqrt(rate * (1 - rate) / (rows + 2))
@@ -179,11 +186,8 @@ class SequentialTest:
         grid = Grid(edges, center.copy(), scale.copy(), missed)
         return cls(copy_of(network), copy_of(network), grid, _fresh_cells(len(center), 1))
 
-    def scan(self, batch: Batch, latest: Neighbors, limit: float = math.inf) -> int:
-        """Enter the batch's rows until the evidence reaches `limit`, and return how many."""
-        rows, peak = _scan(self.cells, self.grid, self.reference, batch, latest, limit)
-        self.peak = max(self.peak, peak)
-        return rows
+    def scanner(self) -> Scanner:
+        return Scanner(self.cells, self.grid, self.reference)
 
     def evidence(self) -> float:
         return float(self._weighted_ratios().sum())
@@ -251,7 +255,8 @@ class SequentialTest:
 
     def _rescan(self, history: History, start: int, end: int) -> None:
         columns, labels = history.between(start, end)
-        self.scan(Batch(columns.T.copy(), labels, start), no_neighbors(len(labels), MEDIUM[1]))
+        batch = Batch(columns.T.copy(), labels, start)
+        scan(self.scanner(), batch, no_neighbors(len(labels), MEDIUM[1]), math.inf)
 
     def _start_period(self, predictor: Predictor, period: int) -> None:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)

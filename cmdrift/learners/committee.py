@@ -5,13 +5,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Batch, Floats, Singles, grown
-from cmdrift.compiled import kernel
-from cmdrift.history import Past
+from cmdrift.compiled import inner, kernel
 from cmdrift.learners.forest import NODES, TREES, forest_scores, regrow
 from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
-from cmdrift.learners.network import Network, Pace, rescale, score_then_learn
+from cmdrift.learners.network import Network, Pace, pass_through, rescale, score_then_learn
 from cmdrift.learners.stacking import Stack, combine
-from cmdrift.learners.tracker import Tracker, track
 from cmdrift.learners.tree import Trees
 from cmdrift.neighbors import Points
 from cmdrift.scaling import Scaling
@@ -36,7 +34,7 @@ MIX_MEMORIES = (3, 30)
 SLOW, FAST = Pace(0.03), Pace(0.5)
 
 
-@kernel
+@inner
 def _class_mixes(mixes: Floats, batch: Batch, out: Singles) -> None:
     """Each class's share of the latest labels, whatever the features say."""
     for which, memory in enumerate(MIX_MEMORIES):
@@ -97,20 +95,20 @@ class Committee(NamedTuple):
 
 @kernel
 def committee_chances(
-    committee: Committee,
-    tracker: Tracker,
-    past: Past,
-    batch: Batch,
-    neighbors: tuple[Neighbors, Neighbors],
+    committee: Committee, batch: Batch, neighbors: tuple[Neighbors, Neighbors], tracked: Singles
 ) -> Floats:
     """Class probabilities, each made before the row's label, if any, is learnt.
 
-    `neighbors` are those among the latest rows, and those in the filtered sample.
+    `neighbors` are those among the latest rows, and those in the filtered sample. `tracked`
+    holds the scores of the tracker.
     """
     scores = np.zeros((len(MEMBERS), len(batch.values), committee.mixes.shape[1]), np.float32)
     _count_votes(batch, neighbors[0], neighbors[1], committee.mixes, scores)
-    score_then_learn(committee.slow, batch, SLOW, scores[7])
-    score_then_learn(committee.fast, batch, FAST, scores[8])
-    track(tracker, batch, past, scores[9])
+    way = pass_through(committee.slow)
+    score_then_learn(committee.slow, batch, SLOW, way, scores[7])
+    score_then_learn(committee.fast, batch, FAST, way, scores[8])
+    for i in range(len(tracked)):
+        for label in range(tracked.shape[1]):
+            scores[9, i, label] = tracked[i, label]
     forest_scores(committee.forest, batch.values, scores[10])
     return combine(committee.stack, scores, batch.labels)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.arrays import Batch, Ints, Singles
-from cmdrift.compiled import kernel
+from cmdrift.compiled import inner, kernel
 from cmdrift.history import Past
-from cmdrift.neighbors import Space, distances, nearest
+from cmdrift.neighbors import Space, distances, nearest, search_among
 
 SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
 # Where each view's neighbours stand among a row's. The longest view stops at the last change.
@@ -37,6 +37,7 @@ def latest_neighbors(past: Past, batch: Batch, space: Space) -> Neighbors:
     (columns, labels), first, since = past
     neighbors = no_neighbors(len(batch.values), LONG[1])
     gaps, found = np.empty(LONG_MEMORY, np.float32), np.empty(LONG[1], np.int64)
+    search = search_among(LONG_MEMORY)
     for i in range(len(batch.values)):
         end = batch.position - first + (i if len(batch.labels) else 0)
         long_memory = min(LONG_MEMORY, end + first - since)
@@ -44,7 +45,7 @@ def latest_neighbors(past: Past, batch: Batch, space: Space) -> Neighbors:
         distances(columns, end - reach, batch.values[i], space, gaps[:reach])
         for memory, ranks in ((SHORT_MEMORY, SHORT), (MEDIUM_MEMORY, MEDIUM), (long_memory, LONG)):
             skipped = max(reach - memory, 0)
-            for rank in range(nearest(gaps[skipped:reach], found[: ranks[1] - ranks[0]])):
+            for rank in range(nearest(gaps[skipped:reach], found[: ranks[1] - ranks[0]], search)):
                 row = end - reach + skipped + found[rank]
                 neighbors.labels[i, ranks[0] + rank] = labels[row]
                 neighbors.gaps[i, ranks[0] + rank] = gaps[skipped + found[rank]]
@@ -52,7 +53,7 @@ def latest_neighbors(past: Past, batch: Batch, space: Space) -> Neighbors:
     return neighbors
 
 
-@kernel
+@inner
 def weighted_vote(
     neighbors: Neighbors, ranks: tuple[int, int], closest: Singles, out: Singles
 ) -> None:
@@ -68,7 +69,7 @@ def weighted_vote(
                 out[i, label] += ((2 * closest[i] + 1e-12) / (gap + closest[i] + 1e-12)) ** 2
 
 
-@kernel
+@inner
 def plain_vote(neighbors: Neighbors, ranks: tuple[int, int], out: Singles) -> None:
     """Count the neighbours of the given ranks by class. The nearest wins a tie."""
     for i in range(len(out)):

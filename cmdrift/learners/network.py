@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Batch, Ints, Singles, grown
-from cmdrift.compiled import kernel, uniform, unsigned
-from cmdrift.neighbors import Points, read_row
+from cmdrift.compiled import inner, kernel, uniform, unsigned
+from cmdrift.neighbors import Points
 from cmdrift.scaling import FARTHEST
 
 HIDDEN_PACE = 6  # the hidden layer's rate, relative to the output layer's
@@ -45,6 +45,21 @@ class Pace(NamedTuple):
     doubt: float = 0.0  # labels that are less likely than this are taken for noise
 
 
+class Pass(NamedTuple):
+    """Working memory for one row's way through a network."""
+
+    signals: Singles  # what the output layer sees
+    logits: Singles
+    blame: Singles  # of each hidden unit
+
+
+@kernel
+def pass_through(network: Network) -> Pass:
+    classes, width = network.output.shape
+    room = np.empty(width + classes + network.hidden.shape[1], np.float32)
+    return Pass(room[:width], room[width : width + classes], room[width + classes :])
+
+
 @kernel
 def rescale(network: Network, center: Singles, gain: Singles) -> None:
     """Adopt a new input scaling. Weights make up for a small move, so that outputs hold still."""
@@ -62,7 +77,7 @@ def rescale(network: Network, center: Singles, gain: Singles) -> None:
         network.center[feature], network.gain[feature] = center[feature], gain[feature]
 
 
-@kernel
+@inner
 def _dot(left: Singles, right: Singles) -> np.float32:
     """Four running sums let the additions overlap, in an order that never varies."""
     a = b = c = d = np.float32(0)
@@ -77,7 +92,7 @@ def _dot(left: Singles, right: Singles) -> np.float32:
     return a + b + (c + d)
 
 
-@kernel
+@inner
 def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) -> None:
     """Fill `signals` with what the output layer sees, and `logits` with its answer, topped at 0."""
     hidden = network.hidden
@@ -116,10 +131,10 @@ def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) 
         logits[label] -= top
 
 
-@kernel
-def _backward(network: Network, signals: Singles, logits: Singles, truth: int, pace: Pace) -> None:
-    """One gradient step after `_forward`. It uses up `logits`."""
-    hidden, output = network.hidden, network.output
+@inner
+def _backward(network: Network, way: Pass, truth: int, pace: Pace) -> None:
+    """One gradient step after `_forward`. It uses up the logits."""
+    hidden, output, (signals, logits, blame) = network.hidden, network.output, way
     units = hidden.shape[1]
     activity, inputs = signals[1 : 1 + units], signals[1 + units :]
     total = np.float32(0)
@@ -133,7 +148,7 @@ def _backward(network: Network, signals: Singles, logits: Singles, truth: int, p
     input_power = 1 + _dot(inputs, inputs)
     output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
     hidden_rate = np.float32(HIDDEN_PACE * rate / np.sqrt(input_power))
-    blame = np.zeros(units, np.float32)
+    blame.fill(0)
     for label in range(len(logits)):
         error = np.float32((label == truth) - logits[label] / total)
         if abs(error) > NEGLIGIBLE:
@@ -151,24 +166,21 @@ def _backward(network: Network, signals: Singles, logits: Singles, truth: int, p
             hidden[1 + feature, unit] += value * blame[unit]
 
 
-@kernel
-def rehearse(network: Network, points: Points, rows: range, draws: range, pace: Pace) -> None:
+@inner
+def rehearse(
+    network: Network, points: Points, rows: range, draws: range, pace: Pace, way: Pass
+) -> None:
     """Learn from one of `rows`, chosen at random, for each number in `draws`."""
-    classes, width = network.output.shape
-    scratch = np.empty(width + classes + len(points.columns), np.float32)
-    signals, logits, row = (
-        scratch[:width],
-        scratch[width : width + classes],
-        scratch[width + classes :],
-    )
+    inputs = way.signals[1 + len(way.blame) :]
     for draw in draws:
         chosen = rows.start + int(uniform(draw) * (rows.stop - rows.start))
-        read_row(points.columns, chosen, row)
-        _forward(network, row, signals, logits)
-        _backward(network, signals, logits, points.labels[chosen], pace)
+        for feature in range(len(inputs)):
+            inputs[feature] = points.columns[feature, unsigned(chosen)]
+        _forward(network, inputs, way.signals, way.logits)
+        _backward(network, way, points.labels[chosen], pace)
 
 
-@kernel
+@inner
 def blend(mean: Network, latest: Network, share: float) -> None:
     """Move the mean weights part of the way to the latest."""
     for old, new in ((mean.hidden, latest.hidden), (mean.output, latest.output)):
@@ -180,11 +192,11 @@ def blend(mean: Network, latest: Network, share: float) -> None:
 @kernel
 def fit(network: Network, points: Points, steps: int, pace: Pace, seed: int) -> None:
     """Train on random rows, and end on the mean weights of the second half, which jitter less."""
-    rounds = 16
+    rounds, way = 16, pass_through(network)
     moving = Network(network.center, network.gain, network.hidden.copy(), network.output.copy())
     for done in range(rounds):
         draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
-        rehearse(moving, points, range(len(points.labels)), draws, pace)
+        rehearse(moving, points, range(len(points.labels)), draws, pace, way)
         if done >= rounds // 2:
             blend(network, moving, 1 / (done + 1 - rounds // 2))
 
@@ -199,17 +211,15 @@ def logits_of(network: Network, values: Singles) -> Singles:
     return logits
 
 
-@kernel
-def score_then_learn(network: Network, batch: Batch, pace: Pace, out: Singles) -> None:
+@inner
+def score_then_learn(network: Network, batch: Batch, pace: Pace, way: Pass, out: Singles) -> None:
     """Score each row, and then learn its label, if any."""
-    classes, width = network.output.shape
-    signals, logits = np.empty(width, np.float32), np.empty(classes, np.float32)
     for i in range(len(batch.values)):
-        _forward(network, batch.values[i], signals, logits)
-        for label in range(classes):
-            out[i, label] = max(logits[label], LOWEST_SCORE)
+        _forward(network, batch.values[i], way.signals, way.logits)
+        for label in range(len(way.logits)):
+            out[i, label] = max(way.logits[label], LOWEST_SCORE)
         if len(batch.labels):
-            _backward(network, signals, logits, batch.labels[i], pace)
+            _backward(network, way, batch.labels[i], pace)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, Singles
-from cmdrift.compiled import kernel
+from cmdrift.compiled import inner, kernel
 
 FIRST_VARIANCE = 0.2
 WANDER = 3e-5  # variance that each weight gains with each row
@@ -20,12 +20,13 @@ class Stack(NamedTuple):
         return cls(np.full(members, 1 / members), np.eye(members) * FIRST_VARIANCE)
 
 
-@kernel
-def _correct(stack: Stack, support: Floats, likelihood: float) -> None:
+@inner
+def _correct(stack: Stack, support: Floats, likelihood: float, direction: Floats) -> None:
     """Move the weights towards the members that backed the true class."""
     weights, covariance = stack
     members = len(weights)
-    direction, variance = np.zeros(members), 0.0
+    direction.fill(0)
+    variance = 0.0
     for member in range(members):
         for other in range(members):
             direction[other] += covariance[member, other] * support[member]
@@ -47,7 +48,7 @@ def combine(stack: Stack, scores: Singles, labels: Ints) -> Floats:
     """Class probabilities from scores of (members, rows, classes), learning from any labels."""
     members, rows, classes = scores.shape
     chances = np.zeros((rows, classes))
-    support = np.empty(members)
+    support, direction = np.empty(members), np.empty(members)
     for i in range(rows):
         chance, top, total = chances[i], -np.inf, 0.0
         for member in range(members):
@@ -68,5 +69,5 @@ def combine(stack: Stack, scores: Singles, labels: Ints) -> Floats:
                 for member in range(members):
                     lead = scores[member, i, truth] - scores[member, i, label]
                     support[member] += lead * (chance[label] / (1 - chance[truth]))
-            _correct(stack, support, chance[truth])
+            _correct(stack, support, chance[truth], direction)
     return chances

@@ -5,10 +5,20 @@ The committee takes its scores. The mean jitters less, and serves detectors and 
 
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from cmdrift.arrays import Batch, Singles
 from cmdrift.compiled import kernel
 from cmdrift.history import Past
-from cmdrift.learners.network import Network, Pace, blend, rehearse, rescale, score_then_learn
+from cmdrift.learners.network import (
+    Network,
+    Pace,
+    blend,
+    pass_through,
+    rehearse,
+    rescale,
+    score_then_learn,
+)
 from cmdrift.scaling import Scaling
 from cmdrift.storage import copy_of
 
@@ -39,17 +49,19 @@ class Tracker(NamedTuple):
 
 
 @kernel
-def track(tracker: Tracker, batch: Batch, past: Past, out: Singles) -> None:
+def track(tracker: Tracker, batch: Batch, past: Past) -> Singles:
     """Score each row, and then learn its label, if any."""
-    start, rows = 0, len(batch.values)
+    start, rows, way = 0, len(batch.values), pass_through(tracker.network)
+    scores = np.empty((rows, len(way.logits)), np.float32)
     while start < rows:
         stop = min(start + ROUND - (batch.position + start) % ROUND, rows)
         part = Batch(batch.values[start:stop], batch.labels[start:stop], batch.position + start)
-        score_then_learn(tracker.network, part, FRESH, out[start:stop])
+        score_then_learn(tracker.network, part, FRESH, way, scores[start:stop])
         start, end = stop, batch.position + stop
         if end % ROUND == 0 and len(batch.labels):
             earlier = range(max(past.since, end - REHEARSED_ROWS) - past.first, end - past.first)
             draws = range(REHEARSALS * (end - ROUND), REHEARSALS * end)
-            rehearse(tracker.network, past.points, earlier, draws, REHEARSAL)
+            rehearse(tracker.network, past.points, earlier, draws, REHEARSAL, way)
             memory = min((end - past.since) / 4, MEAN_MEMORY)
             blend(tracker.mean, tracker.network, min(ROUND / memory, 1.0))
+    return scores

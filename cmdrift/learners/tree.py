@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, Members, Singles
-from cmdrift.compiled import kernel, uniform, unsigned
+from cmdrift.compiled import inner, kernel, uniform, unsigned
 from cmdrift.neighbors import Points
 from cmdrift.scaling import FARTHEST, Scaling
 
@@ -37,7 +37,7 @@ class Growth(NamedTuple):
     seed: int = 0
 
 
-@kernel
+@inner
 def _best_cut(table: Members, totals: Members, smallest: int) -> tuple[float, int]:
     """The last bin on the left of the purest cut, and the sum over both sides of count² / size."""
     size = 0
@@ -59,7 +59,7 @@ def _best_cut(table: Members, totals: Members, smallest: int) -> tuple[float, in
     return best, cut
 
 
-@kernel
+@inner
 def _gather(
     column: Singles, rows: Ints, reach: tuple[float, float], out: Singles
 ) -> tuple[float, float]:
@@ -71,7 +71,7 @@ def _gather(
     return low, high
 
 
-@kernel
+@inner
 def _try_feature(
     values: Singles,
     span: tuple[float, float],
@@ -92,7 +92,7 @@ def _try_feature(
     return purity, float(low + (cut + 1) / per_unit)
 
 
-@kernel
+@inner
 def _drawn_feature(odds: Floats, draw: int) -> int:
     target, feature = uniform(draw) * odds[-1], 0
     for total in odds:
@@ -100,7 +100,7 @@ def _drawn_feature(odds: Floats, draw: int) -> int:
     return feature
 
 
-@kernel
+@inner
 def _partition(column: Singles, rows: Ints, threshold: float) -> tuple[int, float]:
     """Put the rows at or below the threshold first. Return how many, and the middle of the gap."""
     left, below, above = 0, -np.inf, np.inf

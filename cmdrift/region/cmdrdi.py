@@ -9,7 +9,7 @@ from cmdrift.arrays import Flags, Floats, Singles
 from cmdrift.competence import Sets, competence_model, discrepancies, empirical_distance
 from cmdrift.compiled import kernel
 from cmdrift.config import Config
-from cmdrift.neighbors import EUCLIDEAN, Points, Space, distances, pooled, read_row, subset
+from cmdrift.neighbors import EUCLIDEAN, Points, Space, distances, pooled, subset
 from cmdrift.noise import reduce_noise
 
 ROUNDING = 1e-9
@@ -39,11 +39,10 @@ def log_cdde(kernels: Kernels, columns: Singles) -> Floats:
     """The competence-based discrepancy density estimate at each row, in logs."""
     sets = len(kernels.variances)
     densities = np.empty(columns.shape[1])
-    query, gaps = np.empty(len(columns), np.float32), np.empty(sets, np.float32)
+    gaps = np.empty(sets, np.float32)
     terms, falloff = np.empty(sets), 0.5 / kernels.variances
     for row in range(len(densities)):
-        read_row(columns, row, query)
-        distances(kernels.centroids, 0, query, kernels.space, gaps)
+        distances(kernels.centroids, 0, columns[:, row], kernels.space, gaps)
         top, total = -1e300, 0.0
         for j in range(sets):
             terms[j] = kernels.log_heights[j] - gaps[j] * falloff[j]
@@ -90,7 +89,7 @@ def discrepancy_density(
         for window in (previous, current)
     )
     points = pooled(previous, current)
-    rows, features = len(points.labels), np.count_nonzero(space.weights)
+    rows, features = len(points.labels), len(space.used)
     is_current = np.arange(rows) >= len(previous.labels)
     sets = competence_model(points, space, config.solve)
     centroids, inner = _moments(sets, points.columns, space.weights)
