@@ -23,6 +23,6 @@ lint: install
 	touch $@
 
 # numba does not notice when a kernel's callee changes in another file.
-.venv/.kernels: .venv/.installed $(shell grep -rl --include='*.py' -e '@kernel' -e '@inner' cmdrift)
+.venv/.kernels: .venv/.installed $(shell grep -rl --include='*.py' -e '@kernel' -e '@inner' -e '@_intrinsic' cmdrift)
 	find cmdrift -name '*.nb[ic]' -delete
 	touch $@

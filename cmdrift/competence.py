@@ -134,15 +134,34 @@ def competence_model(points: Points, space: Space, solve: Solve) -> Sets:
     return related_sets(coverage_sets(points, space, solve == "nearest_enemy"))
 
 
+@kernel
 def densities(sets: Sets) -> Floats:
     """The one non-zero value in each row's density vector: 1 / the sets that hold it."""
-    return 1 / np.bincount(sets.members)
+    rows = 0
+    for member in sets.members:
+        rows = max(rows, member + 1)
+    density = np.zeros(rows)
+    for member in sets.members:
+        density[unsigned(member)] += 1
+    for row in range(rows):
+        density[row] = 1 / density[row]
+    return density
+
+
+@kernel
+def _sum_by_set(sets: Sets, values: Floats) -> Floats:
+    out = np.empty(len(sets.starts) - 1)
+    for j in range(len(out)):
+        total = 0.0
+        for i in range(sets.starts[j], sets.starts[j + 1]):
+            total += values[unsigned(sets.members[unsigned(i)])]
+        out[j] = total
+    return out
 
 
 def empirical_vector(sets: Sets, chosen: Flags) -> Floats:
     """The mean density vector of the chosen rows, with one entry per related set."""
-    shares = densities(sets) * chosen / chosen.sum()
-    return np.add.reduceat(shares[sets.members], sets.starts[:-1])
+    return _sum_by_set(sets, densities(sets) * chosen / np.count_nonzero(chosen))
 
 
 def discrepancies(sets: Sets, is_current: Flags) -> Floats:

@@ -21,6 +21,7 @@ from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
 from cmdrift.predictor import Predictor
 from cmdrift.run import Lookout, learn_run
+from cmdrift.sample import is_among
 from cmdrift.storage import restored, state_of
 from cmdrift.watch import Alarm, Timer, Watch, alarm_limit
 
@@ -129,8 +130,7 @@ class Engine:
                 predictions.fill(-1)
             if self._history.end == self._stop or self._parts.watch.test.peak >= self._limit:
                 self._do_what_is_due(findings)
-                self._stop = self._next_stop()
-                self._unpack()
+                self._stop, self._lookout = self._next_stop(), None
         return findings
 
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
@@ -140,7 +140,9 @@ class Engine:
         if self._lookout is None:
             scanners = test.scanner(), (trial or test).scanner()
             self._lookout = pack(Lookout(scanners[0], self._limit, scanners[1], bool(trial)))
-        rows, peak, trial_peak = learn_run(predictor.packed(), self._lookout, X, y, self._history.end, predictions)
+        rows, peak, trial_peak = learn_run(
+            predictor.packed(), self._lookout, X, y, self._history.end, predictions
+        )
         self._history.end += rows
         test.peak = max(test.peak, peak)
         if trial:
@@ -153,10 +155,6 @@ class Engine:
         predictions[:1] = self.predict(X)  # before making room for the class gives it away
         self._widen(X.shape[1], int(y[0]) + 1)
         return self._learn_run(X, y, np.empty_like(y))
-
-    def _unpack(self) -> None:
-        self._predictor.unpack()
-        self._lookout = None
 
     def _window_edges(self) -> tuple[int, int, int]:
         end, window = self.position, self.config.window
@@ -205,7 +203,7 @@ class Engine:
         elif position == self._next_publication():
             self._publish("periodic", findings)
         if position % config.stride == 0:
-            self._history.forget_before(position - _rows_held(config))
+            self._predictor.forget_before(position - _rows_held(config))
 
     def _advance_episode(self, findings: Findings) -> bool:
         """Confirm or close the open episode when that is due. Return whether it repaired."""
@@ -257,8 +255,10 @@ class Engine:
     def publication(self, reason: Reason) -> Publication:
         """The model as it stands, as the next version. Changes nothing."""
         published, sample = self._parts.progress.published, self._predictor.sample.enabled()[1]
-        added = np.setdiff1d(sample, published, assume_unique=True)
-        removed = np.setdiff1d(published, sample, assume_unique=True)
+        added, removed = (
+            sample[~is_among(sample, published)],
+            published[~is_among(published, sample)],
+        )
         state = self._predictor.state()
         return Publication(
             self.version + 1, self.position - 1, reason, added, removed, sample, state
@@ -268,4 +268,4 @@ class Engine:
         for part in (self._predictor, self._parts.watch, self._parts.episode):
             if part:
                 part.widen(features, classes)
-        self._unpack()
+        self._lookout = None

@@ -10,7 +10,7 @@ from cmdrift.config import Config
 from cmdrift.detectors.sequential import SequentialTest
 from cmdrift.findings import Located, Status, Transition
 from cmdrift.kinds import has_moved
-from cmdrift.learners.network import logits_of
+from cmdrift.learners.network import logits_of, verdicts
 from cmdrift.neighbors import Points, as_columns, pooled
 from cmdrift.predictor import Predictor
 from cmdrift.region import Region
@@ -103,14 +103,19 @@ class Episode:
         """Compare w_p with w_c: the rows from the onset up to `end`, or the last window of them."""
         start = max(self.alarm.onset, end - config.window)
         previous, current = self.previous, predictor.history.between(start, end)
-        region, inside = self._region(current, config, predictor)
+        region, inside, expected = self._region(current, config, predictor)
         points = pooled(previous, current)
         is_current = np.arange(len(points.labels)) >= len(previous.labels)
-        expected = logits_of(self.alarm.test.reference, points.columns.T.copy()).argmax(axis=1)
-        stories = inside * (1 + expected * self.is_change)
+        stories, conflicts = inside.astype(np.int64), np.zeros(0, np.bool_)
+        if self.is_change:
+            if expected is None:
+                expected = verdicts(logits_of(self.alarm.test.reference, points.columns.T.copy()))[
+                    0
+                ]
+            stories *= 1 + expected
+            conflicts = (inside & (expected != points.labels))[is_current]
         origin, center = predictor.origin, predictor.scaling.center.copy()
         columns, boxes = describe(points, is_current, stories, predictor.scaling, origin)
-        conflicts = (inside & (expected != points.labels))[is_current] & self.is_change
 
         def contains(X: Floats) -> Flags:
             known = X[:, : len(origin)] - origin
@@ -138,14 +143,14 @@ class Episode:
 
     def _region(
         self, current: Points, config: Config, predictor: Predictor
-    ) -> tuple[Region, Flags]:
-        """The region, and which rows of the two windows it holds."""
+    ) -> tuple[Region, Flags, Ints | None]:
+        """The region, the windows' rows in it and, if known by now, their old concept's class."""
         if config.region == "cmdrdi":
             region = discrepancy_density(self.previous, current, predictor.space, config).contains
-            return region, region(pooled(self.previous, current).columns)
+            return region, region(pooled(self.previous, current).columns), None
         if self.is_change:
             models = self.alarm.test.reference, copy_of(predictor.tracker.mean)
             contrast = changed_region(self.previous, current, models, predictor.scaling)
         else:
             contrast = extended_region(self.previous, current, predictor.scaling)
-        return contrast.contains, contrast.marked
+        return contrast.contains, contrast.marked, contrast.expected

@@ -7,7 +7,7 @@ import numpy as np
 from cmdrift.arrays import Ints, Singles
 from cmdrift.compiled import kernel
 from cmdrift.learners.network import Network, logits_of, verdicts
-from cmdrift.neighbors import Points, Space, distances, nearest, search_among
+from cmdrift.neighbors import Points, Space, distances, nearest, pooled, search_among
 from cmdrift.scaling import Scaling
 
 MOVED_SCORE = 3.3  # standard errors, for one statistic
@@ -54,12 +54,12 @@ def has_moved(
 
     Features that depend on the row before always count as moved, as any stretch of them differs.
     """
-    columns, old = np.hstack([before.columns, after.columns]), len(before.labels)
+    columns, old = pooled(before, after).columns, len(before.labels)
     bar = math.sqrt(score**2 + 2 * math.log(len(columns) + 0.5))
     if min(old, len(after.labels)) < 2 or _any_feature_moved(columns, old, scaling, bar):
         return True
     leads = verdicts(logits_of(reference, columns.T.copy()))[1]
-    return _is_uneven((leads < np.median(leads)).astype(np.float32), old, bar)
+    return _is_uneven((leads < np.sort(leads)[len(leads) // 2]).astype(np.float32), old, bar)
 
 
 def onset_of_move(points: Points, scaling: Scaling) -> int:

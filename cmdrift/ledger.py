@@ -47,6 +47,19 @@ def marks_of(guesses: Ints, truths: Ints) -> NDArray[np.uint8]:
     return marks
 
 
+@kernel
+def _places(positions: Ints, kept: Ints, start: int) -> Ints:
+    """Where ascending positions stand among the `kept` ones, followed by all from `start`."""
+    places, at = np.empty_like(positions), 0
+    for i, position in enumerate(positions):
+        while at < len(kept) and kept[at] < position:
+            at += 1
+        if position < start and (at == len(kept) or kept[at] != position):
+            raise LookupError("the engine named a row that it had not retained")
+        places[i] = at + max(position - start, 0)
+    return places
+
+
 def score(marks: bytes) -> Score:
     """Add up marks.
 
@@ -95,7 +108,9 @@ class Ledger:
         self._kept, self._start = kept, self.end
 
     def ids(self, positions: Ints) -> list[Id]:
-        return list(map(self._ids.__getitem__, self._places(positions).tolist()))
+        """`positions` must ascend."""
+        ids = self._ids
+        return [ids[place] for place in self._places(positions).tolist()]
 
     def marks(self, positions: Ints) -> bytes:
         return np.array(self._marks, dtype=np.uint8)[self._places(positions)].tobytes()
@@ -105,9 +120,4 @@ class Ledger:
         return score(bytes(self._latest))
 
     def _places(self, positions: Ints) -> Ints:
-        is_old = positions < self._start
-        places = positions + (len(self._kept) - self._start)
-        places[is_old] = found = np.searchsorted(self._kept, positions[is_old])
-        if (found >= len(self._kept)).any() or (self._kept[found] != positions[is_old]).any():
-            raise LookupError("the engine named a row that it had not retained")
-        return places
+        return _places(positions, self._kept, self._start)

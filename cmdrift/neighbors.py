@@ -4,16 +4,29 @@ Points are stored feature by feature, as (features, rows) in single precision, s
 distances from one query to many rows vectorise without reordering any sum.
 """
 
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, Members, Singles
 from cmdrift.compiled import inner, kernel, unsigned
 from cmdrift.config import Metric
+from cmdrift.lanes import (
+    WIDTH,
+    absolute,
+    at_most,
+    filled,
+    greatest,
+    highest,
+    least,
+    load,
+    lowest,
+    ones,
+    store,
+)
 
 EUCLIDEAN, MANHATTAN = 0, 1
-LANES = 64
+LAST_KEY = 2**63 - 1
 INFINITE_BITS = 0x7F800000
 CLOSE_ENOUGH_BITS = 2**19  # about 5% of a float
 LARGEST = 1e15  # its square still fits single precision
@@ -33,7 +46,7 @@ class Space(NamedTuple):
 class Search(NamedTuple):
     """Working memory for `nearest`."""
 
-    minima: Members  # one per lane
+    queue: Ints
     keys: Ints
 
 
@@ -56,7 +69,10 @@ def as_columns(values: Floats) -> Singles:
 
 
 def pooled(first: Points, second: Points) -> Points:
-    return Points(np.hstack([first.columns, second.columns]), np.append(first[1], second[1]))
+    return Points(
+        np.concatenate((first.columns, second.columns), axis=1),
+        np.concatenate((first.labels, second.labels)),
+    )
 
 
 def subset(points: Points, rows: Ints) -> Points:
@@ -64,23 +80,10 @@ def subset(points: Points, rows: Ints) -> Points:
 
 
 @inner
-def _add_four_squares(
-    columns: Singles, start: int, query: Singles, weights: Singles, four: Ints, out: Singles
-) -> None:
-    """The same sums as one feature at a time gives, with a quarter of the passes over `out`."""
-    a, b, c, d = four[0], four[1], four[2], four[3]
-    terms = (
-        (columns[a, start:], query[a], weights[a]),
-        (columns[b, start:], query[b], weights[b]),
-        (columns[c, start:], query[c], weights[c]),
-        (columns[d, start:], query[d], weights[d]),
-    )
-    for i in range(len(out)):
-        total = out[i]
-        for column, value, weight in terms:
-            gap = weight * (column[i] - value)
-            total += gap * gap
-        out[i] = total
+def _gaps(columns: Singles, start: int, query: Singles, space: Space, place: int) -> Any:
+    """Lanes of the weighted differences in one of the used features."""
+    feature = unsigned(space.used[place])
+    return (load(columns[feature], start, 0) - query[feature]) * space.weights[feature]
 
 
 @inner
@@ -89,24 +92,19 @@ def distances(columns: Singles, start: int, query: Singles, space: Space, out: S
 
     Euclidean distances stay squared, which keeps their order.
     """
-    count, used = len(out), space.used
-    for i in range(count):
-        out[i] = 0
-    while space.metric == EUCLIDEAN and len(used) >= 4:
-        _add_four_squares(columns, start, query, space.weights, used, out)
-        used = used[4:]
-    for feature in used:
-        column, value, weight = columns[feature, start:], query[feature], space.weights[feature]
+    for at in range(0, len(out), WIDTH):
+        distance = filled(np.float32(0))
         if space.metric == EUCLIDEAN:
-            for i in range(count):
-                gap = weight * (column[i] - value)
-                out[i] += gap * gap
-        elif space.metric == MANHATTAN:
-            for i in range(count):
-                out[i] += weight * abs(column[i] - value)
+            for i in range(len(space.used)):
+                gaps = _gaps(columns, start + at, query, space, i)
+                distance += gaps * gaps
         else:
-            for i in range(count):
-                out[i] = max(out[i], weight * abs(column[i] - value))
+            for i in range(len(space.used)):
+                gaps = absolute(_gaps(columns, start + at, query, space, i))
+                distance = (
+                    distance + gaps if space.metric == MANHATTAN else greatest(distance, gaps)
+                )
+        store(out, at, distance)
 
 
 @inner
@@ -118,66 +116,44 @@ def distances_to_others(columns: Singles, row: int, space: Space, out: Singles) 
 
 @kernel
 def search_among(rows: int) -> Search:
-    return Search(np.empty(LANES, np.int32), np.empty(rows + 1, np.int64))
+    return Search(np.empty(rows + 1, np.int64), np.empty(rows + 1, np.int64))
 
 
 @inner
-def _lane_minima(bits: Members, minima: Members) -> None:
-    """Deal the rows into lanes, and take the least of each."""
-    rows, start = len(bits), 0
-    for lane in range(len(minima)):
-        minima[lane] = INFINITE_BITS
-    while start + 4 * LANES <= rows:
-        for lane in range(len(minima)):
-            least = minima[lane]
-            for deal in range(4):
-                least = min(least, bits[unsigned(start + deal * LANES + lane)])
-            minima[lane] = least
-        start += 4 * LANES
-    for rest in range(start, rows, LANES):
-        for lane in range(min(rows - rest, LANES)):
-            minima[lane] = min(minima[lane], bits[unsigned(rest + lane)])
+def _bound(bits: Members, wanted: int) -> int:
+    """A value that is at or a little above the `wanted` smallest, and finite.
 
-
-@inner
-def _bound(minima: Members, wanted: int) -> int:
-    """By bisection, a value a little above the `wanted` smallest minima."""
-    low, high = np.int32(INFINITE_BITS), np.int32(0 if wanted <= len(minima) else INFINITE_BITS)
-    for lane in range(len(minima)):
-        low, high = min(low, minima[lane]), max(high, minima[lane])
-    high = min(high, np.int32(INFINITE_BITS - 1))
+    The rows are dealt into lanes. Bisection finds where `wanted` of the lanes' minima lie.
+    """
+    minima = filled(np.int32(INFINITE_BITS))
+    for at in range(0, len(bits), WIDTH):
+        minima = least(minima, load(bits, at, INFINITE_BITS))
+    low = lowest(minima)
+    high = min(highest(minima) if wanted <= WIDTH else INFINITE_BITS, INFINITE_BITS - 1)
     while high - low > CLOSE_ENOUGH_BITS:
-        middle, within = np.int32((low + high) >> 1), np.int32(0)
-        for lane in range(len(minima)):
-            within = np.int32(within + (minima[lane] <= middle))
-        low, high = (low, middle) if within >= wanted else (middle, high)
+        middle = (low + high) >> 1
+        low, high = (low, middle) if ones(at_most(minima, middle)) >= wanted else (middle, high)
     return int(high)
 
 
 @inner
-def _candidates(bits: Members, wanted: int, search: Search) -> int:
-    """Fill the keys with a few rows that include the `wanted` smallest, and return how many.
+def _candidates(bits: Members, bound: int, search: Search) -> int:
+    """Make a key for each row within the bound, and return how many.
 
-    The k smallest minima of the lanes bound the answer, so only a few lanes are searched.
-    A key orders by gap, and then puts the later row first.
+    A key orders by gap, and then puts the later row first. To keep the loops free of branches,
+    each stretch of rows gives up one at a time, and queues again while it has more.
     """
-    rows, minima, keys = len(bits), search.minima[: len(bits)], search.keys
-    _lane_minima(bits, minima)
-    bound = _bound(minima, wanted)
-    lanes = 0
-    for lane in range(len(minima)):
-        is_searched = minima[lane] <= bound
-        minima[unsigned(lanes)] = lane
-        lanes += is_searched
-    count = 0
-    for i in range(lanes):
-        row = np.int64(minima[i])
-        while row < rows:
-            keys[unsigned(count)] = row
-            count += bits[unsigned(row)] <= bound
-            row += LANES
-    for i in range(count):
-        keys[i] = (np.int64(bits[unsigned(keys[i])]) << 32) + rows - keys[i]
+    queue, queued, count = search.queue, 0, 0
+    for at in range(0, len(bits), WIDTH):
+        within = at_most(load(bits, at, INFINITE_BITS), bound)
+        queue[unsigned(queued)] = (at << WIDTH) + within
+        queued += within != 0
+    while count < queued:
+        stretch = queue[unsigned(count)]
+        row = (stretch >> WIDTH) + ones((stretch - 1) & ~stretch)
+        search.keys[unsigned(count)] = (np.int64(bits[unsigned(row)]) << 32) + len(bits) - row
+        queue[unsigned(queued)] = rest = stretch & (stretch - 1)
+        queued, count = queued + (rest % 2**WIDTH != 0), count + 1
     return count
 
 
@@ -186,10 +162,10 @@ def _keep_smallest(keys: Ints, wanted: int) -> int:
     """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
     last = -1
     for _ in range(wanted):
-        least = 2**63 - 1
+        following = LAST_KEY
         for i in range(len(keys)):
-            least = min(least, keys[i] if keys[i] > last else 2**63 - 1)
-        last = least
+            following = min(following, keys[i] if keys[i] > last else LAST_KEY)
+        last = following
     count = 0
     for i in range(len(keys)):
         key = keys[unsigned(count)] = keys[i]
@@ -204,13 +180,14 @@ def nearest(gaps: Singles, found: Ints, search: Search) -> int:
     The later row wins a tie, and infinite gaps are left out.
     """
     # Floats that are not negative order as their bits do, and integer minima vectorise.
-    count, keys = _candidates(gaps.view(np.int32), len(found), search), search.keys
-    if count > LANES + len(found):
+    bits = gaps.view(np.int32)
+    count, keys = _candidates(bits, _bound(bits, len(found)), search), search.keys
+    if count > 2 * WIDTH + len(found):
         count = _keep_smallest(keys[:count], len(found))
     for key in keys[:count]:
-        rank = 0
-        for i in range(count):
-            rank += keys[i] < key
+        rank = -1
+        for at in range(0, count, WIDTH):
+            rank += ones(at_most(load(keys[:count], at, LAST_KEY), key))
         if rank < len(found):
             found[unsigned(rank)] = len(gaps) - (key & 0xFFFFFFFF)
     return min(count, len(found))

@@ -114,7 +114,7 @@ class Predictor:
         return Rows(positions, points.columns.T + self.origin, points.labels)
 
     def packed(self) -> Packed[Forecaster]:
-        """The predictor for the kernels. After any change that they did not make, `unpack`."""
+        """The predictor for the kernels. A changed sample shows there only after `retrain`."""
         if self._packed is None:
             past = Past(self.history.buffer, self.history.first, self.concept_start)
             self._packed = pack(
@@ -133,7 +133,8 @@ class Predictor:
             )
         return self._packed
 
-    def unpack(self) -> None:
+    def forget_before(self, first: int) -> None:
+        self.history.forget_before(first)
         self._packed = None
 
     def start_concept(self, onset: int) -> None:
@@ -145,12 +146,13 @@ class Predictor:
         """Measure the features again, on the present concept's latest rows."""
         rows = min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
         self.scaling = scaling_of(self.history.latest(rows), self.scaling)
+        self._packed = None
         if self.is_scaled:
             self.space = self.space.reweighted(self.scaling.by_relevance())
 
     def retrain(self) -> None:
         """Bring the learners up to date with the sample and the scaling."""
-        self._fitted.clear()
+        self._fitted, self._packed = [], None
         self.tracker.rescale(self.scaling)
         if self.committee:
             rows = min(self.history.end - self.concept_start, TRAINING_ROWS)
@@ -165,7 +167,7 @@ class Predictor:
         self.history.widen(features)
         self.sample.widen(features)
         self.tracker = self.tracker.widened(features, classes)
-        self._fitted.clear()
+        self._fitted, self._packed = [], None
         if self.committee:
             self.committee = self.committee.widened(features, classes)
 

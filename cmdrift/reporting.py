@@ -1,6 +1,7 @@
 """The engine's findings in the user's IDs, names and labels."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +61,9 @@ class Reporter(NamedTuple):
         report.readings += findings.readings
         report.events += map(self._event, findings.transitions)
         report.model_updates += map(self.model_update, findings.publications)
-        for located in findings.regions:
-            report.regions.append(self._region(located))
-            report.views.append(self._view(located))
+        for view in map(self._view, findings.regions):
+            report.regions.append(self._region(view))
+            report.views.append(view)
 
     def _event(self, transition: Transition) -> Event:
         episode = f"{self.origin.prefix}-e{transition.episode}"
@@ -81,9 +82,9 @@ class Reporter(NamedTuple):
             record_id=self.ledger.ids(np.array([transition.position]))[0],
         )
 
-    def _region(self, located: Located) -> Region:
+    def _region(self, view: RegionView) -> Region:
+        located, owners = view.located, view.fields
         episode = f"{self.origin.prefix}-e{located.episode}"
-        owners = column_owners(self.encoder.fields.values())
         values = np.vstack([located.previous.values, located.current.values])
         if values.shape[1] < self.encoder.width:
             values = grown(values, len(values), self.encoder.width)
@@ -96,8 +97,8 @@ class Reporter(NamedTuple):
             kind=located.kind,
             final=bool(located.final),
             position=int(located.position),
-            previous_ids=self.ledger.ids(located.previous.positions[located.in_previous]),
-            current_ids=self.ledger.ids(inside),
+            previous_ids=list(compress(view.previous_ids, located.in_previous.tolist())),
+            current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.ledger.ids(located.conflicts),
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
             rules=[to_rule(box, owners, self.labels, values) for box in located.boxes],

@@ -107,8 +107,15 @@ def _newest_of_each_class(labels: Ints, classes: int, count: int) -> Flags:
     return newest
 
 
-def _is_among(positions: Ints, ascending: Ints) -> Flags:
-    return np.searchsorted(ascending, positions) < np.searchsorted(ascending, positions, "right")
+@kernel
+def is_among(positions: Ints, others: Ints) -> Flags:
+    """Which of the positions are also among the others. Both must ascend."""
+    found, at = np.empty(len(positions), np.bool_), 0
+    for i, position in enumerate(positions):
+        while at < len(others) and others[at] < position:
+            at += 1
+        found[i] = at < len(others) and others[at] == position
+    return found
 
 
 @dataclass
@@ -128,7 +135,7 @@ class Sample:
 
     def add(self, points: Points, positions: Ints) -> None:
         """Add the rows that are not in the sample yet."""
-        absent = np.flatnonzero(~_is_among(positions, self.standing.positions))
+        absent = np.flatnonzero(~is_among(positions, self.standing.positions))
         joining = Sample.of(subset(points, absent), positions[absent])
         self.points = pooled(self.points, joining.points)
         pairs: Iterable[Any] = zip(self.standing, joining.standing, strict=True)
@@ -152,7 +159,7 @@ class Sample:
         k: int,
     ) -> None:
         """The drift branch: inside the region, `clean` rows join and oust those they contradict."""
-        is_suspect = contains(self.points.columns) & ~_is_among(self.standing.positions, positions)
+        is_suspect = contains(self.points.columns) & ~is_among(self.standing.positions, positions)
         suspects = np.flatnonzero(is_suspect)
         context = pooled(subset(self.points, suspects), clean)
         table = neighbor_table(context.columns, np.arange(len(suspects)), space, k)
@@ -179,7 +186,9 @@ class Sample:
 
     def _drop(self, rows: Ints) -> None:
         if len(rows):
-            self._keep(np.delete(np.arange(len(self.points.labels)), rows))
+            is_kept = np.ones(len(self.points.labels), np.bool_)
+            is_kept[rows] = False
+            self._keep(is_kept.nonzero()[0])
 
     def _keep(self, rows: Ints) -> None:
         self.points = subset(self.points, rows)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cmdrift.arrays import Batch, Ints, Singles, grown
 from cmdrift.compiled import inner, kernel, uniform, unsigned
+from cmdrift.lanes import WIDTH, filled, greatest, least, load, store, total
 from cmdrift.neighbors import Points
 from cmdrift.scaling import FARTHEST
 
@@ -21,7 +22,7 @@ NEGLIGIBLE = 0.01  # errors that are not worth a step
 class Network(NamedTuple):
     center: Singles
     gain: Singles  # an input is (value - center) * gain
-    hidden: Singles  # (1 + features, units)
+    hidden: Singles  # (1 + features, units), of at most WIDTH units
     output: Singles  # (classes, 1 + units + features)
 
     @classmethod
@@ -50,14 +51,12 @@ class Pass(NamedTuple):
 
     signals: Singles  # what the output layer sees
     logits: Singles
-    blame: Singles  # of each hidden unit
 
 
 @kernel
 def pass_through(network: Network) -> Pass:
     classes, width = network.output.shape
-    room = np.empty(width + classes + network.hidden.shape[1], np.float32)
-    return Pass(room[:width], room[width : width + classes], room[width + classes :])
+    return Pass(np.empty(width, np.float32), np.empty(classes, np.float32))
 
 
 @kernel
@@ -79,53 +78,29 @@ def rescale(network: Network, center: Singles, gain: Singles) -> None:
 
 @inner
 def _dot(left: Singles, right: Singles) -> np.float32:
-    """Four running sums let the additions overlap, in an order that never varies."""
-    a = b = c = d = np.float32(0)
-    whole = len(left) // 4
-    for i in range(whole):
-        a += left[4 * i] * right[4 * i]
-        b += left[4 * i + 1] * right[4 * i + 1]
-        c += left[4 * i + 2] * right[4 * i + 2]
-        d += left[4 * i + 3] * right[4 * i + 3]
-    for i in range(4 * whole, len(left)):
-        a += left[unsigned(i)] * right[unsigned(i)]
-    return a + b + (c + d)
+    sums = filled(np.float32(0))
+    for at in range(0, len(left), WIDTH):
+        sums += load(left, at, 0) * load(right, at, 0)
+    return np.float32(total(sums))
 
 
 @inner
 def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) -> None:
-    """Fill `signals` with what the output layer sees, and `logits` with its answer, topped at 0."""
-    hidden = network.hidden
-    units = hidden.shape[1]
-    activity, inputs = signals[1 : 1 + units], signals[1 + units :]
+    """Fill in the `signals`, and `logits` with the output layer's answer, topped at 0."""
+    center, gain, hidden, output = network
+    activity, inputs = signals[1 : 1 + hidden.shape[1]], signals[1 + hidden.shape[1] :]
     signals[0] = 1
-    for feature in range(len(row)):
-        value = (row[feature] - network.center[feature]) * network.gain[feature]
-        inputs[feature] = min(max(value, np.float32(-FARTHEST)), np.float32(FARTHEST))
-    for unit in range(units):
-        activity[unit] = hidden[0, unit]
-    fours = len(row) // 4 if units else 0
-    for four in range(fours):  # fewer, fatter loops, as each is short
-        a, b, c, d = (
-            inputs[4 * four],
-            inputs[4 * four + 1],
-            inputs[4 * four + 2],
-            inputs[4 * four + 3],
-        )
-        for unit in range(units):
-            near = a * hidden[4 * four + 1, unit] + b * hidden[4 * four + 2, unit]
-            activity[unit] += near + (
-                c * hidden[4 * four + 3, unit] + d * hidden[4 * four + 4, unit]
-            )
-    for feature in range(4 * fours, len(row) if units else 0):
-        value = inputs[unsigned(feature)]
-        for unit in range(units):
-            activity[unit] += value * hidden[unsigned(1 + feature), unit]
-    for unit in range(units):
-        activity[unit] = max(activity[unit], np.float32(0))
+    for at in range(0, len(row), WIDTH):
+        standard = (load(row, at, 0) - load(center, at, 0)) * load(gain, at, 0)
+        store(inputs, at, least(greatest(standard, -FARTHEST), FARTHEST))
+    if len(activity):
+        drive = load(hidden[0], 0, 0)
+        for feature in range(len(inputs)):
+            drive += load(hidden[unsigned(1 + feature)], 0, 0) * inputs[feature]
+        store(activity, 0, greatest(drive, 0))
     top = np.float32(-np.inf)
     for label in range(len(logits)):
-        logits[label] = _dot(network.output[label], signals)
+        logits[label] = _dot(output[label], signals)
         top = max(top, logits[label])
     for label in range(len(logits)):
         logits[label] -= top
@@ -134,36 +109,35 @@ def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) 
 @inner
 def _backward(network: Network, way: Pass, truth: int, pace: Pace) -> None:
     """One gradient step after `_forward`. It uses up the logits."""
-    hidden, output, (signals, logits, blame) = network.hidden, network.output, way
+    hidden, output, (signals, logits) = network.hidden, network.output, way
     units = hidden.shape[1]
     activity, inputs = signals[1 : 1 + units], signals[1 + units :]
-    total = np.float32(0)
+    weight = np.float32(0)
     for label in range(len(logits)):
         logits[label] = np.exp(logits[label]) if logits[label] > LOWEST_SCORE else 0
-        total += logits[label]
-    likelihood = logits[truth] / total
+        weight += logits[label]
+    likelihood = logits[truth] / weight
     rate = pace.rate * (likelihood / (likelihood + pace.doubt) if pace.doubt else 1)
     if rate * (1 - likelihood) < NEGLIGIBLE * pace.rate:
         return
     input_power = 1 + _dot(inputs, inputs)
     output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
-    hidden_rate = np.float32(HIDDEN_PACE * rate / np.sqrt(input_power))
-    blame.fill(0)
+    blame = filled(np.float32(0))
     for label in range(len(logits)):
-        error = np.float32((label == truth) - logits[label] / total)
+        error = np.float32((label == truth) - logits[label] / weight)
         if abs(error) > NEGLIGIBLE:
-            weights, step = output[label], np.float32(output_rate * error)
-            for unit in range(units):
-                blame[unit] += error * weights[1 + unit]
-            for i in range(len(signals)):
-                weights[i] += step * signals[i]
-    for unit in range(units):
-        blame[unit] *= hidden_rate if activity[unit] > 0 else np.float32(0)
-        hidden[0, unit] += blame[unit]
-    for feature in range(len(inputs) if units else 0):
-        value = inputs[feature]
-        for unit in range(units):
-            hidden[1 + feature, unit] += value * blame[unit]
+            weights = output[label]
+            blame += load(weights, 1, 0) * error
+            for at in range(0, len(signals), WIDTH):
+                step = load(signals, at, 0) * (output_rate * error)
+                store(weights, at, load(weights, at, 0) + step)
+    if units:
+        is_active = least(load(activity, 0, 0) * 1e30, 1)  # 1 above 0, and else 0
+        blame = blame * is_active * (HIDDEN_PACE * rate / np.sqrt(input_power))
+        store(hidden[0], 0, load(hidden[0], 0, 0) + blame)
+        for feature in range(len(inputs)):
+            weights = hidden[unsigned(1 + feature)]
+            store(weights, 0, load(weights, 0, 0) + blame * inputs[feature])
 
 
 @inner
@@ -171,7 +145,7 @@ def rehearse(
     network: Network, points: Points, rows: range, draws: range, pace: Pace, way: Pass
 ) -> None:
     """Learn from one of `rows`, chosen at random, for each number in `draws`."""
-    inputs = way.signals[1 + len(way.blame) :]
+    inputs = way.signals[1 + network.hidden.shape[1] :]
     for draw in draws:
         chosen = rows.start + int(uniform(draw) * (rows.stop - rows.start))
         for feature in range(len(inputs)):

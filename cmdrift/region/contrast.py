@@ -29,6 +29,7 @@ class Contrast(NamedTuple):
     inside: Flags  # by leaf
     models: tuple[Network, Network] | None  # of the old and the new concept
     marked: Flags  # the rows of the two windows that lie inside
+    expected: Ints | None = None  # for each of those rows, the old model's class
 
     def contains(self, columns: Singles) -> Flags:
         described = _described(columns, *self.models)[0] if self.models else columns
@@ -89,7 +90,7 @@ def changed_region(
     rise = (misses[1] - usual * rows[1]) / (rows[1] + 2)
     error = np.sqrt(0.25 / (rows[0] + 4) + 0.25 / (rows[1] + 1))
     inside = (rise > max(rise.max() / 2, 0.1)) & (rise > 1.5 * error)
-    return Contrast(tree, inside, models, inside[leaves])
+    return Contrast(tree, inside, models, inside[leaves], best)
 
 
 def extended_region(previous: Points, current: Points, scaling: Scaling) -> Contrast:
