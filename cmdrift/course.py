@@ -14,7 +14,7 @@ from cmdrift.features.classes import Classes, continuous_target
 from cmdrift.features.config import FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import describe, listed, unmatched
-from cmdrift.features.rows import Features, pick, row_at, take
+from cmdrift.features.rows import Features, canonical, pick, row_at, take
 from cmdrift.features.values import Problem
 from cmdrift.features.watch import Watch
 from cmdrift.findings import Findings
@@ -202,12 +202,13 @@ class Course:
     @staticmethod
     def _labels(intake: Intake, codes: Ints) -> list[Label | None]:
         labels = [*intake.classes.labels, None]  # the code -1 means no prediction
-        return list(map(labels.__getitem__, codes.tolist()))
+        return [labels[code] for code in codes.tolist()]
 
     def state(self) -> State:
         retained = self.engine.retained() if self.engine else np.arange(self.ledger.end)
         return {
-            "held": json.dumps(self.held),  # MessagePack has no room for huge integers
+            # MessagePack has no room for huge integers.
+            "held": json.dumps([(canonical(row), *rest) for row, *rest in self.held]),
             "told": list(self._told),
             "width": self._width,
             "early": list(self._early_rows()) if self._early else None,

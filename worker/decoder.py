@@ -1,8 +1,9 @@
 """Messages as records: parses each, and finds its label, its ID and its features."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -13,14 +14,17 @@ from cmdrift.results import Label
 from worker.outputs import Batch
 from worker.records import Decoded, Records, stream_name, to_id
 from worker.settings import Settings
+from worker.uniform import Roles, Shape, marked
 
 Message = dict[str, Any]
 _CONTAINERS = (dict, list)
 _parse_object = msgspec.json.Decoder(dict).decode
+WORTH_A_SHAPE = 32  # records in a batch
+_LONGEST_UNIFORM = 2**16  # bytes; a longer message may have too many fields to make a type of
 
 
 class Decoder:
-    """Stateless. `partition` is None for a file, whose IDs default to bare row numbers."""
+    """`partition` is None for a file, whose IDs default to bare row numbers."""
 
     def __init__(
         self, settings: Settings, partition: int | None, stream_path: str | None = None
@@ -33,9 +37,41 @@ class Decoder:
         pairs = (map(int, item.split(":")) for item in settings.skip_records)
         self._skipped = {offset for number, offset in pairs if number == (partition or 0)}
         self._registry: Callable[[bytes], Any] | None = None
+        self._shape_of = lru_cache(maxsize=4)(self._learn_shape)
 
     def decode(self, batch: Batch) -> Decoded:
         """Raises RegistryUnavailable, and nothing else."""
+        if len(batch.values) >= WORTH_A_SHAPE and not self._skipped and all(batch.values):
+            with suppress(ValueError, RecursionError):
+                return self._decode_uniform(batch)
+        return self._decode_each(batch)
+
+    def _decode_uniform(self, batch: Batch) -> Decoded:
+        """Raises ValueError unless all messages are good, labelled, and shaped like the first."""
+        values: Sequence[Any] = batch.values
+        if max(map(len, values)) > min(self._settings.records.max_message_bytes, _LONGEST_UNIFORM):
+            raise ValueError("a message is too large")
+        shape = self._shape_of(msgspec.json.encode(marked(_parse_object(values[0]))))
+        features, labels, ids, predictions, streams = shape.columns(values)
+        if any(to_label(label, self._label_path) is None for label in set(labels)):
+            raise ValueError("a message has no label")
+        names = (
+            [f"{self._id_prefix}{at}" for at in batch.offsets] if not ids else list(map(str, ids))
+        )
+        predictions = predictions and _any_of(list(map(to_prediction, predictions)))
+        records = Records(batch, batch.offsets, names, features, labels, predictions)
+        return Decoded(records, self._streams(streams or batch.keys), [])
+
+    def _learn_shape(self, probe: bytes) -> Shape:
+        records, streams, _, _ = self._decode_each(Batch([0], [None], [probe], []))
+        rows: Any = records.features
+        if not (rows and rows[0] and records.labels[0]):
+            raise ValueError("the first message lacks features or a label")
+        found = records.labels, records.ids, records.user_predictions, streams
+        markers = (part[0] if part and str(part[0])[0] in "#$" else None for part in found)
+        return Shape(_parse_object(probe), Roles(rows[0], *markers))
+
+    def _decode_each(self, batch: Batch) -> Decoded:
         paths = self._settings.records
         take_label, take_id = _taker(self._label_path), _taker(paths.id)
         take_prediction, take_features = _taker(paths.prediction), _taker(paths.features_path)
@@ -80,16 +116,16 @@ class Decoder:
                 refused.append((offset, error.problem))
 
         offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
-        streams = None
-        if take_stream:
-            streams = list(map(stream_name, keys))
-        elif paths.stream_by == "key":
-            streams = list(map({key: stream_name(key) for key in set(keys)}.__getitem__, keys))
-        any_prediction = predictions.count(None) < len(offsets)
-        records = Records(
-            batch, offsets, ids, rows, labels, predictions if any_prediction else None
-        )
-        return Decoded(records, streams, refused, len(batch.offsets) - len(offsets) - len(refused))
+        records = Records(batch, offsets, ids, rows, labels, _any_of(predictions))
+        tombstones = len(batch.offsets) - len(offsets) - len(refused)
+        return Decoded(records, self._streams(keys), refused, tombstones)
+
+    def _streams(self, keys: Sequence[Any]) -> list[str] | None:
+        if self._stream_path:
+            return list(map(stream_name, keys))
+        if self._settings.records.stream_by == "key":
+            return list(map({key: stream_name(key) for key in set(keys)}.__getitem__, keys))
+        return None
 
     def _features(self, message: Message, chosen: Any) -> Row:
         """The features of a message that is flat, or holds more than the parts we know."""
@@ -135,6 +171,10 @@ def parse_json(value: bytes) -> Any:
         return msgspec.json.decode(msgspec.json.encode(json.loads(value.decode("utf-8-sig"))))
     except ValueError as error:
         raise BadRow("undecodable", None, f"it is not JSON: {str(error)[:200]}") from None
+
+
+def _any_of(predictions: list[Label | None]) -> list[Label | None] | None:
+    return predictions if predictions.count(None) < len(predictions) else None
 
 
 def too_large(limit: int) -> BadRow:

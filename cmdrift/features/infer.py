@@ -102,7 +102,7 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     if name.casefold() in map(str.casefold, config.features) or matches(name, config.keep):
         return field
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
-    different = set(values if all_numbers else map(to_category, values))
+    different = set(readings if all_numbers else map(to_category, values))
     distinct = len(different) / len(values) if len(values) >= ENOUGH else 0
     if numeric:
         reason = _why_not_number(words, numbers)

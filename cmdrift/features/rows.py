@@ -59,6 +59,23 @@ def row_at(features: Features, index: int) -> Row:
     return list(row.values()) if features.positional else row
 
 
+def canonical(row: Row) -> Row:
+    """One spelling of a row, whether it came alone or in a block.
+
+    >>> canonical({"b": 7, "a": float("nan")})
+    {'a': None, 'b': 7.0}
+    """
+
+    def spelt(value: Any) -> Any:
+        if type(value) is int and value.bit_length() < 1000:
+            return float(value)
+        return None if value != value else value
+
+    return (
+        list(map(spelt, row)) if isinstance(row, list) else {n: spelt(row[n]) for n in sorted(row)}
+    )
+
+
 def pick(values: Sequence[Any], indices: range | list[int]) -> Any:
     """Some of a column's values."""
     if isinstance(indices, range):

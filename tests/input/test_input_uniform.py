@@ -1,0 +1,100 @@
+"""A batch of one shape is decoded another way, which must not show."""
+
+import json
+import random
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cmdrift.features.rows import Block
+from tests.input.driver import Driver, orders, records
+from tests.input.test_input_properties import anything, quick, scalars
+from worker import decoder
+from worker.outputs import Batch
+
+ROWS = 70
+
+
+def nested(order):
+    who = {"colour": order["colour"], "member": order["member"]}
+    return {"meta": {"n": order["id"]}, "at": [order["price"], order["items"]], "who": who} | {
+        "truth": {"y": order["label"], "guess": "keep"}
+    }
+
+
+SHAPES = {
+    "envelope": (records, {}),
+    "flat": (orders, {}),
+    "list": (
+        lambda count: [
+            {"id": at, "features": [*row["features"].values(), at % 3], "label": at % 2, "v": "1"}
+            for at, row in enumerate(records(count))
+        ],
+        {},
+    ),
+    "one text feature": (
+        lambda count: [{"colour": o["colour"], "label": o["member"]} for o in orders(count)],
+        {"stream_by": "key"},
+    ),
+    "nested": (
+        lambda count: list(map(nested, orders(count))),
+        {"id": "meta.n", "label": "truth.y", "prediction": "truth.guess"},
+    ),
+}
+
+
+def outcome(messages, chosen):
+    """All outputs, and the state both during the warm-up and after it."""
+    driver, states = Driver(**chosen), []
+    for part in (messages[:35], messages[35:]):
+        driver.send(part, [b"ab"[at % 9 == 0 :] for at in range(len(part))])
+        states += driver.processor.snapshot()
+    return driver.messages(), sorted(map(repr, driver.notices)), states
+
+
+def assert_same_either_way(messages, chosen):
+    found = outcome(messages, chosen)
+    with patch.object(decoder, "WORTH_A_SHAPE", ROWS + 1):
+        assert found == outcome(messages, chosen)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_usual_shapes_are_read_by_column_in_any_order_of_fields(shape):
+    make, chosen = SHAPES[shape]
+    rng = random.Random(0)
+    messages = [dict(rng.sample(list(each.items()), len(each))) for each in make(ROWS)]
+    batch = Batch(range(ROWS), [None] * ROWS, [json.dumps(m).encode() for m in messages], [])
+    decoded = decoder.Decoder(Driver(**chosen).settings, 0).decode(batch)
+    assert isinstance(decoded.records.features, Block)
+    assert_same_either_way(messages, chosen)
+
+
+def leaves(part):
+    for key, value in part.items() if isinstance(part, dict) else enumerate(part):
+        yield from leaves(value) if isinstance(value, dict | list) else [(part, key)]
+
+
+@settings(quick, max_examples=200)
+@given(
+    st.sampled_from(list(SHAPES)),
+    st.lists(st.tuples(st.integers(0, ROWS), st.integers(0, 7), scalars), max_size=3),
+    st.lists(st.tuples(st.integers(0, ROWS - 1), anything), max_size=1),
+)
+def test_odd_values_and_messages_give_the_same_outputs_and_state(shape, edits, strangers):
+    make, chosen = SHAPES[shape]
+    messages = make(ROWS)
+    for row, place, value in edits:
+        for message in messages[row : row + 1] or messages:
+            found = list(leaves(message))
+            part, key = found[place % len(found)]
+            part[key] = value
+    for row, stranger in strangers:
+        messages[row] = stranger
+    assert_same_either_way(messages, chosen)
+
+
+def test_a_name_that_no_type_can_have_is_still_read():
+    messages = [{'a "b"\\': at % 7, "label": at % 2} for at in range(ROWS)]
+    assert Driver().send(messages).schema() == {'a "b"\\': "number"}
