@@ -55,9 +55,8 @@ class Decoder:
         features, labels, ids, predictions, streams = shape.columns(values)
         if any(to_label(label, self._label_path) is None for label in set(labels)):
             raise ValueError("a message has no label")
-        names = (
-            [f"{self._id_prefix}{at}" for at in batch.offsets] if not ids else list(map(str, ids))
-        )
+        prefix = "" if ids else self._id_prefix
+        names = [f"{prefix}{name}" for name in ids or batch.offsets]
         predictions = predictions and _any_of(list(map(to_prediction, predictions)))
         records = Records(batch, batch.offsets, names, features, labels, predictions)
         return Decoded(records, self._streams(streams or batch.keys), [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
@@ -38,6 +39,14 @@ class Batch(NamedTuple):
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]  # None is a tombstone
     timestamps: Sequence[int | None]  # milliseconds
+
+    @classmethod
+    def joined(cls, batches: list["Batch"]) -> "Batch":
+        columns = range(len(cls._fields))
+        return cls._make(list(chain.from_iterable(b[at] for b in batches)) for at in columns)
+
+    def cut(self, start: int, stop: int | None) -> "Batch":
+        return Batch._make(column[start:stop] for column in self)
 
 
 class DeadLetter(Struct, kw_only=True):

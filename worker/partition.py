@@ -55,7 +55,7 @@ class Partition:
         start = 0
         while start < len(batch.offsets):
             stop = start + self._slice_rows
-            yield _cut(batch, start, stop)
+            yield batch.cut(start, stop)
             start = stop
 
     def apply(self, batch: Batch) -> tuple[Outputs, int]:
@@ -81,7 +81,7 @@ class Partition:
 
     def draft(self) -> Checkpoint:
         """The next checkpoint. It must be stored, since the one after builds on it."""
-        last, batch = self.checkpoint, _join(self._unsaved)
+        last, batch = self.checkpoint, Batch.joined(self._unsaved)
         records = last.commit.records + len(batch.offsets)
         progress = {"next_offset": self.next_offset, "records": records}
         self._bytes_since_snapshot += self.unsaved_bytes
@@ -165,12 +165,12 @@ class Partition:
 
     def _find_culprit(self) -> int | None:
         """Bisect the unsaved records for one that cannot be applied, published or saved."""
-        suspects, sound = _join(self._unsaved), list(self._rebuild().snapshot())
+        suspects, sound = Batch.joined(self._unsaved), list(self._rebuild().snapshot())
 
         def state_after(start: int, stop: int) -> list[Part] | None:
             processor = self._restore(sound)
             try:
-                to_messages(self._process(processor, _cut(suspects, start, stop)), predictions=True)
+                to_messages(self._process(processor, suspects.cut(start, stop)), predictions=True)
                 return list(processor.snapshot())
             except Exception:
                 return None
@@ -187,15 +187,6 @@ class Partition:
         return suspects.offsets[low]
 
 
-def _cut(batch: Batch, start: int, stop: int) -> Batch:
-    return Batch._make(column[start:stop] for column in batch)
-
-
-def _join(batches: list[Batch]) -> Batch:
-    columns = range(len(Batch._fields))
-    return Batch._make(list(chain.from_iterable(b[index] for b in batches)) for index in columns)
-
-
 def _regroup(batches: Iterable[Batch]) -> Iterator[Batch]:
     group: list[Batch] = []
     rows = 0
@@ -203,6 +194,6 @@ def _regroup(batches: Iterable[Batch]) -> Iterator[Batch]:
         group.append(batch)
         rows += len(batch.offsets)
         if rows >= _REPLAY_ROWS:
-            yield _join(group)
+            yield Batch.joined(group)
             group, rows = [], 0
-    yield _join(group)
+    yield Batch.joined(group)

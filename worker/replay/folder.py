@@ -2,11 +2,13 @@
 
 import csv
 import hashlib
+import io
 import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, repeat
+from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +24,7 @@ from worker.text import FORMULA_STARTS, spreadsheet_cell
 
 _LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")
 FILES = (*_LOGS, "predictions.csv", "summary.json", "comparison.json", "report.html")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 MODEL_FILES = "stream-*.jsonl"
 
 
@@ -61,10 +64,8 @@ class OutputFolder:
         self._files = ExitStack()
         self._logs = [self._files.enter_context((path / name).open("wb")) for name in _LOGS]
         self._events, self._regions, self._dead_letters, self._history = self._logs
-        table = (path / "predictions.csv").open("w", encoding="utf-8", newline="")
-        self._table = self._files.enter_context(table)
-        self._predictions = csv.writer(self._table)
-        self._predictions.writerow(["stream", "position", "id", "label", "prediction"])
+        self._table = self._files.enter_context((path / "predictions.csv").open("wb"))
+        self._table.write(b"stream,position,id,label,prediction\r\n")
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +86,9 @@ class OutputFolder:
         for name, log in zip(_LOGS, self._logs, strict=True):
             with (other / name).open("rb") as lines:
                 shutil.copyfileobj(lines, log)
-        self._table.flush()
         with (other / "predictions.csv").open("rb") as rows:
             rows.readline()
-            shutil.copyfileobj(rows, self._table.buffer)
+            shutil.copyfileobj(rows, self._table)
 
     def take_model(self, other: Path, stream: str) -> None:
         if (model := model_path(other, stream)).exists():
@@ -107,24 +107,33 @@ class OutputFolder:
             model_path(self.path, stream).write_bytes(_json_lines(parts))
 
     def _write_predictions(self, runs: list[Predictions]) -> None:
-        rows: Iterable[Any] = chain.from_iterable(map(_rows, runs))
+        rows: Iterable[str] = chain.from_iterable(map(_rows, runs))
         if len({run.stream for run in runs}) > 1:
             # In the order in which they were decided, which does not depend on batches.
             order = (max(offset, run.released) for run in runs for offset in run.offsets)
             rows = map(itemgetter(1), sorted(zip(order, rows, strict=True), key=itemgetter(0)))
-        self._predictions.writerows(rows)
+        self._table.write("".join(rows).encode())
 
 
 def _json_lines(messages: Iterable[Any]) -> bytes:
     return b"".join(to_json(message) + b"\n" for message in messages)
 
 
-def _rows(run: Predictions) -> Iterator[tuple[Any, ...]]:
-    cells: dict[Label | None, object] = {None: ""}
+def _rows(run: Predictions) -> list[str]:
+    """Lines of CSV. `csv` takes three times as long, so it writes only the cells that need it."""
+    cells: dict[Label | None, str] = {}
     for label in {*run.labels, *run.predictions}:
-        cells.setdefault(label, "" if label is None else spreadsheet_cell(shown(label)))
-    ids: Iterable[object] = run.ids
-    if not set(map(itemgetter(0), run.ids)).isdisjoint(FORMULA_STARTS):
-        ids = map(spreadsheet_cell, ids)
-    labels, predictions = (map(cells.__getitem__, side) for side in (run.labels, run.predictions))
-    return zip(repeat(spreadsheet_cell(run.stream)), run.positions, ids, labels, predictions)
+        cells[label] = "" if label is None else _cell(shown(label))
+    stream, ids = _cell(run.stream), run.ids
+    starts = set(map(itemgetter(0), ids))
+    if not starts.isdisjoint(FORMULA_STARTS) or _NEEDS_QUOTES.search("".join(ids)):
+        ids = list(map(_cell, ids))
+    positions = run.positions if isinstance(run.positions, range) else [""] * len(ids)
+    columns = zip(positions, ids, run.labels, run.predictions, strict=True)
+    return [f"{stream},{at},{name},{cells[y]},{cells[guess]}\r\n" for at, name, y, guess in columns]
+
+
+@lru_cache(maxsize=4096)
+def _cell(text: str) -> str:
+    csv.writer(line := io.StringIO()).writerow([spreadsheet_cell(text)])
+    return line.getvalue().removesuffix("\r\n")

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
 from operator import itemgetter, methodcaller
-from typing import Any
+from typing import Any, cast
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
@@ -39,21 +39,22 @@ class PartitionReader:
         self._consumer.close()
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
-        pending: list[Any] = []
-        size = 0
+        pending, size = Batch.joined([]), 0
         for records in self._records(start, stop):
-            pending += records
+            # At once, while librdkafka's messages are still in the processor's cache.
+            for column, more in zip(pending, _batch(records), strict=True):
+                cast(list[Any], column).extend(more)
             size += sum(map(len, records))
-            while len(pending) >= BATCH_RECORDS or size >= BATCH_BYTES:
+            while len(pending.offsets) >= BATCH_RECORDS or size >= BATCH_BYTES:
                 count = BATCH_RECORDS
                 if size >= BATCH_BYTES:
-                    sizes = list(accumulate(map(len, pending)))
+                    sizes = list(accumulate(len(value or b"") for value in pending.values))
                     count = min(count, bisect_left(sizes, BATCH_BYTES) + 1)
-                yield _batch(pending[:count])
-                pending = pending[count:]
-                size = sum(map(len, pending))
-        if pending:
-            yield _batch(pending)
+                yield pending.cut(0, count)
+                pending = pending.cut(count, None)
+                size = sum(map(len, filter(None, pending.values)))
+        if pending.offsets:
+            yield pending
 
     def lead_in_start(self, span: Span, wanted: int, records: RecordSettings) -> int:
         """Look back until there are `wanted` records for each stream, on average.
