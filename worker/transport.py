@@ -6,12 +6,15 @@ each partition resumes and what is committed.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
 import aiokafka
 import faust
+from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -21,9 +24,12 @@ from worker.kafka.sender import DELIVERY_TIMEOUT
 from worker.outputs import Batch
 
 _POLL_SECONDS = 0.2
+_POLL_MS = int(_POLL_SECONDS * 1000)
 # Large batches are quicker when many keys interleave.
 _FETCH_RECORDS = 60_000
 _FETCH_BYTES, _LEAST_FETCH_BYTES = 64 << 20, 1 << 20  # shared by all assigned partitions
+# A fetch costs as much as 50 records, so on a busy topic the broker gathers some first.
+_LINGER_MS, _ENOUGH_BYTES = 5, 1 << 16
 
 
 class Fetched(NamedTuple):
@@ -136,6 +142,18 @@ class _TableManager(TableManager):
         await self.recovery.start()
 
 
+class _Unpacker(fetcher.PartitionRecords):  # type: ignore[misc]
+    """Gives the source topic's records as they were parsed, which takes a third of the time."""
+
+    def __init__(self, source: str, tp: TP, *arguments: Any) -> None:
+        super().__init__(tp, *arguments)
+        if tp.topic == source:
+            self._consumer_record = lambda _, record: record
+
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+
 class _Reader(driver.AIOKafkaConsumerThread):
     """Runs aiokafka's consumer on its own thread, so heartbeats never wait for our work."""
 
@@ -152,6 +170,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
         self.is_up = True
 
     def _create_worker_consumer(self, transport: Any) -> Any:
+        fetcher.PartitionRecords = partial(_Unpacker, self.app.source)
         session_ms = int(self.app.conf.broker_session_timeout * 1000)
         return aiokafka.AIOKafkaConsumer(
             **self.app.client_arguments,
@@ -161,7 +180,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             # Recovery's other requests queue behind a waiting fetch.
-            fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
+            fetch_max_wait_ms=_POLL_MS,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=session_ms // 10,
             rebalance_timeout_ms=60_000,
@@ -218,16 +237,23 @@ class _Reader(driver.AIOKafkaConsumerThread):
         wanted = (aiokafka.TopicPartition(*tp) for tp in active_partitions)
         poll = consumer.getmany(*wanted, timeout_ms=timeout * 1000, max_records=_FETCH_RECORDS)
         self._polling = polling = asyncio.ensure_future(poll)
+        began = time.monotonic()
         await asyncio.wait([polling])
         if polling.cancelled():
             return {}
-        records = polling.result()
+        records, milliseconds = polling.result(), 1000 * (time.monotonic() - began)
+        self._linger(bool(self._positions and records) and milliseconds < 2 * _LINGER_MS)
         for tp in active_partitions & self._positions.keys():
             if fetched := self._gather(tp, records.pop(tp, [])):
                 # Faust drops a record whose offset is below the last, and we count for ourselves.
                 record = aiokafka.ConsumerRecord(*tp, 0, None, 0, None, fetched, None, 0, 0, ())
                 records[tp] = [record]
         return records
+
+    def _linger(self, is_busy: bool) -> None:
+        pace = (_ENOUGH_BYTES, _LINGER_MS) if is_busy else (1, _POLL_MS)
+        fetching = self._ensure_consumer()._fetcher
+        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = pace
 
     def _gather(self, tp: TP, records: list[Any]) -> Fetched | None:
         """Markers of transactions and deleted offsets move the position without a record."""
@@ -244,7 +270,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
             [record.offset for record in records],
             [record.key for record in records],
             [record.value for record in records],
-            [record.timestamp if record.timestamp >= 0 else None for record in records],
+            [record.timestamp if (record.timestamp or 0) >= 0 else None for record in records],
         )
         return Fetched(tp.partition, start, end, batch)
 
