@@ -69,10 +69,17 @@ def json_schema(name: str) -> dict[str, Any]:
     return draft | msgspec.json.schema(TYPES[name])
 
 
+def _size(message: Region | ModelUpdate) -> int:
+    """In JSON. A model's data is counted as Base64 without being written."""
+    if isinstance(message, Region):
+        return len(to_json(message))
+    return len(to_json(msgspec.structs.replace(message, data=b""))) + 4 * -(-len(message.data) // 3)
+
+
 def _split(whole: Long, long_fields: tuple[str, ...]) -> list[Long]:
     """Spread the long fields evenly over as few parts as fit. Each part has an ID of its own."""
     count, parts = 1, [whole]
-    while (largest := max(len(to_json(part)) for part in parts)) > MAX_BYTES:
+    while (largest := max(map(_size, parts))) > MAX_BYTES:
         count = max(count + 1, count * largest // MAX_BYTES)
         parts = []
         for part in range(count):

@@ -40,11 +40,9 @@ def _merge_alike_leaves(tree: Trees) -> None:
             child[node], label[node] = LEAF, label[left]
 
 
-def _majority(labels: Ints) -> Majority | None:
-    counts = np.bincount(labels)
-    return (
-        Majority(int(counts.argmax()), float(counts.max() / len(labels))) if len(labels) else None
-    )
+def _majority(counts: list[int]) -> Majority | None:
+    most = max(counts)
+    return Majority(counts.index(most), most / sum(counts)) if most else None
 
 
 def _bounds(
@@ -86,12 +84,16 @@ def describe(
     inside = np.bincount(leaves, stories > 0, tree.child.size)
     shares = inside / np.maximum(np.bincount(leaves, None, tree.child.size), 1)
     paths = sorted(_paths(tree, 0, {}), key=lambda path: -inside[path[0]])
-    boxes = []
+    # Rows by window, leaf and class.
+    shape = 2, tree.child.size, int(points.labels.max()) + 1
+    cells = (is_current * shape[1] + leaves) * shape[2] + points.labels
+    counts = np.bincount(cells, None, math.prod(shape)).reshape(shape)
+    sizes, least = counts.sum(axis=(1, 2)).tolist(), min(LEAST_INSIDE, shares.max())
+    boxes: list[Box] = []
     for leaf, sides in paths:
-        if inside[leaf] and shares[leaf] >= min(LEAST_INSIDE, shares.max()):
+        if inside[leaf] and shares[leaf] >= least and len(boxes) < MOST_RULES:
             bounds, slant = _bounds(sides, weights, origin.tolist())
-            before, after = (leaves == leaf) & ~is_current, (leaves == leaf) & is_current
-            majorities = _majority(points.labels[before]), _majority(points.labels[after])
-            traffic = float(before[~is_current].mean()), float(after[is_current].mean())
-            boxes.append(Box(bounds, *majorities, *traffic, slant))
-    return tuple(telling), tuple(boxes[:MOST_RULES])
+            before, after = counts[:, leaf].tolist()
+            traffic = sum(before) / max(sizes[0], 1), sum(after) / max(sizes[1], 1)
+            boxes.append(Box(bounds, _majority(before), _majority(after), *traffic, slant))
+    return tuple(telling), tuple(boxes)

@@ -9,12 +9,15 @@ CANDIDATES = 8
 MOST_TERMS = 3
 LEAST_WEIGHT = 0.25  # of the largest, on standardised features
 FEWEST_ROWS = 12
+FEWEST_VALUES = 11  # different ones, of a feature that is worth adding to another
 
 
 def _covariance(columns: Floats) -> Floats:
     """With a little added, so that a direction in which nothing varies does not look thin."""
-    centred = columns - columns.mean(axis=1, keepdims=True)
-    return np.asarray(centred @ centred.T / columns.shape[1] + 1e-3 * np.eye(len(columns)))
+    centred = columns - columns.sum(axis=1, keepdims=True) / columns.shape[1]
+    covariance: Floats = centred @ centred.T / columns.shape[1]
+    covariance.flat[:: len(columns) + 1] += 1e-3
+    return covariance
 
 
 def _thinnest_direction(overall: Floats, inside: Floats) -> Floats:
@@ -26,9 +29,13 @@ def _thinnest_direction(overall: Floats, inside: Floats) -> Floats:
 
 def slant_of(columns: Singles, inside: Ints, scaling: Scaling) -> dict[int, float]:
     """Weights, the first of them 1, of a sum of two or three features. Empty if one will do."""
+    if len(inside) < FEWEST_ROWS:
+        return {}
     telling = np.argsort(-scaling.relevance, kind="stable")[:CANDIDATES]
-    features = [f for f in sorted(telling.tolist()) if len(set(columns[f, :100].tolist())) > 10]
-    if len(features) < 2 or len(inside) < FEWEST_ROWS:
+    telling.sort()
+    ordered = np.sort(columns[telling, :100], axis=1)
+    features = telling[(ordered[:, 1:] > ordered[:, :-1]).sum(axis=1) >= FEWEST_VALUES - 1]
+    if len(features) < 2:
         return {}
     chosen = Scaling(scaling.center[features], scaling.scale[features], scaling.relevance[features])
     standard = chosen.standardised(columns[features]).astype(np.float64)
@@ -44,4 +51,4 @@ def slant_of(columns: Singles, inside: Ints, scaling: Scaling) -> dict[int, floa
     if not weights.all():
         return {}
     rounded = [float(f"{weight / weights[0]:.2g}") for weight in weights]
-    return {features[at]: weight for at, weight in zip(kept, rounded, strict=True)}
+    return {int(features[at]): weight for at, weight in zip(kept, rounded, strict=True)}
