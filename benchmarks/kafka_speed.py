@@ -36,8 +36,12 @@ def worker_rate(kafka, X, y, keys):
 
 def throughput(kafka, rows, keys, repeats):
     X, y = hyperplane(rows)
-    alone = rows / cpu_seconds(lambda: run_pipeline(X, y), repeats)
-    through = max(worker_rate(kafka, X, y, keys) for _ in range(repeats))
+    # The two take turns, so that a slow spell of the machine falls on both.
+    rounds = [
+        (rows / cpu_seconds(lambda: run_pipeline(X, y), 1), worker_rate(kafka, X, y, keys))
+        for _ in range(repeats)
+    ]
+    alone, through = np.max(rounds, axis=0)
     print(
         f"{keys or 1:,} stream(s), {rows:,} rows: {through:,.0f} rows per CPU-second, "
         f"{through / alone:.0%} of one pipeline's {alone:,.0f} in process",

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.kafka_rig import FEATURES, hyperplane, messages
@@ -72,17 +73,20 @@ def small(replayer):
 
 def rate(replayer, kafka, rows):
     X, y = hyperplane(rows)
-    alone = rows / cpu_seconds(lambda: run_pipeline(X, y), replayer.repeats)
-    table = [("In process", alone, "", "")]
-    for name, source in (
-        ("File replay", lambda *data: [replayer.csv(*data)]),
-        ("Topic replay", lambda *data: topic_of(kafka, [data])),
-    ):
-        start = replayer.best(1000, *source(X[:1000], y[:1000])).cpu
-        seconds = replayer.best(rows, *source(X, y)).cpu
-        shares = rows / seconds / alone, (rows - 1000) / (seconds - start) / alone
-        table.append((name, rows / seconds, *(f"{share:.0%}" for share in shares)))
-    print_table([f"{rows:,} rows", "Rows per CPU-second", "Share", "Less start-up"], table)
+    sources = {"File replay": [replayer.csv(X, y)], "Topic replay": topic_of(kafka, [(X, y)])}
+    # They take turns, so that a slow spell of the machine falls on all of them.
+    rounds = [
+        [
+            cpu_seconds(lambda: run_pipeline(X, y), 1),
+            *(replayer.once(rows, *source).cpu for source in sources.values()),
+        ]
+        for _ in range(replayer.repeats)
+    ]
+    rates = rows / np.min(rounds, axis=0)
+    table = zip(
+        ["In process", *sources], rates, map("{:.0%}".format, rates / rates[0]), strict=True
+    )
+    print_table([f"{rows:,} rows", "Rows per CPU-second", "Share"], table)
     print()
 
 

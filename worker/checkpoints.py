@@ -71,13 +71,17 @@ class Checkpoint:
     def with_snapshot(
         self, parts: Iterable[Part], settings: dict[str, Any], **progress: int
     ) -> Self:
-        names, w_p, w_c, model = zip(*parts, strict=True)
-        head = encode({"settings": settings, "names": names})
-        sections = {"w_p": _chunk(w_p), "w_c": _chunk(w_c), "model": _chunk([head, *model])}
+        names, tables = [], {"w_p": _Chunker(), "w_c": _Chunker(), "model": _Chunker()}
+        for name, *frames in parts:
+            names.append(name)
+            for chunker, frame in zip(tables.values(), frames, strict=True):
+                chunker.add(frame)
+        sections = {name: chunker.finish() for name, chunker in tables.items()}
+        sections["model"][:0] = _chunk(encode({"settings": settings, "names": names}))
         return self._with(sections, snapshot=self.commit.snapshot + 1, **progress)
 
     def with_records(self, batch: Batch, **progress: int) -> Self:
-        added = _chunk([encode(batch._asdict())]) if batch.offsets else []
+        added = _chunk(encode(batch._asdict())) if batch.offsets else []
         journal = self.sections.get("journal", []) + added
         return self._with(self.sections | {"journal": journal}, **progress)
 
@@ -183,11 +187,34 @@ def _checksum(data: bytes | memoryview) -> bytes:
     return zlib.crc32(data).to_bytes(4, "little")
 
 
-def _chunk(frames: Iterable[bytes]) -> list[bytes]:
-    """Join frames, each behind its length, and cut them to fit Kafka's messages."""
-    whole = b"".join(piece for frame in frames for piece in (_LENGTH.pack(len(frame)), frame))
-    pieces = (whole[start : start + CHUNK_BYTES] for start in range(0, len(whole), CHUNK_BYTES))
-    return [piece + _checksum(piece) for piece in pieces]
+class _Chunker:
+    """Joins frames, each behind its length, and cuts them to fit Kafka's messages as they come."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._rest = bytearray()
+
+    def add(self, frame: bytes) -> None:
+        self._rest += _LENGTH.pack(len(frame))
+        self._rest += frame
+        while len(self._rest) >= CHUNK_BYTES:
+            self._cut()
+
+    def finish(self) -> list[bytes]:
+        if self._rest:
+            self._cut()
+        return self._chunks
+
+    def _cut(self) -> None:
+        with memoryview(self._rest)[:CHUNK_BYTES] as piece:
+            self._chunks.append(b"".join((piece, _checksum(piece))))
+        del self._rest[:CHUNK_BYTES]
+
+
+def _chunk(frame: bytes) -> list[bytes]:
+    chunker = _Chunker()
+    chunker.add(frame)
+    return chunker.finish()
 
 
 def _frames(chunks: Iterable[bytes]) -> Iterator[bytes]:

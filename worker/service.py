@@ -6,6 +6,7 @@ The work itself runs on another thread, one job at a time, so the event loop sta
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -48,6 +49,8 @@ class Service:
         self.partitions: dict[int, Partition] = {}
         self.failure: asyncio.Future[None] = asyncio.Future()
         self._working = asyncio.Lock()
+        # Always the same thread, as each has its own heap, and reuses only what was freed there.
+        self._thread = ThreadPoolExecutor(1, "processor")
         self._saving = asyncio.Lock()
         self._owning = False
         self._assigned_at = time.monotonic()
@@ -72,7 +75,7 @@ class Service:
                 if not self._owning or takeover is not self._takeover:
                     return
                 if piece.offsets:
-                    await asyncio.to_thread(self._apply, partition, piece)
+                    await self._on_thread(self._apply, partition, piece)
                 else:
                     partition.advance(fetched.end)
         if sum(each.unsaved_bytes for each in self.partitions.values()) > MOST_UNSAVED_BYTES:
@@ -94,8 +97,8 @@ class Service:
             if not partition.has_changed:
                 return
             self.health.beat()
-            await asyncio.to_thread(self.publisher.flush)
-            checkpoint = await asyncio.to_thread(self._draft, partition)
+            await self._on_thread(self.publisher.flush)
+            checkpoint = await self._on_thread(self._draft, partition)
         written = await self.tables.write(number, checkpoint.chunks_after(earlier))
         written += await self.tables.write(number, checkpoint.commit_entry())
         if checkpoint.commit.snapshot != earlier.commit.snapshot:
@@ -207,7 +210,10 @@ class Service:
                 self.failure.result()
             yield
 
+    async def _on_thread(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
+
     async def _work(self, job: Callable[..., Result], *arguments: Any) -> Result:
         async with self._turn():
             self.health.beat()
-            return await asyncio.to_thread(job, *arguments)
+            return await self._on_thread(job, *arguments)

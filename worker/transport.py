@@ -26,7 +26,7 @@ from worker.outputs import Batch
 _POLL_SECONDS = 0.2
 _POLL_MS = int(_POLL_SECONDS * 1000)
 # Large batches are quicker when many keys interleave.
-_FETCH_RECORDS = 60_000
+_FETCH_RECORDS = 120_000
 _FETCH_BYTES, _LEAST_FETCH_BYTES = 64 << 20, 1 << 20  # shared by all assigned partitions
 # A fetch costs as much as 50 records, so on a busy topic the broker gathers some first.
 _LINGER_MS, _ENOUGH_BYTES = 5, 1 << 16
