@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,12 @@ from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import describe, listed, unmatched
 from cmdrift.features.rows import Features, canonical, pick, row_at, take
 from cmdrift.features.values import Problem
-from cmdrift.features.watch import Watch
+from cmdrift.features.watch import FieldWatch
 from cmdrift.findings import Findings
 from cmdrift.intake import Intake, Run
 from cmdrift.ledger import USER_CORRECT, USER_SCORED, Ledger, marks_of
 from cmdrift.reporting import Origin, Report, Reporter
-from cmdrift.results import Id, Label, ModelUpdate, Notice
+from cmdrift.results import Id, Label, Level, ModelUpdate, Notice
 from cmdrift.watch import Timer
 
 
@@ -95,15 +96,6 @@ class Course:
         codes = self.engine.predict(encoded.values[:, : self._width])
         return self._labels(self.intake, codes), encoded.problems
 
-    def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
-        if not (self.engine and self.intake):
-            return []
-        positions, values, codes = self.engine.sample_rows()
-        values = grown(values, len(values), self.intake.encoder.width)
-        labels = [self.intake.classes.labels[code] for code in codes]
-        rows = self.intake.encoder.decode(values)
-        return list(zip(self.ledger.ids(positions), rows, labels, strict=True))
-
     def final_model(self) -> ModelUpdate | None:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
         if not (self.engine and self.intake):
@@ -140,13 +132,13 @@ class Course:
             if unknown := unmatched(encoder.fields.values(), self.fields):
                 text = f"The settings name {listed(unknown)}, but the warm-up had no such field."
                 self._tell(step, "warning", "unknown_field", text)
-            self.intake = Intake(encoder, classes, Watch(self.fields))
+            self.intake = Intake(encoder, classes, FieldWatch(self.fields))
             self._learn(self.intake, Examples(rows, labels, ids, theirs), step)
         step.released = step.settled
 
     def _learn(self, intake: Intake, examples: Examples, step: Step) -> None:
         problems: dict[int, Problem] = {}
-        tell = lambda level, code, text: self._tell(step, level, code, text)  # noqa: E731
+        tell = partial(self._tell, step)
         for run in intake.admit(examples.features, examples.labels, problems, tell):
             findings = self._advance(run)
             guesses = findings.predictions
@@ -194,9 +186,7 @@ class Course:
         if self._timer:
             engine.timer = self._timer
 
-    def _tell(
-        self, step: Step, level: Literal["info", "warning", "error"], code: str, text: str
-    ) -> None:
+    def _tell(self, step: Step, level: Level, code: str, text: str) -> None:
         step.notices.append(Notice(self.origin.stream, level, code, text))
 
     @staticmethod
@@ -233,7 +223,7 @@ class Course:
             self.intake = Intake(
                 Encoder.from_state(intake["schema"], self.fields),
                 Classes(list(intake["labels"]), self.fields.max_classes),
-                Watch(self.fields, intake["watch"]),
+                FieldWatch(self.fields, intake["watch"]),
             )
 
 

@@ -15,11 +15,12 @@ from cmdrift.compiled import Packed, pack
 from cmdrift.config import Config
 from cmdrift.episodes import Episode
 from cmdrift.filtering import admit_latest, repair, repair_by_cmdrdi
-from cmdrift.findings import Findings, Publication, Reason
+from cmdrift.findings import Findings, Publication
 from cmdrift.history import History
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
 from cmdrift.predictor import Predictor
+from cmdrift.results import Reason
 from cmdrift.run import Lookout, learn_run
 from cmdrift.sample import is_among
 from cmdrift.storage import restored, state_of

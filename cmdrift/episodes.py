@@ -8,7 +8,7 @@ import numpy as np
 from cmdrift.arrays import Flags, Floats, Ints, grown
 from cmdrift.config import Config
 from cmdrift.detectors.sequential import SequentialTest
-from cmdrift.findings import Located, Status, Transition
+from cmdrift.findings import Located, Transition
 from cmdrift.kinds import has_moved
 from cmdrift.learners.network import logits_of, verdicts
 from cmdrift.neighbors import Points, as_columns, pooled
@@ -16,7 +16,8 @@ from cmdrift.predictor import Predictor
 from cmdrift.region import Region
 from cmdrift.region.cmdrdi import discrepancy_density
 from cmdrift.region.contrast import changed_region, extended_region
-from cmdrift.region.rules import describe
+from cmdrift.region.rules import rules_of
+from cmdrift.results import Status
 from cmdrift.storage import copy_of
 from cmdrift.watch import Alarm
 
@@ -115,7 +116,7 @@ class Episode:
             stories *= 1 + expected
             conflicts = (inside & (expected != points.labels))[is_current]
         origin, center = predictor.origin, predictor.scaling.center.copy()
-        columns, boxes = describe(points, is_current, stories, predictor.scaling, origin)
+        columns, boxes = rules_of(points, is_current, stories, predictor.scaling, origin)
 
         def contains(X: Floats) -> Flags:
             known = X[:, : len(origin)] - origin

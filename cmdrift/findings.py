@@ -5,13 +5,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cmdrift.arrays import Flags, Floats, Ints, Rows, State
-
-Kind = Literal["change", "extension"]
-Reason = Literal["warmup", "repair", "periodic", "final"]
-Status = Literal["opened", "confirmed", "closed"]
+from cmdrift.results import Kind, Reason, Status
 
 
 class Reading(NamedTuple):

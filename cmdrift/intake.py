@@ -1,7 +1,7 @@
 """Decides which rows are fit to learn, and grows the schema and the classes as rows demand."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from cmdrift.features.encoder import Encoded, Encoder
 from cmdrift.features.infer import describe, listed
 from cmdrift.features.rows import Features, named, pick, row_at, take
 from cmdrift.features.values import Problem, first_lookalike, quoted
-from cmdrift.features.watch import PATIENCE, Watch
-from cmdrift.results import Label
+from cmdrift.features.watch import PATIENCE, FieldWatch
+from cmdrift.results import Label, Level
 
-Tell = Callable[[Literal["info", "warning", "error"], str, str], None]
+Tell = Callable[[Level, str, str], None]
 """Takes a notice's level, code and text."""
 
 # A change of schema means encoding again what follows it, so encode this many rows at a time.
@@ -32,7 +32,7 @@ class Run(NamedTuple):
 class Intake(NamedTuple):
     encoder: Encoder
     classes: Classes
-    watch: Watch
+    watch: FieldWatch
 
     def admit(
         self, features: Features, labels: list[Any], problems: dict[int, Problem], tell: Tell

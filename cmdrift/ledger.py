@@ -110,14 +110,13 @@ class Ledger:
     def ids(self, positions: Ints) -> list[Id]:
         """`positions` must ascend."""
         ids = self._ids
-        return [ids[place] for place in self._places(positions).tolist()]
+        return [ids[place] for place in _places(positions, self._kept, self._start).tolist()]
 
     def marks(self, positions: Ints) -> bytes:
-        return np.array(self._marks, dtype=np.uint8)[self._places(positions)].tobytes()
+        return np.array(self._marks, dtype=np.uint8)[
+            _places(positions, self._kept, self._start)
+        ].tobytes()
 
     def recent_score(self) -> Score:
         """Over the last window of rows."""
         return score(bytes(self._latest))
-
-    def _places(self, positions: Ints) -> Ints:
-        return _places(positions, self._kept, self._start)

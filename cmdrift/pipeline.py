@@ -17,6 +17,7 @@ from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS, pick, take
 from cmdrift.features.tables import to_column, to_features
 from cmdrift.features.values import lacks_label
+from cmdrift.model import Model
 from cmdrift.reporting import Origin, Report
 from cmdrift.results import Id, Label
 
@@ -129,7 +130,8 @@ class DriftPipeline:
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
-        return self._course.sample()
+        update = self._course.final_model()
+        return Model(update).sample() if update else []
 
     def state(self) -> State:
         return {

@@ -7,6 +7,9 @@ from msgspec import Struct
 Label = str | int | float | bool
 Id = str | int
 Kind = Literal["change", "extension"]
+Status = Literal["opened", "confirmed", "closed"]
+Reason = Literal["warmup", "repair", "periodic", "final"]
+Level = Literal["info", "warning", "error"]
 
 
 class Event(Struct, kw_only=True):
@@ -14,7 +17,7 @@ class Event(Struct, kw_only=True):
 
     id: str
     episode: str
-    status: Literal["opened", "confirmed", "closed"]
+    status: Status
     stream: str
     kind: Kind
     detector: str
@@ -88,7 +91,7 @@ class ModelUpdate(Struct, kw_only=True):
     first_offset: int  # where the stream began; one that is evicted begins again later
     version: int
     position: int
-    reason: Literal["warmup", "repair", "periodic", "final"]
+    reason: Reason
     added_ids: list[Id]  # joined the sample since the last version
     removed_ids: list[Id]
     data: bytes
@@ -106,6 +109,6 @@ class Notice(Struct):
     """Something about a stream's input that its owner should know. Each is given once."""
 
     stream: str
-    level: Literal["info", "warning", "error"]
+    level: Level
     code: str
     text: str

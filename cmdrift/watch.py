@@ -11,9 +11,10 @@ from cmdrift.detectors import false_alarms_per_row
 from cmdrift.detectors.aadd import AADD, guard_for
 from cmdrift.detectors.cmdd import compare_windows
 from cmdrift.detectors.sequential import UNTRAINED_ROWS, SequentialTest
-from cmdrift.findings import Kind, Reading
+from cmdrift.findings import Reading
 from cmdrift.kinds import has_moved, is_relabelled, onset_of_move
 from cmdrift.predictor import Predictor
+from cmdrift.results import Kind
 from cmdrift.storage import copy_of
 
 Timer = Callable[[str], AbstractContextManager[object]]

@@ -14,7 +14,7 @@ from worker.probes import Health
 from worker.publisher import Publisher
 from worker.service import Service
 from worker.settings import Settings
-from worker.source import Source
+from worker.source import SourceTopic
 from worker.tables import Tables
 from worker.transport import App, Fetched
 
@@ -29,7 +29,7 @@ def build(
     topics: Topics,
     worker: WorkerSettings,
     settings: Settings,
-    source: Source,
+    source: SourceTopic,
     publisher: Publisher,
     metrics: Metrics,
     health: Health,

@@ -68,9 +68,9 @@ async def _start(
     from cmdrift.warm import compile_kernels
     from worker.app import build
     from worker.publisher import Publisher
-    from worker.source import Source
+    from worker.source import SourceTopic
 
-    source = Source(connection, admin, topics, layout, worker.start)
+    source = SourceTopic(connection, admin, topics, layout, worker.start)
     if not is_cached():
         log.info("Compiling the kernels, once for this installation")
     compile_kernels()

@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from cmdrift.findings import Kind, Status
+from cmdrift.results import Kind, Level, Status
 from worker.outputs import Cause, Counts, Outputs, StreamStatus
 from worker.probes import Health
 from worker.text import printable
@@ -81,7 +81,7 @@ class PartitionMetrics:
             *product(["records_total"], ("applied", "dead_lettered", "tombstone")),
             *product(["dead_letters_total"], get_args(Cause)),
             *product(["episodes_total"], get_args(Kind), detectors, get_args(Status)),
-            *product(["notices_total"], ("info", "warning", "error")),
+            *product(["notices_total"], get_args(Level)),
         ]
         self.values: Values = defaultdict(float, dict.fromkeys(known, 0.0))
         self.streams: dict[str, Values] = defaultdict(_new_stream)

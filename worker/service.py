@@ -23,7 +23,7 @@ from worker.partition import Hooks, Partition
 from worker.probes import Health
 from worker.publisher import Publisher
 from worker.settings import Settings
-from worker.source import Source
+from worker.source import SourceTopic
 from worker.tables import Tables
 from worker.transport import App, Fetched
 
@@ -40,7 +40,7 @@ class Service:
     app: App
     tables: Tables
     settings: Settings
-    source: Source
+    source: SourceTopic
     publisher: Publisher
     metrics: Metrics
     health: Health

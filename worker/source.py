@@ -18,7 +18,7 @@ log = structlog.get_logger()
 _PATIENCE = 3.0
 
 
-class Source:
+class SourceTopic:
     """Every method blocks on the network."""
 
     def __init__(

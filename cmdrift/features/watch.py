@@ -12,7 +12,7 @@ from cmdrift.features.values import to_category, to_number
 PATIENCE = 100  # rows that make a change a lasting one
 
 
-class Watch:
+class FieldWatch:
     def __init__(self, config: FeatureConfig, state: State | None = None) -> None:
         state = state or {"missing": 0, "runs": {}, "told": [], "newcomers": {}}
         self.missing: int = state["missing"]  # values, in all rows so far

@@ -55,7 +55,7 @@ def _bounds(
     return tuple(bounds.values()), across and Slant(weights, across.low, across.high)
 
 
-def describe(
+def rules_of(
     points: Points, is_current: Flags, stories: Ints, scaling: Scaling, origin: Floats
 ) -> tuple[tuple[int, ...], tuple[Box, ...]]:
     """The columns that matter, and the boxes that cover most of a region.

@@ -8,7 +8,7 @@ from cmdrift.features.values import BadRow, quoted
 from worker.errors import UserError
 from worker.files.delimited import Dialect, Table
 from worker.files.layout import Reading, check_width
-from worker.files.lines import UNDECODED, WRONG_ENCODING, Lines
+from worker.files.lines import Lines, check_header
 from worker.settings import FileSettings, Settings
 
 _VALUE = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,{}]++"""
@@ -28,8 +28,7 @@ def read_arff(lines: Lines, settings: Settings, options: FileSettings) -> Readin
         if line.lower().startswith("@data"):
             break
         if attribute := _ATTRIBUTE.fullmatch(line):
-            if UNDECODED.search(line):
-                raise UserError(f"its header is not in the expected encoding; {WRONG_ENCODING}")
+            check_header(line)
             if attribute[2].lower().startswith("relational"):
                 raise UserError("it has a relational attribute, which is not a feature")
             first = _FIRST_CATEGORY.match(attribute[2])

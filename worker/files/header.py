@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cmdrift.features.rows import positional_names
 from cmdrift.features.values import is_missing, to_number
 from worker.errors import UserError
-from worker.files.lines import UNDECODED, WRONG_ENCODING
+from worker.files.lines import check_header
 from worker.files.numbers import readings
 from worker.settings import FileSettings
 
@@ -128,8 +128,7 @@ def _header_row(
 
 
 def _names(row: list[str], filled: int, width: int) -> list[str]:
-    if UNDECODED.search("".join(row)):
-        raise UserError(f"its header is not in the expected encoding; {WRONG_ENCODING}")
+    check_header("".join(row))
     count = max(filled, *(at + 1 for at, cell in enumerate(row) if cell), 0)
     if len(row) < filled or count > width:
         raise UserError(f"its header names {len(row)} columns, but its rows have {width}")

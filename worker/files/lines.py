@@ -16,6 +16,11 @@ UNDECODED = re.compile("[\udc80-\udcff]")  # stands for a byte that the encoding
 WRONG_ENCODING = "save it as UTF-8, or set --encoding (such as cp1252 or utf-16)"
 
 
+def check_header(text: str) -> None:
+    if UNDECODED.search(text):
+        raise UserError(f"its header is not in the expected encoding; {WRONG_ENCODING}")
+
+
 class Lines:
     """Blank lines are left out, and `head` shows the first ones without using them up."""
 

@@ -46,6 +46,10 @@ def kafka_errors() -> Iterator[None]:
         raise UserError(f"A request to Kafka failed: {failure.args[0].str()}") from failure
 
 
+def not_readable(topic: str) -> UserError:
+    return UserError(f"This user may not read topic {topic}. Check its ACLs.")
+
+
 def connect(connection: Connection) -> AdminClient:
     """A client that has reached the cluster and logged in. Raises UserError."""
     # librdkafka reports faults in these two late and vaguely.

@@ -56,7 +56,7 @@ class Follower:
             if is_end or (not error and message.offset() + 1 >= self._ends.get(place, 0)):
                 self._ends.pop(place, None)
             if self._ends and error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise UserError(f"This user may not read topic {place[0]}. Check its ACLs.")
+                raise cluster.not_readable(place[0])
         if messages := [message for message in found if not message.error()]:
             self._heard = time.monotonic()
         elif self._ends and time.monotonic() > self._heard + self._patience:

@@ -126,7 +126,7 @@ class PartitionReader:
             self._assign(earliest)
             return earliest
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise UserError(f"This user may not read topic {self._topic}. Check its ACLs.")
+            raise cluster.not_readable(self._topic)
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED or error.retriable():
             return start
         raise KafkaException(error)
