@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from cmdrift.config import Config
     from cmdrift.estimators import AADDClassifier, CMDriftClassifier
     from cmdrift.model import Model
-    from cmdrift.pipeline import DriftPipeline, InputWarning
+    from cmdrift.pipeline import DriftPipeline
     from cmdrift.region import locate_drift
+    from cmdrift.results import InputWarning
 
 __all__ = [
     "AADDClassifier",
@@ -28,7 +29,7 @@ _MODULES = {
     "CMDriftClassifier": "estimators",
     "Config": "config",
     "DriftPipeline": "pipeline",
-    "InputWarning": "pipeline",
+    "InputWarning": "results",
     "Model": "model",
     "competence_test": "competence",
     "locate_drift": "region",

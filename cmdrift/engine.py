@@ -256,10 +256,8 @@ class Engine:
     def publication(self, reason: Reason) -> Publication:
         """The model as it stands, as the next version. Changes nothing."""
         published, sample = self._parts.progress.published, self._predictor.sample.enabled()[1]
-        added, removed = (
-            sample[~is_among(sample, published)],
-            published[~is_among(published, sample)],
-        )
+        added = sample[~is_among(sample, published)]
+        removed = published[~is_among(published, sample)]
         state = self._predictor.state()
         return Publication(
             self.version + 1, self.position - 1, reason, added, removed, sample, state

@@ -110,9 +110,8 @@ class Episode:
         stories, conflicts = inside.astype(np.int64), np.zeros(0, np.bool_)
         if self.is_change:
             if expected is None:
-                expected = verdicts(logits_of(self.alarm.test.reference, points.columns.T.copy()))[
-                    0
-                ]
+                logits = logits_of(self.alarm.test.reference, points.columns.T.copy())
+                expected = verdicts(logits)[0]
             stories *= 1 + expected
             conflicts = (inside & (expected != points.labels))[is_current]
         origin, center = predictor.origin, predictor.scaling.center.copy()

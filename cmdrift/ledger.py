@@ -70,6 +70,8 @@ def score(marks: bytes) -> Score:
 
 
 class Ledger:
+    """Positions are always given in ascending order."""
+
     def __init__(self, window: int, state: State | None = None) -> None:
         state = state or {"end": 0, "kept": [], "ids": [], "marks": [], "latest": []}
         self.end: int = state["end"]  # the next position
@@ -103,19 +105,16 @@ class Ledger:
         return self.end - self._start > max(1000, len(self._kept) // 4)
 
     def keep_only(self, kept: Ints) -> None:
-        """`kept` must ascend."""
         self._ids, self._marks = self.ids(kept), bytearray(self.marks(kept))
         self._kept, self._start = kept, self.end
 
     def ids(self, positions: Ints) -> list[Id]:
-        """`positions` must ascend."""
         ids = self._ids
         return [ids[place] for place in _places(positions, self._kept, self._start).tolist()]
 
     def marks(self, positions: Ints) -> bytes:
-        return np.array(self._marks, dtype=np.uint8)[
-            _places(positions, self._kept, self._start)
-        ].tobytes()
+        places = _places(positions, self._kept, self._start)
+        return np.array(self._marks, dtype=np.uint8)[places].tobytes()
 
     def recent_score(self) -> Score:
         """Over the last window of rows."""

@@ -1,6 +1,8 @@
 """A published model, ready to predict in any process: no pickle, no Kafka."""
 
+import warnings
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any, Self
 
 import msgspec
@@ -11,10 +13,11 @@ from cmdrift import codec
 from cmdrift.arrays import Floats, grown
 from cmdrift.features.config import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
-from cmdrift.features.infer import Field
+from cmdrift.features.infer import Field, listed
+from cmdrift.features.rows import named, row_at
 from cmdrift.features.tables import to_features
 from cmdrift.predictor import Predictor
-from cmdrift.results import Id, Label, ModelUpdate
+from cmdrift.results import Id, InputWarning, Label, ModelUpdate
 
 
 class Model:
@@ -62,9 +65,17 @@ class Model:
         return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
 
     def _encode(self, X: Any) -> Floats:
-        encoded = self._encoder.encode(to_features(X, MOST_FEATURES))
+        features = to_features(X, MOST_FEATURES)
+        encoded = self._encoder.encode(features)
         for row, problem in encoded.problems.items():
             raise ValueError(f"row {row}: {problem.detail}")
+        if encoded.novel and encoded.missing is not None:
+            row = min(encoded.novel)
+            unknown = sorted(self._encoder.new_fields(named(row_at(features, row))))
+            absent = list(compress(self._encoder.used, encoded.missing[row]))
+            if unknown and absent:
+                text = f"Row {row} lacks {listed(absent)}, and has the unknown {listed(unknown)}."
+                warnings.warn(f"{text} Is a name misspelt?", InputWarning, stacklevel=3)
         return encoded.values
 
 

@@ -40,7 +40,7 @@ class Space(NamedTuple):
     metric: int
 
     def reweighted(self, weights: Floats | Singles) -> "Space":
-        return Space(weights.astype(np.float32), np.flatnonzero(weights), self.metric)
+        return space_of(weights, get_args(Metric)[self.metric])
 
 
 class Search(NamedTuple):

@@ -19,13 +19,9 @@ from cmdrift.features.tables import to_column, to_features
 from cmdrift.features.values import lacks_label
 from cmdrift.model import Model
 from cmdrift.reporting import Origin, Report
-from cmdrift.results import Id, Label
+from cmdrift.results import Id, InputWarning, Label
 
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
-
-
-class InputWarning(UserWarning):
-    """Rows were refused, fields were left out, or the schema changed."""
 
 
 class Rejected(NamedTuple):

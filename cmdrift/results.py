@@ -12,6 +12,10 @@ Reason = Literal["warmup", "repair", "periodic", "final"]
 Level = Literal["info", "warning", "error"]
 
 
+class InputWarning(UserWarning):
+    """Rows were refused, fields were left out or misnamed, or the schema changed."""
+
+
 class Event(Struct, kw_only=True):
     """A drift episode opens, is confirmed, or closes."""
 

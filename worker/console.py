@@ -149,9 +149,12 @@ def describe_summary(summary: "Summary") -> str:
     if summary.user_accuracy is not None:
         accuracy += f"; your own model's is {summary.user_accuracy:.1%}"
     episodes = counted(summary.episodes, "episode")
+    extensions = summary.confirmed_episodes - summary.confirmed_changes
+    kinds = f" ({counted(summary.confirmed_changes, 'change')}, {counted(extensions, 'extension')})"
+    kinds *= bool(extensions)
     lines = {
         "Records": records,
-        "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed",
+        "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed{kinds}",
         "Accuracy": accuracy,
     }
     if len(summary.streams) > 1:

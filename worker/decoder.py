@@ -68,7 +68,10 @@ class Decoder:
             raise ValueError("the first message lacks features or a label")
         found = records.labels, records.ids, records.user_predictions, streams
         markers = (part[0] if part and str(part[0])[0] in "#$" else None for part in found)
-        return Shape(_parse_object(probe), Roles(rows[0], *markers))
+        roles = Roles(rows[0], *markers)
+        if self._stream_path and not roles.stream:
+            raise ValueError("the first message's stream is not a single value")
+        return Shape(_parse_object(probe), roles)
 
     def _decode_each(self, batch: Batch) -> Decoded:
         paths = self._settings.records

@@ -19,7 +19,10 @@ from cmdrift.features.values import MAX_TEXT
 _AT_ONCE = 256  # messages, which then stay in the processor's cache
 _SCALAR = None | bool | int | float | str
 _NUMBER = None | float
-_ID = int | Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TEXT)]
+_ID = (
+    Annotated[int, msgspec.Meta(ge=-(2**63), lt=2**63 - 1)]
+    | Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TEXT)]
+)
 
 
 class Roles(NamedTuple):

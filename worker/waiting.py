@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cmdrift.arrays import State
-from cmdrift.features.rows import Row, named
+from cmdrift.features.rows import Row, canonical, named
 from cmdrift.features.values import is_missing
 from cmdrift.results import Label
 from worker.records import Source
@@ -27,7 +27,7 @@ class Waiter(NamedTuple):
         """
         if not row:
             return True
-        ours, theirs = named(self.row), named(row)
+        ours, theirs = named(canonical(self.row)), named(canonical(row))
         shared = [name for name in ours if not is_missing(theirs.get(name))]
         return 2 * len(shared) <= len(ours) or all(ours[name] == theirs[name] for name in shared)
 

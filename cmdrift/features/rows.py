@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cmdrift.arrays import Floats
-from cmdrift.features.values import MAX_TEXT, BadRow, is_missing, quoted
+from cmdrift.features.values import MAX_TEXT, BadRow, is_missing, quoted, to_number
 
 Row = dict[str, Any] | list[Any]
 """Flat, with values that are None, bool, int, float or str. A list's fields are x1, x2, ..."""
@@ -67,8 +67,7 @@ def canonical(row: Row) -> Row:
     """
 
     def spelt(value: Any) -> Any:
-        if type(value) is int and value.bit_length() < 1000:
-            return float(value)
+        value = to_number(value) if type(value) is int else value
         return None if value != value else value
 
     return (

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cmdrift import Model
-from tests.input.driver import orders, refusal, replay
+from tests.input.driver import Driver, orders, refusal, replay
 from tests.input.writers import as_csv, as_jsonl, as_parquet, write
 from worker.files import lines, open_file
 from worker.settings import FileSettings, Settings
@@ -166,3 +166,13 @@ def test_every_public_sample_file_is_read_whole_and_the_distributed_ones_replay(
     rows = {"chessweka.csv": 503, "eighthr.data": 300, "elecNorm.arff": 2000}
     for name, count in (rows | {"usenet1.arff": 1500, "weather.arff": 18159}).items():
         assert replay(DATA / "formats" / name, tmp_path).summary["applied"] == count
+
+
+@pytest.mark.parametrize("chosen", [{}, {"label": "outcome", "id": "order"}])
+def test_a_files_messages_are_read_with_its_settings_or_with_none(tmp_path, chosen):
+    lines = ["outcome,order,x1", *(f"{'ab'[at % 2]},o{at},{at % 7}" for at in range(60))]
+    (path := tmp_path / "orders.csv").write_text("\n".join(lines))
+    with open_file(path, Driver(label="outcome", id="order").settings, FileSettings()) as source:
+        driver = Driver(**chosen).send([value for _, value in source.messages()])
+    assert (driver.counts, driver.schema()) == ((60, 0, 0), {"x1": "number"})
+    assert (driver.rows[1].id, driver.rows[1].label) == ("o1", "b")

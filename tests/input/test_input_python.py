@@ -164,3 +164,11 @@ def test_state_keeps_its_values_and_any_damage_is_detected():
         codec.decode(data[:4] + b"\x02" + data[5:])
     with pytest.raises(TypeError):
         codec.encode({"code": np.array([print])})
+
+
+def test_a_model_warns_of_a_misspelt_feature():
+    rows = [{"amount": at % 50, "items": at % 7} for at in range(120)]
+    result = DriftPipeline().process(rows, [row["amount"] > 20 for row in rows])
+    model = Model.from_update(result.model_updates[-1])
+    with pytest.warns(InputWarning, match="lacks amount, and has the unknown Amount"):
+        model.predict([{"Amount": 45, "items": 2}])

@@ -98,3 +98,26 @@ def test_odd_values_and_messages_give_the_same_outputs_and_state(shape, edits, s
 def test_a_name_that_no_type_can_have_is_still_read():
     messages = [{'a "b"\\': at % 7, "label": at % 2} for at in range(ROWS)]
     assert Driver().send(messages).schema() == {'a "b"\\': "number"}
+
+
+@pytest.mark.parametrize("field", ["id", "x1"])
+@pytest.mark.parametrize("number", [2**63, 10**305, 10**400], ids=["2^63", "1e305", "1e400"])
+def test_huge_integers_give_the_same_outputs_and_state(field, number):
+    messages = [{"id": at, "x1": at % 7, "label": at % 2} for at in range(ROWS)]
+    messages[3][field] = number
+    assert_same_either_way(messages, {})
+
+
+def test_a_label_that_repeats_a_feature_of_64_bits_completes_its_record():
+    rows = [{"id": at, "x1": at % 7, "ts": 1_700_000_000_123_456_789 + at} for at in range(ROWS)]
+    driver = Driver().send(rows).send([row | {"label": row["id"] % 2} for row in rows])
+    assert driver.counts == (2 * ROWS, 0, 0)
+
+
+def test_a_stream_that_is_named_by_a_list_keeps_its_name():
+    values = [json.dumps({"x1": 1, "site": [at % 2], "label": 1}).encode() for at in range(ROWS)]
+    batch = Batch(range(ROWS), [None] * ROWS, values, [])
+    assert decoder.Decoder(Driver().settings, None, "site").decode(batch).streams[:2] == [
+        "[0]",
+        "[1]",
+    ]

@@ -78,7 +78,7 @@ def test_state_above_the_message_limit_is_cut_into_chunks():
 
 
 def test_any_missing_or_altered_entry_is_refused(store):
-    assert len(store) == 5
+    assert len(store) == 6
     for slot, value in store.items():
         without = {other: store[other] for other in store if other != slot}
         with pytest.raises(StateError, match="is missing"):

@@ -20,6 +20,7 @@ from worker.messages import to_json
 from worker.records import Decoded, source_at
 from worker.settings import FileSettings, Settings
 
+_NO_ALIAS = (None, "id", "features", "label", "prediction")
 _READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 _UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
@@ -40,6 +41,9 @@ class FileSource:
         # The settings to process it with: the label is the column that was found.
         self.settings = replace(settings, records=replace(settings.records, label=reading.label))
         self._reading, self._file = reading, file
+        # Messages repeat their parts under the user's names, so a worker may share the settings.
+        named = {part: getattr(settings.records, part) for part in ("label", "id", "prediction")}
+        self._aliases = {part: name for part, name in named.items() if name not in _NO_ALIAS}
         self._size = os.fstat(file.fileno()).st_size if file.seekable() else 0
 
     def progress(self) -> float | None:
@@ -62,12 +66,19 @@ class FileSource:
             for offset, _ in refused:
                 found[offset] = None, source_at(records.batch, offset).original
             for at, offset in enumerate(records.offsets):
-                message = {"id": records.ids[at], "features": row_at(records.features, at)}
+                message: dict[str, Any] = {
+                    "id": records.ids[at],
+                    "features": row_at(records.features, at),
+                }
                 extra = {
                     "label": records.labels[at],
                     "prediction": records.user_predictions and records.user_predictions[at],
                 }
-                value = to_json(message | {k: v for k, v in extra.items() if v is not None})
+                message |= {k: v for k, v in extra.items() if v is not None}
+                for part, name in self._aliases.items():
+                    if part in message:
+                        message.setdefault(name, message[part])
+                value = to_json(message)
                 found[offset] = streams[at].encode() if streams else None, value
             yield from map(found.__getitem__, sorted(found))
 

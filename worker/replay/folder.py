@@ -121,19 +121,18 @@ def _json_lines(messages: Iterable[Any]) -> bytes:
 
 def _rows(run: Predictions) -> list[str]:
     """Lines of CSV. `csv` takes three times as long, so it writes only the cells that need it."""
-    cells: dict[Label | None, str] = {}
-    for label in {*run.labels, *run.predictions}:
-        cells[label] = "" if label is None else _cell(shown(label))
     stream, ids = _cell(run.stream), run.ids
     starts = set(map(itemgetter(0), ids))
     if not starts.isdisjoint(FORMULA_STARTS) or _NEEDS_QUOTES.search("".join(ids)):
         ids = list(map(_cell, ids))
     positions = run.positions if isinstance(run.positions, range) else [""] * len(ids)
-    columns = zip(positions, ids, run.labels, run.predictions, strict=True)
-    return [f"{stream},{at},{name},{cells[y]},{cells[guess]}\r\n" for at, name, y, guess in columns]
+    columns = zip(positions, ids, map(_cell, run.labels), map(_cell, run.predictions), strict=True)
+    return [f"{stream},{at},{name},{label},{guess}\r\n" for at, name, label, guess in columns]
 
 
-@lru_cache(maxsize=4096)
-def _cell(text: str) -> str:
-    csv.writer(line := io.StringIO()).writerow([spreadsheet_cell(text)])
+@lru_cache(maxsize=4096, typed=True)
+def _cell(value: Label | None) -> str:
+    if value is None:
+        return ""
+    csv.writer(line := io.StringIO()).writerow([spreadsheet_cell(shown(value))])
     return line.getvalue().removesuffix("\r\n")

@@ -58,6 +58,7 @@ class Summary(Struct, kw_only=True):
     user_accuracy: float | None  # of the user's own model
     episodes: int
     confirmed_episodes: int
+    confirmed_changes: int  # the others are extensions
     notices: list[Notice]  # the first thousand
     streams: list[StreamSummary]
 
@@ -81,6 +82,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         user_accuracy=total.user_accuracy,
         episodes=len(episodes),
         confirmed_episodes=sum(episode.confirmed for episode in episodes),
+        confirmed_changes=sum(episode.is_real_change for episode in episodes),
         notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
         streams=[stream for _, streams, _ in parts for stream in streams],
     )
