@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.papers.tables import precision_recall_f1
 from benchmarks.scenarios import ONSET
 from cmdrift import Config, locate_drift
 from cmdrift.engine import Engine
@@ -35,7 +36,7 @@ def is_one_confirmed_change(found):
 
 
 def f1(found, truth):
-    return 2 * (found & truth).sum() / max(found.sum() + truth.sum(), 1)
+    return precision_recall_f1(found, truth)[2]
 
 
 def located_f1(drift, seed):

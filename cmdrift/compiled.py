@@ -41,6 +41,10 @@ class Packed(structref.StructRefProxy, Generic[Contents]):  # type: ignore[misc]
 
     contents: Contents
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is None, so that whoever holds it packs its own arrays again."""
+        return type(None), ()
+
 
 @structref.register
 class _PackedType(numba.types.StructRef):  # type: ignore[misc]

@@ -1,5 +1,8 @@
 """The scikit-learn estimators."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -47,3 +50,13 @@ def test_bad_parameters_are_named():
         CMDriftClassifier(window=3).fit(*sea(50))
     with pytest.raises(ValueError, match="learner must be"):
         CMDriftClassifier(learner="os.system").fit(*sea(50))
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_made_in_mid_stream_goes_its_own_way(copied):
+    X, y = sea(2000, thresholds=(6, 11))
+    model = CMDriftClassifier().fit(X[:777], y[:777])
+    before = model.predict_proba(X)
+    other = copied(model).partial_fit(X[777:], y[777:])
+    assert (model.predict_proba(X) == before).all()
+    assert (other.predict_proba(X) == CMDriftClassifier().fit(X, y).predict_proba(X)).all()
