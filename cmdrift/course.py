@@ -1,45 +1,29 @@
 """The course of one stream's labelled rows: held for the warm-up, then encoded and learnt."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cmdrift.arrays import Floats, Ints, State, grown
 from cmdrift.config import Config
-from cmdrift.engine import Engine
+from cmdrift.engine import Asked, Engine
+from cmdrift.examples import Examples, Questions
 from cmdrift.features.classes import Classes, continuous_target
 from cmdrift.features.config import FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import describe, listed, unmatched
-from cmdrift.features.rows import Features, canonical, pick, row_at, take
+from cmdrift.features.rows import Features, canonical, named, pick, row_at
 from cmdrift.features.values import Problem
 from cmdrift.features.watch import FieldWatch
 from cmdrift.findings import Findings
 from cmdrift.intake import Intake, Run
 from cmdrift.ledger import USER_CORRECT, USER_SCORED, Ledger, marks_of
 from cmdrift.reporting import Origin, Report, Reporter
-from cmdrift.results import Id, Label, Level, ModelUpdate, Notice
+from cmdrift.results import Label, Level, ModelUpdate, Notice
 from cmdrift.watch import Timer
-
-
-class Examples(NamedTuple):
-    """Labelled rows."""
-
-    features: Features
-    labels: list[Any]
-    ids: Sequence[Id]
-    user_predictions: list[Any] | None = None
-    predictions: list[Label | None] | None = None  # ours, if made before a late label came
-
-    def take(self, rows: range) -> "Examples":
-        if len(rows) == len(self.labels):
-            return self
-        columns: list[Any] = [column and pick(column, rows) for column in self[1:]]
-        return Examples(take(self.features, rows), *columns)
 
 
 @dataclass
@@ -65,10 +49,9 @@ class Course:
         self.ledger = Ledger(config.window)
         self._early: list[tuple[Floats, Ints]] = []  # encoded, but too few to start the engine
         self._told: list[str] = []
-        self._width = 0  # of the last row learnt; the schema may have grown for one then refused
 
-    def feed(self, examples: Examples, last: bool = False) -> Step:
-        """Learn rows, or hold them for the warm-up. After the `last` rows none stays held."""
+    def feed(self, examples: Examples, questions: Questions | None = None) -> Step:
+        """Learn examples, or hold them for the warm-up, and answer each question in its turn."""
         step = Step(start=self.ledger.end)
         done, total = 0, len(examples.labels)
         while self.intake is None and done < total:
@@ -80,11 +63,29 @@ class Course:
             done = stop
             if len(self.held) == self.config.warmup:
                 self._settle(step)
-        if last and self.held:
-            self._settle(step)
+        if questions and (first := questions.following(range(done - 1, done))):
+            first.fill_in(*self.predict(first.features))
         if self.intake and done < total:
-            self._learn(self.intake, examples.take(range(done, total)), step)
+            if questions and done:
+                questions = questions._replace(turns=[turn - done for turn in questions.turns])
+            self._learn(self.intake, examples.take(range(done, total)), step, questions)
         return step
+
+    def finish(self) -> Step:
+        """End the warm-up early, with the rows that are held."""
+        step = Step(start=self.ledger.end)
+        if self.held:
+            self._settle(step)
+        return step
+
+    def screen(self, features: Features) -> tuple[dict[int, Problem], bool]:
+        """The problems of rows as questions, and whether learning more could change those."""
+        if self.intake is None:
+            return {}, True
+        encoder = self.intake.encoder
+        encoded = encoder.encode(features)
+        strangers = (encoder.new_fields(named(row_at(features, at))) for at in encoded.novel)
+        return encoded.problems, any(strangers)
 
     def predict(self, features: Features) -> tuple[list[Label | None], dict[int, Problem]]:
         """The model's labels for rows, None while there is no model, and the rows' problems."""
@@ -93,7 +94,7 @@ class Course:
         encoded = self.intake.encoder.encode(features)
         if self.engine is None:
             return [None] * len(features), encoded.problems
-        codes = self.engine.predict(encoded.values[:, : self._width])
+        codes = self.engine.answer(encoded.values)
         return self._labels(self.intake, codes), encoded.problems
 
     def final_model(self) -> ModelUpdate | None:
@@ -136,22 +137,19 @@ class Course:
             self._learn(self.intake, Examples(rows, labels, ids, theirs), step)
         step.released = step.settled
 
-    def _learn(self, intake: Intake, examples: Examples, step: Step) -> None:
+    def _learn(
+        self, intake: Intake, examples: Examples, step: Step, questions: Questions | None = None
+    ) -> None:
         problems: dict[int, Problem] = {}
         tell = partial(self._tell, step)
         for run in intake.admit(examples.features, examples.labels, problems, tell):
-            findings = self._advance(run)
-            guesses = findings.predictions
-            if examples.predictions:
-                guesses = _codes(intake.classes, pick(examples.predictions, run.rows))
-            marks = marks_of(guesses, run.codes)
-            if examples.user_predictions:
-                theirs = pick(examples.user_predictions, run.rows)
-                marks[[guess is not None for guess in theirs]] += USER_SCORED
-                marks[_codes(intake.classes, theirs) == run.codes] += USER_CORRECT
-            packed = marks.tobytes()
-            self.ledger.add(pick(examples.ids, run.rows), packed)
-            step.marks += packed
+            if between := questions and questions.following(run.span):
+                findings = self._advance_asking(intake, run, between)
+            else:
+                findings = self._advance(run)
+            guesses, marks = _scored(intake.classes, examples, run, findings.predictions)
+            self.ledger.add(pick(examples.ids, run.rows), marks)
+            step.marks += marks
             step.predictions += self._labels(intake, guesses)
             if findings.readings or findings.transitions or findings.publications:
                 labels = intake.classes.labels
@@ -162,17 +160,25 @@ class Course:
             step.problems[step.settled + at] = problem
         step.settled += len(examples.labels)
 
-    def _advance(self, run: Run) -> Findings:
-        self._width = run.values.shape[1]
+    def _advance_asking(self, intake: Intake, run: Run, questions: Questions) -> Findings:
+        encoded = intake.encoder.encode(questions.features)
+        positions = self.ledger.end + np.searchsorted(run.rows, questions.turns)
+        asked = Asked(encoded.values, positions.tolist(), np.full(len(positions), -1))
+        findings = self._advance(run, asked)
+        questions.fill_in(self._labels(intake, asked.answers), encoded.problems)
+        return findings
+
+    def _advance(self, run: Run, asked: Asked | None = None) -> Findings:
         if self.engine:
-            return self.engine.learn(run.values, run.codes)
-        self._early.append((run.values.copy(), run.codes))
+            return self.engine.learn(run.values, run.codes, asked)
+        if run.rows:
+            self._early.append((run.values.copy(), run.codes))
         if self.ledger.end + len(run.codes) < self.config.warmup:
             return Findings(np.full(len(run.codes), -1))
         values, codes = self._early_rows()
         self._early = []
         self._start(engine := Engine(self.config, values[: self.config.warmup]))
-        findings = engine.learn(values, codes)
+        findings = engine.learn(values, codes, asked)
         findings.predictions = findings.predictions[self.ledger.end :]
         return findings
 
@@ -200,7 +206,6 @@ class Course:
             # MessagePack has no room for huge integers.
             "held": json.dumps([(canonical(row), *rest) for row, *rest in self.held]),
             "told": list(self._told),
-            "width": self._width,
             "early": list(self._early_rows()) if self._early else None,
             "ledger": self.ledger.state(retained),
             "engine": self.engine and self.engine.state(),
@@ -214,7 +219,6 @@ class Course:
 
     def restore(self, state: State) -> None:
         self.held, self._told = json.loads(state["held"]), list(state["told"])
-        self._width = state["width"]
         self._early = [tuple(state["early"])] if state["early"] else []
         self.ledger = Ledger(self.config.window, state["ledger"])
         if state["engine"]:
@@ -225,6 +229,19 @@ class Course:
                 Classes(list(intake["labels"]), self.fields.max_classes),
                 FieldWatch(self.fields, intake["watch"]),
             )
+
+
+def _scored(classes: Classes, examples: Examples, run: Run, guesses: Ints) -> tuple[Ints, bytes]:
+    """Our guesses and the ledger's marks. A row whose label was late is scored by its answer."""
+    if examples.answers:
+        given = {at: a.label for at, a in enumerate(pick(examples.answers, run.rows)) if a}
+        guesses[list(given)] = _codes(classes, list(given.values()))
+    marks = marks_of(guesses, run.codes)
+    if examples.user_predictions:
+        theirs = pick(examples.user_predictions, run.rows)
+        marks[[guess is not None for guess in theirs]] += USER_SCORED
+        marks[_codes(classes, theirs) == run.codes] += USER_CORRECT
+    return guesses, marks.tobytes()
 
 
 def _codes(classes: Classes, labels: list[Any]) -> Ints:

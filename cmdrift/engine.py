@@ -4,9 +4,10 @@ Rows are taken in runs that end wherever something is due. All schedules count r
 results do not depend on how a stream is split into calls.
 """
 
+from bisect import bisect_right
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +45,14 @@ class Parts:
     watch: Watch
     progress: Progress
     episode: Episode | None = None
+
+
+class Asked(NamedTuple):
+    """Rows without a label, each to be predicted when the stream reaches its position."""
+
+    values: Floats
+    positions: list[int]  # ascending
+    answers: Ints  # filled in
 
 
 def _rows_held(config: Config) -> int:
@@ -99,6 +108,12 @@ class Engine:
     def predict(self, X: Floats) -> Ints:
         return self._predictor.predict(X)
 
+    def answer(self, X: Floats) -> Ints:
+        """As `predict`, but -1 in the warm-up, and blind to columns that no learnt row has had."""
+        if not self.version:
+            return np.full(len(X), -1)
+        return self._predictor.predict(X[:, : len(self._predictor.origin)])
+
     def predict_proba(self, X: Floats) -> Floats:
         return self._predictor.predict_proba(X)
 
@@ -114,25 +129,34 @@ class Engine:
         is_new = np.diff(named, prepend=-1) > 0
         return np.append(named[is_new & (named < first)], np.arange(first, self.position))
 
-    def learn(self, X: Floats, y: Ints) -> Findings:
+    def learn(self, X: Floats, y: Ints, asked: Asked | None = None) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        findings, done = Findings(np.empty(len(y), np.int64)), 0
-        if not len(y):
-            return findings
-        if X.shape[1] > len(self._predictor.origin):
+        findings, start, first = Findings(np.empty(len(y), np.int64)), self.position, 0
+        if X.shape[1] < len(self._predictor.origin):
+            raise ValueError(f"expected {len(self._predictor.origin)} features, not {X.shape[1]}")
+        X, y = np.array(X, np.float64, order="C"), np.array(y, np.int64)  # as the kernels take them
+        while asked and first < len(asked.positions):
+            position = asked.positions[first]
+            self._learn_rows(X, y, range(self.position - start, position - start), findings)
+            together = slice(first, first := bisect_right(asked.positions, position, first))
+            asked.answers[together] = self.answer(asked.values[together])
+        self._learn_rows(X, y, range(self.position - start, len(y)), findings)
+        return findings
+
+    def _learn_rows(self, X: Floats, y: Ints, rows: range, findings: Findings) -> None:
+        if rows and X.shape[1] > len(self._predictor.origin):
             self._widen(X.shape[1], self._predictor.classes)
-        X, y = self._predictor.checked(X), np.array(y, np.int64)
-        while done < len(y):
-            run = slice(done, done + self._stop - self._history.end)
+        done = rows.start
+        while done < rows.stop:
+            run = slice(done, min(done + self._stop - self._history.end, rows.stop))
             predictions = findings.predictions[run]
-            rows = self._learn_run(X[run], y[run], predictions)
-            done += rows or self._learn_new_class(X[run][:1], y[run][:1], predictions)
+            learnt = self._learn_run(X[run], y[run], predictions)
+            done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
             if not self._parts.progress.version:
                 predictions.fill(-1)
             if self._history.end == self._stop or self._parts.watch.test.peak >= self._limit:
                 self._do_what_is_due(findings)
                 self._stop, self._lookout = self._next_stop(), None
-        return findings
 
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
         """Predict and learn rows, up to an alarm or a new class. Return how many."""

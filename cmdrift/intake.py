@@ -24,7 +24,8 @@ _CHUNK = 2048
 class Run(NamedTuple):
     """Good rows, between which the schema and the classes do not change."""
 
-    rows: range | list[int]  # indices into what was admitted
+    span: range  # indices into what was admitted, of these rows and of the refused among them
+    rows: range | list[int]
     values: Floats
     codes: Ints
 
@@ -85,17 +86,17 @@ class Intake(NamedTuple):
         tell: Tell,
     ) -> Iterator[Run]:
         kept = [at for at in span if start + at not in problems] if problems else span
-        rows: range | list[int] = range(start + span.start, start + span.stop)
+        whole = range(start + span.start, start + span.stop)
+        rows: range | list[int] = whole
         where: slice | list[int] = slice(span.start, span.stop)
         if len(kept) < len(span):
             rows, where = [start + at for at in kept], list(kept)
-        if not rows:
-            return
         missing = None if encoded.missing is None else encoded.missing[where]
-        for names in self.watch.count_gaps(self.encoder.used, missing):
+        for names in self.watch.count_gaps(self.encoder.used, missing) if rows else ():
             text = f"No value for {listed(names)} in {PATIENCE} rows running. Rows are still used."
             tell("warning", "field_absent", text)
-        yield Run(rows, encoded.values[where], np.array(pick(codes, kept), dtype=np.int64))
+        if span:
+            yield Run(whole, rows, encoded.values[where], np.array(pick(codes, kept), np.int64))
 
     def _grow(self, row: dict[str, Any], tell: Tell) -> bool:
         """Take up a row's new fields and categories. Returns whether the schema changed."""

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import asdict, dataclass, field, fields
-from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from cmdrift import codec
 from cmdrift.arrays import State
 from cmdrift.config import Config
-from cmdrift.course import Course, Examples, Step
+from cmdrift.course import Course
+from cmdrift.examples import Answer, Examples, Questions
 from cmdrift.features.config import FeatureConfig
 from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS, pick, take
@@ -21,6 +21,7 @@ from cmdrift.model import Model
 from cmdrift.reporting import Origin, Report
 from cmdrift.results import Id, InputWarning, Label
 
+Labels = NDArray[np.object_]
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
 
 
@@ -38,7 +39,7 @@ class Result(Report):
     """What came of one call. A bad warm-up row is rejected by the call that ends the warm-up."""
 
     # One for each row given, made before its label was seen; None while there is no model.
-    predictions: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, object))
+    predictions: Labels = field(default_factory=lambda: np.empty(0, object))
     rejected: list[Rejected] = field(default_factory=list)
 
 
@@ -91,18 +92,12 @@ class DriftPipeline:
             theirs = [None if lacks_label(guess) else guess for guess in theirs]
         self._read += count
 
-        result, start = Result(predictions=np.empty(count, object)), 0
-        unlabelled = set(filter(lacks_label, set(labels)))
-        for lacking, group in groupby(labels, unlabelled.__contains__):
-            rows = range(start, start := start + len(list(group)))
-            if lacking:
-                guesses, problems = self._course.predict(take(features, rows))
-                result.predictions[rows.start : rows.stop] = guesses
-                for at, problem in problems.items():
-                    result.predictions[rows[at]] = None
-                    result.rejected.append(Rejected(names[rows[at]], *problem))
-            else:
-                self._feed(Examples(features, labels, names, theirs).take(rows), rows, result)
+        examples = Examples(features, labels, names, theirs)
+        result = Result(predictions=np.empty(count, object))
+        if unlabelled := set(filter(lacks_label, set(labels))):
+            self._feed_and_ask(examples, [label in unlabelled for label in labels], result)
+        else:
+            result.rejected += self._feed(examples, None, result, result.predictions).values()
         self._speak(result)
         return result
 
@@ -113,11 +108,12 @@ class DriftPipeline:
             return self.process(X, [y])
         features = to_features(X, self._course.fields.max_features)
         result, self._read = Result(predictions=np.empty(1, object)), self._read + 1
-        self._feed(Examples(features, [y], (self._read - 1,)), range(1), result)
+        example = Examples(features, [y], (self._read - 1,))
+        result.rejected += self._feed(example, None, result, result.predictions).values()
         self._speak(result)
         return result
 
-    def predict(self, X: Any) -> NDArray[np.object_]:
+    def predict(self, X: Any) -> Labels:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
         guesses, problems = self._course.predict(to_features(X, self._course.fields.max_features))
         for row, problem in problems.items():
@@ -152,22 +148,40 @@ class DriftPipeline:
     def from_bytes(cls, data: bytes) -> Self:
         return cls.from_state(codec.decode(data))
 
-    def _feed(self, examples: Examples, rows: range, result: Result) -> None:
+    def _feed_and_ask(self, rows: Examples, lacking: list[bool], result: Result) -> None:
+        asked = np.flatnonzero(lacking).tolist()
+        labelled = np.flatnonzero(np.logical_not(lacking)).tolist()
+        turns = [row - before for before, row in enumerate(asked)]
+        questions = Questions(take(rows.features, asked), turns, [Answer() for _ in asked])
+        guesses = np.empty(len(labelled), object)
+        refused = self._feed(rows.take(labelled), questions, result, guesses)
+        result.predictions[labelled] = guesses
+        rejected = {labelled[at] if at >= 0 else at: each for at, each in refused.items()}
+        for row, answer in zip(asked, questions.answers, strict=True):
+            result.predictions[row] = answer.label
+            if answer.problem:
+                rejected[row] = Rejected(rows.ids[row], *answer.problem)
+        result.rejected += map(rejected.__getitem__, sorted(rejected))
+
+    def _feed(
+        self, examples: Examples, questions: Questions | None, report: Report, out: Labels
+    ) -> dict[int, Rejected]:
+        """Returns the refused examples by their index. Those of earlier calls are negative."""
         held = [record_id for _, _, record_id, _ in self._course.held]
-        step: Step = self._course.feed(examples)
-        guesses = step.predictions
+        step = self._course.feed(examples, questions)
+        guesses, refused = step.predictions, {}
         if step.problems:
             ids = [*held, *examples.ids]
-            result.rejected += [
-                Rejected(ids[at], *step.problems[at]) for at in sorted(step.problems)
-            ]
+            for at, problem in sorted(step.problems.items()):
+                refused[at - len(held)] = Rejected(ids[at], *problem)
             learnt = iter(guesses)
             guesses = [None if at in step.problems else next(learnt) for at in range(step.settled)]
         guesses = pick(guesses, range(len(held), step.settled))
-        result.predictions[rows.start : rows.start + len(guesses)] = guesses
+        out[: len(guesses)] = guesses
         for name in ("events", "regions", "views", "model_updates", "readings", "notices"):
             if found := getattr(step, name):
-                getattr(result, name).extend(found)
+                getattr(report, name).extend(found)
+        return refused
 
     def _speak(self, result: Result) -> None:
         """Nobody reads a list of notices unprompted, so raise or warn."""

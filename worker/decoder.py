@@ -12,7 +12,7 @@ from cmdrift.features.rows import SCALARS, Row, flatten, plain
 from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
 from cmdrift.results import Label
 from worker.outputs import Batch
-from worker.records import Decoded, Records, stream_name, to_id
+from worker.records import Decoded, Records, any_of, stream_name, to_id
 from worker.settings import Settings
 from worker.uniform import Roles, Shape, marked
 
@@ -57,7 +57,7 @@ class Decoder:
             raise ValueError("a message has no label")
         prefix = "" if ids else self._id_prefix
         names = [f"{prefix}{name}" for name in ids or batch.offsets]
-        predictions = predictions and _any_of(list(map(to_prediction, predictions)))
+        predictions = predictions and any_of(list(map(to_prediction, predictions)))
         records = Records(batch, batch.offsets, names, features, labels, predictions)
         return Decoded(records, self._streams(streams or batch.keys), [])
 
@@ -118,7 +118,7 @@ class Decoder:
                 refused.append((offset, error.problem))
 
         offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
-        records = Records(batch, offsets, ids, rows, labels, _any_of(predictions))
+        records = Records(batch, offsets, ids, rows, labels, any_of(predictions))
         tombstones = len(batch.offsets) - len(offsets) - len(refused)
         return Decoded(records, self._streams(keys), refused, tombstones)
 
@@ -173,10 +173,6 @@ def parse_json(value: bytes) -> Any:
         return msgspec.json.decode(msgspec.json.encode(json.loads(value.decode("utf-8-sig"))))
     except ValueError as error:
         raise BadRow("undecodable", None, f"it is not JSON: {str(error)[:200]}") from None
-
-
-def _any_of(predictions: list[Label | None]) -> list[Label | None] | None:
-    return predictions if predictions.count(None) < len(predictions) else None
 
 
 def too_large(limit: int) -> BadRow:

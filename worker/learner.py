@@ -1,9 +1,11 @@
 """Feeds one stream's labelled records to its pipeline, and accounts for what comes back."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from cmdrift.arrays import State
-from cmdrift.course import Course, Examples, Step
+from cmdrift.course import Course, Step
+from cmdrift.examples import Examples, Questions
 from cmdrift.features.rows import pick
 from cmdrift.features.values import Problem
 from cmdrift.features.watch import PATIENCE
@@ -16,6 +18,16 @@ from worker.records import Source, source_at, timestamp_at
 _LABEL_CAUSES = ("bad_label", "too_many_classes", "continuous_target")
 
 
+class Lesson(NamedTuple):
+    """Examples with their records. For a late label, that is the label's."""
+
+    examples: Examples
+    batch: Batch
+    offsets: Sequence[int]
+    questions: Questions | None = None
+    partners: dict[int, Source] | None = None  # by example, the record that waited for it
+
+
 class Learner:
     def __init__(self, course: Course, label_path: str) -> None:
         self.course = course
@@ -26,27 +38,25 @@ class Learner:
         self._model_keys: list[bytes] = []
         self._refused_in_a_row = 0
 
-    def learn(
-        self,
-        examples: Examples,
-        batch: Batch,
-        offsets: Sequence[int],
-        outbox: Outbox,
-        partners: list[Source] | None = None,
-    ) -> None:
-        """For late labels, `offsets` are theirs, and `partners` are the records that waited.
-
-        No examples at all means that the input has ended.
-        """
+    def learn(self, lesson: Lesson, outbox: Outbox) -> None:
         held = self.course.held[:]
-        step = self.course.feed(examples, last=not offsets)
+        self._account(self.course.feed(lesson.examples, lesson.questions), held, lesson, outbox)
+
+    def finish(self, outbox: Outbox) -> None:
+        """The input has ended: settle the warm-up with the rows that there are."""
+        held, nothing = self.course.held[:], Lesson(Examples([], [], []), Batch([], [], [], []), [])
+        self._account(self.course.finish(), held, nothing, outbox)
+
+    def _account(self, step: Step, held: list[Any], lesson: Lesson, outbox: Outbox) -> None:
+        """`held` is what the course held before the lesson."""
+        examples, batch, offsets, _, partners = lesson
         ids, labels, earlier = examples.ids, examples.labels, self._held
 
         def sources(row: int) -> list[Source]:
             if row < len(held):
                 return earlier[row]
-            own = source_at(batch, offsets[row - len(held)])
-            return [partners[row - len(held)], own] if partners else [own]
+            own = source_at(batch, offsets[at := row - len(held)])
+            return [partners[at], own] if partners and at in partners else [own]
 
         rows = range(len(held) + len(offsets))
         if not step.settled:
@@ -60,16 +70,16 @@ class Learner:
         else:
             self._refused_in_a_row = 0
 
-        all_offsets = offsets
+        outbox.counts.applied += len(learnt)
         if held or partners:
-            outbox.counts.applied += sum(
-                len(earlier[row]) if row < len(held) else 1 + bool(partners) for row in learnt
-            )
+            pairs = {row for row, records in enumerate(earlier) if len(records) > 1}
+            pairs.update(len(held) + at for at in partners or ())
+            outbox.counts.applied += len(pairs.intersection(learnt))
+        all_offsets = offsets
+        if held:
             all_offsets = [*(pair[-1].offset for pair in earlier), *offsets]
             labels = [*(label for _, label, _, _ in held), *labels]
             ids = [*(name for _, _, name, _ in held), *ids]
-        else:
-            outbox.counts.applied += len(learnt)
         predictions = Predictions(
             self._name,
             range(step.start, step.start + len(learnt)),

@@ -1,12 +1,12 @@
 """Outputs as JSON messages that each fit Kafka's default limit of 1 MB."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
 
 from cmdrift.results import Event, ModelUpdate, Region
-from worker.outputs import DeadLetter, Message, Outputs, Prediction
+from worker.outputs import DeadLetter, Message, Outputs, Prediction, as_decided
 
 MAX_BYTES = 900_000
 TYPES = {
@@ -38,20 +38,16 @@ def to_messages(outputs: Outputs, predictions: bool = False) -> list[Message]:
     return messages + [Message("models", key, None, None) for key in outputs.obsolete]
 
 
-def each_prediction(outputs: Outputs) -> Iterator[Prediction]:
-    for run in outputs.predictions:
-        columns = run.positions, run.ids, run.labels, run.predictions, run.offsets
-        for position, name, label, guess, offset in zip(*columns, strict=True):
-            yield Prediction(
-                run.stream,
-                position,
-                name,
-                label,
-                guess,
-                outputs.generation,
-                outputs.partition,
-                offset,
-            )
+def each_prediction(outputs: Outputs) -> Iterable[Prediction]:
+    place = outputs.generation, outputs.partition
+    rows = (
+        Prediction(run.stream, position, name, label, guess, *place, offset)
+        for run in outputs.predictions
+        for position, name, label, guess, offset in zip(
+            run.positions, run.ids, run.labels, run.predictions, run.offsets, strict=True
+        )
+    )
+    return as_decided(outputs.predictions, rows)
 
 
 def split_update(update: ModelUpdate) -> list[ModelUpdate]:

@@ -1,9 +1,10 @@
 """What goes into the processor, and what comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from operator import itemgetter
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from cmdrift.findings import Reading
     from cmdrift.reporting import RegionView
 
+Item = TypeVar("Item")
 Cause = Literal[
     "undecodable",
     "too_large",
@@ -91,6 +93,14 @@ class Predictions(NamedTuple):
     predictions: Sequence[Label | None]
     marks: bytes  # for each row, the flags of `cmdrift.ledger`: who predicted, who was right
     released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
+
+
+def as_decided(runs: list[Predictions], rows: Iterable[Item]) -> Iterable[Item]:
+    """An item for each row of the runs, put in an order that does not depend on batches."""
+    if len(runs) < 2:
+        return rows
+    order = (max(offset, run.released) for run in runs for offset in run.offsets)
+    return map(itemgetter(1), sorted(zip(order, rows, strict=True), key=itemgetter(0)))
 
 
 class Counts(Struct):

@@ -52,6 +52,10 @@ class Decoded(NamedTuple):
     tombstones: int = 0
 
 
+def any_of(predictions: list[Label | None]) -> list[Label | None] | None:
+    return predictions if predictions.count(None) < len(predictions) else None
+
+
 def source_at(batch: Batch, offset: int) -> Source:
     return Source(offset, batch.values[bisect_left(batch.offsets, offset)] or b"")
 

@@ -1,20 +1,20 @@
 """One stream of records: predicts those without a label, and joins labels that come later."""
 
-from itertools import groupby
 from typing import Literal, Self
 
 from cmdrift import codec
 from cmdrift.arrays import State
-from cmdrift.course import Course, Examples
+from cmdrift.course import Course
 from cmdrift.features.infer import listed
-from cmdrift.features.rows import blank_rows, named, row_at
+from cmdrift.features.rows import blank_rows, named, row_at, take
 from cmdrift.features.values import MAX_TEXT, Problem, quoted
 from cmdrift.reporting import Origin
 from cmdrift.results import Notice
 from cmdrift.watch import Timer
+from worker.agenda import Agenda, lesson_of
 from worker.learner import Learner
 from worker.outbox import Outbox
-from worker.outputs import Batch, Part, Predictions, StreamStatus
+from worker.outputs import Part, StreamStatus
 from worker.records import Records, source_at
 from worker.settings import Settings
 from worker.waiting import Waiter, WaitingRoom
@@ -40,18 +40,16 @@ class Stream:
         self._has_labels = self._has_joined = False
 
     def apply(self, records: Records, outbox: Outbox) -> None:
-        self.offset = records.offsets[-1]
-        if None not in records.labels:
-            self._take_labelled(records, outbox)
-            return
-        start = 0
-        for lacking, group in groupby(records.labels, lambda label: label is None):
-            run = records.take(range(start, start := start + len(list(group))))
-            (self._take_unlabelled if lacking else self._take_labelled)(run, outbox)
+        self.offset, features = records.offsets[-1], records.features
+        has_bare_labels = isinstance(features, list) and not all(features)
+        if self._unlabelled or has_bare_labels or None in records.labels:
+            self._sort_out(records, outbox)
+        else:
+            self._has_labels = True
+            self._learner.learn(lesson_of(records), outbox)
 
     def finish(self, outbox: Outbox) -> None:
-        """The input has ended: settle the warm-up with the rows that there are."""
-        self._learner.learn(Examples([], [], []), Batch([], [], [], []), [], outbox)
+        self._learner.finish(outbox)
         if self._room.waiters and not self._has_labels and self._unlabelled < 1000:
             self._say_unlabelled("error", outbox)
 
@@ -60,71 +58,55 @@ class Stream:
         for waiter in self._room.waiters.values():
             outbox.dead_letter(waiter.source, _EVICTED, self.origin.stream)
 
-    def _take_labelled(self, records: Records, outbox: Outbox) -> None:
-        self._has_labels = True
-        features = records.features
-        if self._unlabelled:
-            # Flat formats cannot omit a field: their label-only records have empty ones.
-            bare = blank_rows(features)
-        elif isinstance(features, list) and not all(features):
-            bare = {at for at, row in enumerate(features) if not row}
-        else:
-            self._learn(records, outbox)
+    def _sort_out(self, records: Records, outbox: Outbox) -> None:
+        """Decide for each record whether it waits, completes another, or stands alone."""
+        count = len(records.labels)
+        asking = [at for at, label in enumerate(records.labels) if label is None]
+        found, is_unsure = self.course.screen(take(records.features, asking))
+        if is_unsure and 0 < len(asking) < count:
+            # Who may wait depends on the schema, which a label among these may change.
+            for half in (range(count // 2), range(count // 2, count)):
+                self._sort_out(records.take(half), outbox)
             return
-        waiters, joined = self._room.waiters, {}
-        for at, name in enumerate(records.ids):
-            if name in waiters and waiters[name].is_completed_by(row_at(features, at)):
-                joined[at] = self._room.pop(name)
-        rows = [at for at in range(len(records.ids)) if at in joined or at not in bare]
-        for at in sorted(bare - joined.keys()):
-            self._dead_letter(records, at, _ORPHAN, outbox)
-        for is_late, group in groupby(rows, joined.__contains__):
-            run = list(group)
-            if is_late:
-                self._join(records.take(run), [joined[at] for at in run], outbox)
+        blank, agenda = blank_rows(records.features), Agenda(records)
+        problems = {asking[row]: problem for row, problem in found.items()}
+        for at, label in enumerate(records.labels):
+            if label is not None:
+                self._take_labelled(agenda, at, at in blank, outbox)
+            elif problem := self._bar_to_waiting(problems.get(at), at in blank):
+                self._dead_letter(records, at, problem, outbox)
             else:
-                self._learn(records.take(run), outbox)
+                self._let_wait(records.ids[at], agenda.ask(at), outbox)
+        self._learner.learn(agenda.lesson(), outbox)
+        outbox.outputs.predictions += agenda.answered(self.origin.stream)
 
-    def _learn(self, records: Records, outbox: Outbox) -> None:
-        examples = Examples(records.features, records.labels, records.ids, records.user_predictions)
-        self._learner.learn(examples, records.batch, records.offsets, outbox)
+    def _take_labelled(self, agenda: Agenda, at: int, is_blank: bool, outbox: Outbox) -> None:
+        self._has_labels, records = True, agenda.records
+        waiter = self._room.waiters.get(records.ids[at])
+        if waiter and waiter.is_completed_by(row_at(records.features, at)):
+            self._has_joined = True
+            agenda.learn(at, self._room.pop(records.ids[at]))
+        # Flat formats cannot omit a field: their label-only records have empty ones.
+        elif is_blank and (self._unlabelled or not row_at(records.features, at)):
+            self._dead_letter(records, at, _ORPHAN, outbox)
+        else:
+            agenda.learn(at)
 
-    def _join(self, labels: Records, waiters: list[Waiter], outbox: Outbox) -> None:
-        self._has_joined = True
-        sources, rows, ours, theirs = map(list, zip(*waiters, strict=True))
-        for at, guess in enumerate(labels.user_predictions or ()):
-            theirs[at] = guess if theirs[at] is None else theirs[at]
-        any_theirs = theirs.count(None) < len(theirs)
-        examples = Examples(rows, labels.labels, labels.ids, theirs if any_theirs else None, ours)
-        self._learner.learn(examples, labels.batch, labels.offsets, outbox, sources)
+    def _bar_to_waiting(self, problem: Problem | None, is_blank: bool) -> Problem | None:
+        if is_blank:
+            return _EMPTY
+        # Renamed features can only be taken up if their records may wait for a label.
+        return problem if problem and (problem.field or not self._has_joined) else None
 
-    def _take_unlabelled(self, records: Records, outbox: Outbox) -> None:
-        guesses, problems = self.course.predict(records.features)
-        blank, rows, stream = blank_rows(records.features), [], self.origin.stream
-        for at, name in enumerate(records.ids):
-            if problem := _EMPTY if at in blank else problems.get(at):
-                guesses[at] = None
-                # Renamed features can only be taken up if their records may wait for a label.
-                if at in blank or problem.field or not self._has_joined:
-                    self._dead_letter(records, at, problem, outbox)
-                    continue
-            if name in self._room.waiters:
-                outbox.dead_letter(self._room.pop(name).source, _DUPLICATE, stream)
-            source = source_at(records.batch, records.offsets[at])
-            theirs = records.user_predictions[at] if records.user_predictions else None
-            self._room.add(name, Waiter(source, row_at(records.features, at), guesses[at], theirs))
-            rows.append(at)
-            self._unlabelled += 1
-            if not self._has_labels and self._unlabelled in _UNLABELLED_ALERTS:
-                self._say_unlabelled(_UNLABELLED_ALERTS[self._unlabelled], outbox)
-            for waiter in self._room.expire():
-                outbox.dead_letter(waiter.source, _EXPIRED, stream)
-        if rows:
-            kept, nothing = records.take(rows), [None] * len(rows)
-            ours, marks = [guesses[at] for at in rows], bytes(len(rows))
-            outbox.outputs.predictions.append(
-                Predictions(stream, nothing, kept.offsets, kept.ids, nothing, ours, marks)
-            )
+    def _let_wait(self, name: str, waiter: Waiter, outbox: Outbox) -> None:
+        if name in self._room.waiters:
+            outbox.dead_letter(self._room.pop(name).source, _DUPLICATE, self.origin.stream)
+        self._room.add(name, waiter)
+        self._unlabelled += 1
+        if not self._has_labels and self._unlabelled in _UNLABELLED_ALERTS:
+            self._say_unlabelled(_UNLABELLED_ALERTS[self._unlabelled], outbox)
+        while self._room.is_overfull:
+            outbox.dead_letter(self._room.pop_oldest().source, _EXPIRED, self.origin.stream)
 
     def _say_unlabelled(self, level: Literal["warning", "error"], outbox: Outbox) -> None:
         latest = next(reversed(self._room.waiters.values()))

@@ -2,11 +2,11 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from cmdrift.arrays import State
-from cmdrift.features.rows import Row, canonical, named
+from cmdrift.examples import Answer
+from cmdrift.features.rows import Row, named, spelt
 from cmdrift.features.values import is_missing
 from cmdrift.results import Label
 from worker.records import Source
@@ -17,7 +17,7 @@ MAX_BYTES = 64 * 2**20  # of one stream's waiting records
 class Waiter(NamedTuple):
     source: Source
     row: Row
-    prediction: Label | None
+    answer: Answer
     user_prediction: Label | None
 
     def is_completed_by(self, row: Row) -> bool:
@@ -27,9 +27,11 @@ class Waiter(NamedTuple):
         """
         if not row:
             return True
-        ours, theirs = named(canonical(self.row)), named(canonical(row))
-        shared = [name for name in ours if not is_missing(theirs.get(name))]
-        return 2 * len(shared) <= len(ours) or all(ours[name] == theirs[name] for name in shared)
+        ours, theirs = named(self.row), named(row)
+        shared = [name for name in theirs if name in ours and not is_missing(spelt(theirs[name]))]
+        if 2 * len(shared) <= len(ours):
+            return True
+        return all(spelt(ours[name]) == spelt(theirs[name]) for name in shared)
 
 
 class WaitingRoom:
@@ -49,18 +51,21 @@ class WaitingRoom:
         self._bytes -= len(waiter.source.original)
         return waiter
 
-    def expire(self) -> Iterator[Waiter]:
-        """Remove the oldest until the rest fit."""
-        while len(self.waiters) > self._limit or self._bytes > MAX_BYTES:
-            yield self.pop(next(iter(self.waiters)))
+    def pop_oldest(self) -> Waiter:
+        return self.pop(next(iter(self.waiters)))
+
+    @property
+    def is_overfull(self) -> bool:
+        return len(self.waiters) > self._limit or self._bytes > MAX_BYTES
 
     def state(self) -> State:
+        records = [(n, w.row, w.answer.label, w.user_prediction) for n, w in self.waiters.items()]
         return {
             "sources": [waiter.source for waiter in self.waiters.values()],
-            # As JSON, since MessagePack has no room for huge integers.
-            "records": json.dumps([(name, *waiter[1:]) for name, waiter in self.waiters.items()]),
+            "records": json.dumps(records),  # MessagePack has no room for huge integers.
         }
 
     def restore(self, state: State) -> None:
         for source, record in zip(state["sources"], json.loads(state["records"]), strict=True):
-            self.add(record[0], Waiter(Source(*source), *record[1:]))
+            name, row, ours, theirs = record
+            self.add(name, Waiter(Source(*source), row, Answer(ours), theirs))

@@ -65,14 +65,15 @@ def canonical(row: Row) -> Row:
     >>> canonical({"b": 7, "a": float("nan")})
     {'a': None, 'b': 7.0}
     """
+    if isinstance(row, list):
+        return list(map(spelt, row))
+    return {name: spelt(row[name]) for name in sorted(row)}
 
-    def spelt(value: Any) -> Any:
-        value = to_number(value) if type(value) is int else value
-        return None if value != value else value
 
-    return (
-        list(map(spelt, row)) if isinstance(row, list) else {n: spelt(row[n]) for n in sorted(row)}
-    )
+def spelt(value: Any) -> Any:
+    """A value as it is in a `canonical` row."""
+    value = to_number(value) if type(value) is int else value
+    return None if value != value else value
 
 
 def pick(values: Sequence[Any], indices: range | list[int]) -> Any:

@@ -19,7 +19,7 @@ from cmdrift.features.values import shown
 from cmdrift.results import Label, ModelUpdate
 from worker.errors import UserError
 from worker.messages import to_json
-from worker.outputs import Outputs, Predictions
+from worker.outputs import Outputs, Predictions, as_decided
 from worker.text import FORMULA_STARTS, spreadsheet_cell
 
 _LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")
@@ -107,11 +107,7 @@ class OutputFolder:
             model_path(self.path, stream).write_bytes(_json_lines(parts))
 
     def _write_predictions(self, runs: list[Predictions]) -> None:
-        rows: Iterable[str] = chain.from_iterable(map(_rows, runs))
-        if len({run.stream for run in runs}) > 1:
-            # In the order in which they were decided, which does not depend on batches.
-            order = (max(offset, run.released) for run in runs for offset in run.offsets)
-            rows = map(itemgetter(1), sorted(zip(order, rows, strict=True), key=itemgetter(0)))
+        rows = as_decided(runs, chain.from_iterable(map(_rows, runs)))
         self._table.write("".join(rows).encode())
 
 

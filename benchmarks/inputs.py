@@ -1,0 +1,96 @@
+"""The processor on each kind of message, with no broker: what decoding and late labels cost."""
+
+import argparse
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from benchmarks.streams import cpu_seconds, print_table, run_pipeline
+from cmdrift.warm import compile_kernels
+from tests.input.driver import orders
+from tests.input.registry import Registry
+from worker.options import build
+from worker.outputs import Batch
+from worker.processes import collect_rarely
+from worker.processor import Processor
+from worker.settings import Settings
+
+BATCH_RECORDS = 5000
+DELAY = 100
+
+
+def as_json(rows):
+    return list(map(msgspec.json.encode, rows))
+
+
+def without_nulls(rows):
+    return as_json({name: v for name, v in row.items() if v is not None} for row in rows)
+
+
+def with_bad_records(rows):
+    values = as_json(rows)
+    for at in range(len(values) - 1, 0, -1000):
+        values.insert(at, b"not JSON")
+    return values
+
+
+def with_late_labels(rows, together):
+    """Records and labels take turns, `together` of each at a time."""
+    records = as_json({name: v for name, v in row.items() if name != "label"} for row in rows)
+    labels = as_json({"id": row["id"], "label": row["label"]} for row in rows)
+    values = []
+    for start in range(0, len(rows) + DELAY + together, together):
+        values += records[start : start + together]
+        values += labels[max(start - DELAY, 0) : max(start + together - DELAY, 0)]
+    return values
+
+
+def kinds_of(rows, registry):
+    return {
+        "JSON": as_json(rows),
+        "JSON that leaves out its nulls": without_nulls(rows),
+        "JSON with a bad record in 1,000": with_bad_records(rows),
+        "JSON Schema": registry.serialize("json-schema", rows),
+        "Avro": registry.serialize("avro", rows),
+        "Protobuf": registry.serialize("protobuf", rows),
+        "Late labels, 1,000 at a time": with_late_labels(rows, 1000),
+        "Late labels, one after each record": with_late_labels(rows, 1),
+    }
+
+
+def process(values, settings):
+    processor = Processor(settings)
+    for start in range(0, len(values), BATCH_RECORDS):
+        part = values[start : start + BATCH_RECORDS]
+        processor.process(Batch(range(start, start + len(part)), [None] * len(part), part, []))
+    counts = processor.counts
+    assert counts.applied == len(values) - values.count(b"not JSON"), counts
+    return processor
+
+
+def main():
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--rows", type=int, default=100_000)
+    arguments.add_argument("--repeats", type=int, default=3)
+    options = arguments.parse_args()
+    compile_kernels()
+    collect_rarely()
+    rows = orders(options.rows)
+    frame = pd.DataFrame(rows)
+    X, y = frame.drop(columns=["id", "label"]), frame.label
+    with Registry() as registry:
+        settings = build(Settings, {"registry_url": registry.url})
+        jobs = {"A data frame, in process": lambda: run_pipeline(X, y)} | {
+            name: lambda values=values: process(values, settings)
+            for name, values in kinds_of(rows, registry).items()
+        }
+        # They take turns, so that a slow spell of the machine falls on all of them.
+        rounds = [[cpu_seconds(job, 1) for job in jobs.values()] for _ in range(options.repeats)]
+    rates = len(rows) / np.min(rounds, axis=0)
+    shares = map("{:.0%}".format, rates / rates[0])
+    print_table(["Input", "Rows per CPU-second", "Share"], zip(jobs, rates, shares, strict=True))
+
+
+if __name__ == "__main__":
+    main()
