@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -21,6 +23,7 @@ from worker.settings import RegistrySettings
 Reader = Callable[[bytes], Any]
 _SCHEMA_NOT_FOUND = 40403  # a bare 404 may come from a proxy, or from a wrong URL
 _HEADER = 5  # a zero, then the schema's ID
+_MOST_MESSAGE_TYPES = 64  # of one schema, whose deserializers are kept
 # Records are read with their writer's schema, so subjects do not matter.
 _NO_SUBJECT = {"subject.name.strategy": lambda context, name: None}
 
@@ -33,6 +36,12 @@ class _Client(SchemaRegistryClient):
 
     def get_version(self, *args: Any, **kwargs: Any) -> Any:
         return _ask(super().get_version, *args, **kwargs)
+
+
+class _JSONDeserializer(JSONDeserializer):
+    def _get_parsed_schema(self, schema: Schema) -> tuple[None, None]:
+        """Else it prepares to validate each record, though told not to: half of all its time."""
+        return None, None
 
 
 def _ask(request: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +95,7 @@ class Registry:
             )
         if schema.schema_type == "JSON":
             options = _NO_SUBJECT | {"validate": False}
-            reader: Reader = JSONDeserializer(
+            reader: Reader = _JSONDeserializer(
                 None, None, self._client, options, json_decode=self._parse_json
             )
             return reader
@@ -97,16 +106,20 @@ class Registry:
         """The deserializer wants a generated class, so make one from the writer's schema."""
         parser = ProtobufDeserializer(empty_pb2.Empty, _NO_SUBJECT, self._protobuf_client)
         file, pool = parser._get_parsed_schema(schema)
-        by_type: dict[tuple[int, ...], Reader] = {}
+        by_framing: dict[bytes, Reader] = {}  # which also says what message of the file it is
 
         def read(value: bytes) -> Any:
-            framing = SchemaId("PROTOBUF")
-            framing.from_bytes(io.BytesIO(value))
-            indexes = framing.message_indexes or [0]
-            if tuple(indexes) not in by_type:
-                descriptor = parser._get_message_desc(pool, pool.FindFileByName(file.name), indexes)
-                by_type[tuple(indexes)] = ProtobufDeserializer(GetMessageClass(descriptor))
-            return _from_protobuf(by_type[tuple(indexes)](value))
+            for framing, deserializer in by_framing.items():
+                if value.startswith(framing):
+                    return _from_protobuf(deserializer(value))
+            schema_id = SchemaId("PROTOBUF")
+            framing = value[: schema_id.from_bytes(io.BytesIO(value)).tell()]
+            indexes = schema_id.message_indexes or [0]
+            descriptor = parser._get_message_desc(pool, pool.FindFileByName(file.name), indexes)
+            deserializer = ProtobufDeserializer(GetMessageClass(descriptor))
+            if len(by_framing) < _MOST_MESSAGE_TYPES:
+                by_framing[framing] = deserializer
+            return _from_protobuf(deserializer(value))
 
         return read
 
@@ -120,28 +133,40 @@ def _from_avro(value: Any) -> Any:
 
 def _from_protobuf(message: Any) -> Any:
     """Unlike `MessageToDict`, keeps zeros, 64-bit integers and NaN as numbers."""
-    if message.DESCRIPTOR.full_name.startswith("google.protobuf."):
-        return json_format.MessageToDict(message)  # timestamps, wrappers and Struct
-    found: dict[str, Any] = {}
-    for field in message.DESCRIPTOR.fields:
-        value = getattr(message, field.name)
-        if type(value) in SCALARS and not field.has_presence and not field.enum_type:
-            found[field.name] = value
-        elif field.message_type and field.message_type.GetOptions().map_entry:
-            entry = field.message_type.fields_by_name["value"]
-            found[field.name] = {str(key): _field_value(entry, value[key]) for key in sorted(value)}
-        elif field.is_repeated:
-            found[field.name] = [_field_value(field, item) for item in value]
-        elif field.has_presence and not message.HasField(field.name):
-            found[field.name] = None
-        else:
-            found[field.name] = _field_value(field, value)
-    return found
+    if (fields := _field_readers(message.DESCRIPTOR)) is None:
+        return json_format.MessageToDict(message)
+    return {name: read(message) for name, read in fields}
 
 
-def _field_value(field: Any, value: Any) -> Any:
+@lru_cache(maxsize=1024)
+def _field_readers(descriptor: Any) -> list[tuple[str, Callable[[Any], Any]]] | None:
+    """None for timestamps, wrappers and Struct, which have a JSON form of their own."""
+    if descriptor.full_name.startswith("google.protobuf."):
+        return None
+    return [(field.name, _field_reader(field)) for field in descriptor.fields]
+
+
+def _field_reader(field: Any) -> Callable[[Any], Any]:
+    name = field.name
+    get = attrgetter(name)
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        convert = _converter(field.message_type.fields_by_name["value"])
+        return lambda message: {str(k): convert(v) for k, v in sorted(get(message).items())}
+    convert = _converter(field)
+    if field.is_repeated:
+        return lambda message: list(map(convert, get(message)))
+    if field.has_presence:
+        return lambda message: convert(get(message)) if message.HasField(name) else None
+    if convert is plain and field.type != field.TYPE_BYTES:
+        return get
+    return lambda message: convert(get(message))
+
+
+def _converter(field: Any) -> Callable[[Any], Any]:
+    """For one value of a field."""
     if field.message_type:
-        return _from_protobuf(value)
-    if field.enum_type and value in field.enum_type.values_by_number:
-        return field.enum_type.values_by_number[value].name
-    return plain(value)
+        return _from_protobuf
+    if field.enum_type:
+        names = {number: each.name for number, each in field.enum_type.values_by_number.items()}
+        return lambda number: names.get(number, number)
+    return plain

@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from google.protobuf import descriptor_pb2, descriptor_pool, text_format
+from google.protobuf import descriptor_pb2, descriptor_pool, text_format, timestamp_pb2
 from google.protobuf.message_factory import GetMessageClass
 
 from tests.input.writers import enveloped
@@ -45,6 +45,14 @@ message_type { name: "Order"
   field { name: "id" number: 1 type: TYPE_STRING }
   field { name: "features" number: 2 type: TYPE_MESSAGE type_name: ".Features" }
   field { name: "label" number: 3 type: TYPE_STRING } }"""
+
+
+def message_class(name, *files):
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)
+    for text in files:
+        pool.Add(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()))
+    return GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -104,10 +112,7 @@ class Registry(ThreadingHTTPServer):
         elif kind == "json-schema":
             serializer = JSONSerializer('{"title": "Order"}', client, conf=options)
         else:
-            pool = descriptor_pool.DescriptorPool()
-            for text in (FEATURES_PROTO, ORDER_PROTO):
-                pool.Add(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()))
-            order = GetMessageClass(pool.FindMessageTypeByName("Order"))
+            order = message_class("Order", FEATURES_PROTO, ORDER_PROTO)
             serializer = ProtobufSerializer(order, client, options)
             rows = [order(**enveloped(row)) for row in rows]
         return [serializer(row, SerializationContext("orders", MessageField.VALUE)) for row in rows]

@@ -122,8 +122,13 @@ def _rows(run: Predictions) -> list[str]:
     if not starts.isdisjoint(FORMULA_STARTS) or _NEEDS_QUOTES.search("".join(ids)):
         ids = list(map(_cell, ids))
     positions = run.positions if isinstance(run.positions, range) else [""] * len(ids)
-    columns = zip(positions, ids, map(_cell, run.labels), map(_cell, run.predictions), strict=True)
-    return [f"{stream},{at},{name},{label},{guess}\r\n" for at, name, label, guess in columns]
+    columns = zip(positions, ids, map(_ending, run.labels, run.predictions), strict=True)
+    return [f"{stream},{at},{name}{ending}" for at, name, ending in columns]
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _ending(label: Label | None, prediction: Label | None) -> str:
+    return f",{_cell(label)},{_cell(prediction)}\r\n"
 
 
 @lru_cache(maxsize=4096, typed=True)
