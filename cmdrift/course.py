@@ -16,6 +16,7 @@ from cmdrift.features.config import FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import describe, listed, unmatched
 from cmdrift.features.rows import Features, canonical, named, pick, row_at
+from cmdrift.features.strict import encode_strictly
 from cmdrift.features.values import Problem
 from cmdrift.features.watch import FieldWatch
 from cmdrift.findings import Findings
@@ -63,8 +64,9 @@ class Course:
             done = stop
             if len(self.held) == self.config.warmup:
                 self._settle(step)
-        if questions and (first := questions.following(range(done - 1, done))):
-            first.fill_in(*self.predict(first.features))
+        if self.intake and questions and (first := questions.following(range(done - 1, done))):
+            encoded = self.intake.encoder.encode(first.features)
+            first.fill_in(self._answers(self.intake, encoded.values), encoded.problems)
         if self.intake and done < total:
             if questions and done:
                 questions = questions._replace(turns=[turn - done for turn in questions.turns])
@@ -87,15 +89,11 @@ class Course:
         strangers = (encoder.new_fields(named(row_at(features, at))) for at in encoded.novel)
         return encoded.problems, any(strangers)
 
-    def predict(self, features: Features) -> tuple[list[Label | None], dict[int, Problem]]:
-        """The model's labels for rows, None while there is no model, and the rows' problems."""
+    def predict(self, features: Features) -> list[Label | None]:
+        """None while there is no model. Raises ValueError for a bad row."""
         if self.intake is None:
-            return [None] * len(features), {}
-        encoded = self.intake.encoder.encode(features)
-        if self.engine is None:
-            return [None] * len(features), encoded.problems
-        codes = self.engine.answer(encoded.values)
-        return self._labels(self.intake, codes), encoded.problems
+            return [None] * len(features)
+        return self._answers(self.intake, encode_strictly(self.intake.encoder, features))
 
     def final_model(self) -> ModelUpdate | None:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
@@ -159,6 +157,11 @@ class Course:
         for at, problem in problems.items():
             step.problems[step.settled + at] = problem
         step.settled += len(examples.labels)
+
+    def _answers(self, intake: Intake, values: Floats) -> list[Label | None]:
+        if self.engine is None:
+            return [None] * len(values)
+        return self._labels(intake, self.engine.answer(values))
 
     def _advance_asking(self, intake: Intake, run: Run, questions: Questions) -> Findings:
         encoded = intake.encoder.encode(questions.features)

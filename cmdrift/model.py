@@ -1,8 +1,6 @@
 """A published model, ready to predict in any process: no pickle, no Kafka."""
 
-import warnings
 from collections.abc import Iterable
-from itertools import compress
 from typing import Any, Self
 
 import msgspec
@@ -13,11 +11,11 @@ from cmdrift import codec
 from cmdrift.arrays import Floats, grown
 from cmdrift.features.config import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
-from cmdrift.features.infer import Field, listed
-from cmdrift.features.rows import named, row_at
+from cmdrift.features.infer import Field
+from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
 from cmdrift.predictor import Predictor
-from cmdrift.results import Id, InputWarning, Label, ModelUpdate
+from cmdrift.results import Id, Label, ModelUpdate
 
 
 class Model:
@@ -45,12 +43,13 @@ class Model:
 
     def predict(self, X: Any) -> NDArray[np.object_]:
         """A label for each row of an array, a data frame or a list of dicts."""
-        codes = self._predictor.predict(self._encode(X))
-        return np.array(self.labels, dtype=object)[codes]
+        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
+        return np.array(self.labels, dtype=object)[self._predictor.predict(values)]
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, labels)"""
-        return self._predictor.predict_proba(self._encode(X))[:, : len(self.labels)]
+        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
+        return self._predictor.predict_proba(values)[:, : len(self.labels)]
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
@@ -63,20 +62,6 @@ class Model:
         values = grown(values, len(values), self._encoder.width)
         labels = [self.labels[code] for code in points.labels]
         return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
-
-    def _encode(self, X: Any) -> Floats:
-        features = to_features(X, MOST_FEATURES)
-        encoded = self._encoder.encode(features)
-        for row, problem in encoded.problems.items():
-            raise ValueError(f"row {row}: {problem.detail}")
-        if encoded.novel and encoded.missing is not None:
-            row = min(encoded.novel)
-            unknown = sorted(self._encoder.new_fields(named(row_at(features, row))))
-            absent = list(compress(self._encoder.used, encoded.missing[row]))
-            if unknown and absent:
-                text = f"Row {row} lacks {listed(absent)}, and has the unknown {listed(unknown)}."
-                warnings.warn(f"{text} Is a name misspelt?", InputWarning, stacklevel=3)
-        return encoded.values
 
 
 def read_update(part: ModelUpdate | bytes | str) -> ModelUpdate:

@@ -115,10 +115,8 @@ class DriftPipeline:
 
     def predict(self, X: Any) -> Labels:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
-        guesses, problems = self._course.predict(to_features(X, self._course.fields.max_features))
-        for row, problem in problems.items():
-            raise ValueError(f"row {row}: {problem.detail}")
-        return np.array(guesses, dtype=object)
+        features = to_features(X, self._course.fields.max_features)
+        return np.array(self._course.predict(features), dtype=object)
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""

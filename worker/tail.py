@@ -1,5 +1,6 @@
 """Prints drift events and regions as they arrive, each once."""
 
+import time
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from rich.console import Console
 
 from cmdrift.results import Event, Region
 from worker.console import describe_event, describe_region, say
+from worker.kafka import cluster
 from worker.kafka.follower import Follower
 from worker.kafka.settings import Connection, Topics
 from worker.text import printable, when
@@ -32,6 +34,8 @@ def tail(
     console, status = Console(), Console(stderr=True)
     kinds = {topics.output("events"): Event, topics.output("regions"): Region}
     teller = _Teller(streams)
+    if follow:
+        _await_topics(connection, topics.topic, list(kinds), status)
     follower = Follower(connection, list(kinds), since)
     say(
         status,
@@ -51,6 +55,18 @@ def tail(
             if follower.is_caught_up or len(teller.lines) > _MOST_HELD:
                 for line in teller.take():
                     say(console, line.text, line.style)
+
+
+def _await_topics(connection: Connection, source: str, outputs: list[str], status: Console) -> None:
+    """A worker creates its output topics when it starts. Without a source, none ever will."""
+    with cluster.kafka_errors():
+        admin = cluster.connect(connection)
+        for topic in outputs:
+            if cluster.describe(admin, topic) is None:
+                cluster.require(admin, source)
+                say(status, f"Waiting for a worker to create {topic}.", "dim")
+                while cluster.describe(admin, topic) is None:
+                    time.sleep(0.5)
 
 
 class _Teller:

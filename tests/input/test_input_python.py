@@ -166,9 +166,11 @@ def test_state_keeps_its_values_and_any_damage_is_detected():
         codec.encode({"code": np.array([print])})
 
 
-def test_a_model_warns_of_a_misspelt_feature():
+def test_predicting_warns_of_a_misspelt_feature_in_any_row():
     rows = [{"amount": at % 50, "items": at % 7} for at in range(120)]
-    result = DriftPipeline().process(rows, [row["amount"] > 20 for row in rows])
-    model = Model.from_update(result.model_updates[-1])
-    with pytest.warns(InputWarning, match="lacks amount, and has the unknown Amount"):
-        model.predict([{"Amount": 45, "items": 2}])
+    pipeline = DriftPipeline()
+    result = pipeline.process(rows, [row["amount"] > 20 for row in rows])
+    asked = [{"amount": 45, "items": 2, "note": 1}, {"items": 2}, {"Amount": 45, "items": 2}]
+    for model in (pipeline, Model.from_update(result.model_updates[-1])):
+        with pytest.warns(InputWarning, match="Row 2 lacks amount, and has the unknown Amount"):
+            model.predict(asked)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from functools import partial
 
+from tests.input.driver import refusal
 from tests.kafka.apache import wait_for
 from tests.replay.history import send
 
@@ -32,9 +33,14 @@ def region_part(part):
     return shared | lists | scores | own | {"parts": 2}
 
 
+def test_tail_does_not_wait_for_the_outputs_of_a_topic_that_does_not_exist(kafka):
+    said = refusal("tail", "--brokers", kafka.address, "--topic", "misspelt")
+    assert "Topic misspelt does not exist" in said
+
+
 def test_tail_shows_each_message_once_as_it_arrives_until_interrupted(kafka, tmp_path):
     source = kafka.create_topic()
-    events, regions = (kafka.create_topic(f"{source}.drift-{k}") for k in ("events", "regions"))
+    events, regions = kafka.create_topic(f"{source}.drift-events"), f"{source}.drift-regions"
     command = [sys.executable, "-m", "worker", "tail", "--topic", source]
     command += ["--brokers", kafka.address]
     log = tmp_path / "log"
@@ -45,6 +51,8 @@ def test_tail_shows_each_message_once_as_it_arrives_until_interrupted(kafka, tmp
         subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=listen) as process,
     ):
         try:
+            wait_for(lambda: f"to create {regions}" in log.read_text(), "its wait")
+            kafka.create_topic(regions)
             wait_for(lambda: "Ctrl-C" in log.read_text(), "its start")
             send(kafka.address, events, [json.dumps(EVENT), json.dumps(EVENT), "{"])
             send(kafka.address, regions, [json.dumps(region_part(part)) for part in (0, 0, 1)])
