@@ -81,13 +81,20 @@ class Course:
         return step
 
     def screen(self, features: Features) -> tuple[dict[int, Problem], bool]:
-        """The problems of rows as questions, and whether learning more could change those."""
+        """The problems of rows as questions, and whether new fields could change those."""
         if self.intake is None:
             return {}, True
         encoder = self.intake.encoder
         encoded = encoder.encode(features)
         strangers = (encoder.new_fields(named(row_at(features, at))) for at in encoded.novel)
-        return encoded.problems, any(strangers)
+        lacks_features = any(problem.field is None for problem in encoded.problems.values())
+        return encoded.problems, lacks_features or any(strangers)
+
+    def rows_to_next_schema(self) -> int:
+        """The fewest examples that could bring a change of fields, with the last of them."""
+        if self.intake is None:
+            return self.config.warmup - len(self.held)
+        return self.intake.watch.rows_to_next_field()
 
     def predict(self, features: Features) -> list[Label | None]:
         """None while there is no model. Raises ValueError for a bad row."""

@@ -138,8 +138,9 @@ class Engine:
         while asked and first < len(asked.positions):
             position = asked.positions[first]
             self._learn_rows(X, y, range(self.position - start, position - start), findings)
-            together = slice(first, first := bisect_right(asked.positions, position, first))
-            asked.answers[together] = self.answer(asked.values[together])
+            end = bisect_right(asked.positions, position, first)
+            asked.answers[first:end] = self.answer(asked.values[first:end])
+            first = end
         self._learn_rows(X, y, range(self.position - start, len(y)), findings)
         return findings
 

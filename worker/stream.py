@@ -1,17 +1,21 @@
 """One stream of records: predicts those without a label, and joins labels that come later."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
+
+import msgspec
 
 from cmdrift import codec
 from cmdrift.arrays import State
 from cmdrift.course import Course
 from cmdrift.features.infer import listed
-from cmdrift.features.rows import blank_rows, named, row_at, take
-from cmdrift.features.values import MAX_TEXT, Problem, quoted
+from cmdrift.features.rows import Row, named, row_at, take
+from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted
 from cmdrift.reporting import Origin
 from cmdrift.results import Notice
 from cmdrift.watch import Timer
 from worker.agenda import Agenda, lesson_of
+from worker.habits import Habits
 from worker.learner import Learner
 from worker.outbox import Outbox
 from worker.outputs import Part, StreamStatus
@@ -36,21 +40,25 @@ class Stream:
         self.course = Course(settings.method, settings.fields, origin, timer)
         self._learner = Learner(self.course, self._label_path)
         self._room = WaitingRoom(settings.records.max_waiting)
-        self._unlabelled = 0  # records so far
-        self._has_labels = self._has_joined = False
+        self._habits = Habits()
 
     def apply(self, records: Records, outbox: Outbox) -> None:
         self.offset, features = records.offsets[-1], records.features
         has_bare_labels = isinstance(features, list) and not all(features)
-        if self._unlabelled or has_bare_labels or None in records.labels:
-            self._sort_out(records, outbox)
-        else:
-            self._has_labels = True
+        if not (self._habits.unlabelled or has_bare_labels or None in records.labels):
+            self._habits.unmatched += len(records.labels)
             self._learner.learn(lesson_of(records), outbox)
+            return
+        problems, is_unsure = self._screen(records)
+        if not is_unsure:
+            self._sort_out(records, problems, outbox)
+            return
+        for part in self._while_schema_holds(records):
+            self._sort_out(part, self._screen(part)[0], outbox)
 
     def finish(self, outbox: Outbox) -> None:
         self._learner.finish(outbox)
-        if self._room.waiters and not self._has_labels and self._unlabelled < 1000:
+        if self._room.waiters and not self._habits.has_labels and self._habits.unlabelled < 1000:
             self._say_unlabelled("error", outbox)
 
     def evict(self, outbox: Outbox) -> None:
@@ -58,62 +66,74 @@ class Stream:
         for waiter in self._room.waiters.values():
             outbox.dead_letter(waiter.source, _EVICTED, self.origin.stream)
 
-    def _sort_out(self, records: Records, outbox: Outbox) -> None:
-        """Decide for each record whether it waits, completes another, or stands alone."""
-        count = len(records.labels)
+    def _screen(self, records: Records) -> tuple[dict[int, Problem], bool]:
+        """The problems of records without a label, and whether new fields could change those."""
         asking = [at for at, label in enumerate(records.labels) if label is None]
-        found, is_unsure = self.course.screen(take(records.features, asking))
-        if is_unsure and 0 < len(asking) < count:
-            # Who may wait depends on the schema, which a label among these may change.
-            for half in (range(count // 2), range(count // 2, count)):
-                self._sort_out(records.take(half), outbox)
-            return
-        blank, agenda = blank_rows(records.features), Agenda(records)
-        problems = {asking[row]: problem for row, problem in found.items()}
+        if not asking:
+            return {}, False
+        problems, is_unsure = self.course.screen(take(records.features, asking))
+        return {asking[row]: problem for row, problem in problems.items()}, is_unsure
+
+    def _while_schema_holds(self, records: Records) -> Iterator[Records]:
+        """Parts in which only the last record can change the fields. Apply each before the next."""
+        ends = [at + 1 for at, label in enumerate(records.labels) if label is not None]
+        start = labelled = 0
+        while start < len(records.labels):
+            labelled += self.course.rows_to_next_schema()
+            stop = ends[labelled - 1] if labelled <= len(ends) else len(records.labels)
+            yield records.take(range(start, stop))
+            start = stop
+
+    def _sort_out(self, records: Records, problems: dict[int, Problem], outbox: Outbox) -> None:
+        """Decide for each record whether it waits, completes another, or stands alone."""
+        agenda = Agenda(records)
         for at, label in enumerate(records.labels):
+            row = row_at(records.features, at)
             if label is not None:
-                self._take_labelled(agenda, at, at in blank, outbox)
-            elif problem := self._bar_to_waiting(problems.get(at), at in blank):
+                self._take_labelled(agenda, at, row, outbox)
+            elif problem := self._bar_to_waiting(row, problems.get(at)):
                 self._dead_letter(records, at, problem, outbox)
             else:
-                self._let_wait(records.ids[at], agenda.ask(at), outbox)
+                self._let_wait(records.ids[at], agenda.ask(at, row), outbox)
         self._learner.learn(agenda.lesson(), outbox)
         outbox.outputs.predictions += agenda.answered(self.origin.stream)
 
-    def _take_labelled(self, agenda: Agenda, at: int, is_blank: bool, outbox: Outbox) -> None:
-        self._has_labels, records = True, agenda.records
-        waiter = self._room.waiters.get(records.ids[at])
-        if waiter and waiter.is_completed_by(row_at(records.features, at)):
-            self._has_joined = True
-            agenda.learn(at, self._room.pop(records.ids[at]))
-        # Flat formats cannot omit a field: their label-only records have empty ones.
-        elif is_blank and (self._unlabelled or not row_at(records.features, at)):
-            self._dead_letter(records, at, _ORPHAN, outbox)
+    def _take_labelled(self, agenda: Agenda, at: int, row: Row, outbox: Outbox) -> None:
+        habits, name = self._habits, agenda.records.ids[at]
+        if (waiter := self._room.waiters.get(name)) and waiter.is_completed_by(row):
+            habits.note_joined(row, waiter.row)
+            agenda.learn(at, self._room.pop(name))
+            return
+        if habits.is_bare_label(row):
+            self._dead_letter(agenda.records, at, _ORPHAN, outbox)
         else:
             agenda.learn(at)
+        habits.unmatched += 1
 
-    def _bar_to_waiting(self, problem: Problem | None, is_blank: bool) -> Problem | None:
-        if is_blank:
+    def _bar_to_waiting(self, row: Row, problem: Problem | None) -> Problem | None:
+        if all(map(is_missing, named(row).values())):
             return _EMPTY
         # Renamed features can only be taken up if their records may wait for a label.
-        return problem if problem and (problem.field or not self._has_joined) else None
+        return problem if problem and (problem.field or not self._habits.has_joined) else None
 
     def _let_wait(self, name: str, waiter: Waiter, outbox: Outbox) -> None:
-        if name in self._room.waiters:
-            outbox.dead_letter(self._room.pop(name).source, _DUPLICATE, self.origin.stream)
-        self._room.add(name, waiter)
-        self._unlabelled += 1
-        if not self._has_labels and self._unlabelled in _UNLABELLED_ALERTS:
-            self._say_unlabelled(_UNLABELLED_ALERTS[self._unlabelled], outbox)
-        while self._room.is_overfull:
-            outbox.dead_letter(self._room.pop_oldest().source, _EXPIRED, self.origin.stream)
+        habits, room = self._habits, self._room
+        if name in room.waiters:
+            outbox.dead_letter(room.pop(name).source, _DUPLICATE, self.origin.stream)
+        room.add(name, waiter)
+        habits.note_waiting(waiter.row)
+        if habits.unlabelled in _UNLABELLED_ALERTS and not habits.has_labels:
+            self._say_unlabelled(_UNLABELLED_ALERTS[habits.unlabelled], outbox)
+        while room.is_overfull:
+            outbox.dead_letter(room.pop_oldest().source, _EXPIRED, self.origin.stream)
 
     def _say_unlabelled(self, level: Literal["warning", "error"], outbox: Outbox) -> None:
         latest = next(reversed(self._room.waiters.values()))
         fields = listed([name[:MAX_TEXT] for name in named(latest.row)])
         text = (
-            f"None of {self._unlabelled:,} records has a label at {quoted(self._label_path)}, so "
-            f"nothing is learnt. Unless labels come later, set --label. The fields are {fields}."
+            f"None of {self._habits.unlabelled:,} records has a label at "
+            f"{quoted(self._label_path)}, so nothing is learnt. "
+            f"Unless labels come later, set --label. The fields are {fields}."
         )
         outbox.outputs.notices.append(Notice(self.origin.stream, level, "no_labels", text))
 
@@ -148,7 +168,7 @@ class Stream:
             "offset": self.offset,
             "learner": self._learner.state(),
             "waiting": self._room.state(),
-            "labels": [self._unlabelled, self._has_labels, self._has_joined],
+            "habits": msgspec.to_builtins(self._habits, order="deterministic"),
         }
         engine = self._engine_state(state)
         w_p, w_c = (codec.encode({name: engine.pop(name, None)}) for name in ("w_p", "w_c"))
@@ -162,7 +182,7 @@ class Stream:
         stream.offset = state["offset"]
         stream._learner.restore(state["learner"])
         stream._room.restore(state["waiting"])
-        stream._unlabelled, stream._has_labels, stream._has_joined = state["labels"]
+        stream._habits = msgspec.convert(state["habits"], Habits)
         return stream
 
     @staticmethod

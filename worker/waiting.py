@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from cmdrift.arrays import State
 from cmdrift.examples import Answer
-from cmdrift.features.rows import Row, named, spelt
-from cmdrift.features.values import is_missing
+from cmdrift.features.rows import Row, filled, named, present, spelt
 from cmdrift.results import Label
 from worker.records import Source
 
@@ -27,11 +26,13 @@ class Waiter(NamedTuple):
         """
         if not row:
             return True
-        ours, theirs = named(self.row), named(row)
-        shared = [name for name in theirs if name in ours and not is_missing(spelt(theirs[name]))]
+        ours = named(self.row)
+        shared = {name: value for name, value in present(row).items() if name in ours}
         if 2 * len(shared) <= len(ours):
             return True
-        return all(spelt(ours[name]) == spelt(theirs[name]) for name in shared)
+        if 2 * len(filled(shared)) < len(filled(ours)):  # Protobuf gives zeros for what is absent.
+            return True
+        return all(spelt(ours[name]) == spelt(value) for name, value in shared.items())
 
 
 class WaitingRoom:

@@ -95,13 +95,18 @@ def take(features: Features, indices: range | list[int]) -> Features:
     return Block(features.names, features.numbers[where], others, features.positional)
 
 
-def blank_rows(features: Features) -> set[int]:
-    """The rows that have no value at all."""
-    if isinstance(features, list):
-        rows = (row.values() if isinstance(row, dict) else row for row in features)
-        return {at for at, values in enumerate(rows) if all(map(is_missing, values))}
-    blank = np.flatnonzero(~np.isfinite(features.numbers).any(axis=1)).tolist()
-    return {at for at in blank if all(is_missing(c[at]) for c in features.others.values())}
+def present(row: Row) -> dict[str, Any]:
+    """The fields that have a value.
+
+    >>> present([0.0, None, "NA", "red"])
+    {'x1': 0.0, 'x4': 'red'}
+    """
+    return {name: value for name, value in named(row).items() if not is_missing(value)}
+
+
+def filled(row: Row) -> set[str]:
+    """The fields that have a value other than zero or false."""
+    return {name for name, value in named(row).items() if value and not is_missing(value)}
 
 
 def plain(value: Any) -> Any:

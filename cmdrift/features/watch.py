@@ -68,6 +68,10 @@ class FieldWatch:
                 ripe.append(self._judge(name, self._newcomers.pop(name)))
         return ripe
 
+    def rows_to_next_field(self) -> int:
+        """At the least."""
+        return PATIENCE - max(map(len, self._newcomers.values()), default=0)
+
     def _judge(self, name: str, values: list[Any]) -> Field:
         field = infer_field(name, values, self._config)
         if field.kind == "number":

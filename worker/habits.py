@@ -1,0 +1,67 @@
+"""Learns how a stream's labels come, to tell a stray label from a labelled instance.
+
+A label may bring fields of its own, such as an author, and some that records have too, such as a
+time. In Protobuf it also has a zero for each feature that it leaves out.
+"""
+
+from msgspec import Struct
+
+from cmdrift.features.config import MOST_FEATURES
+from cmdrift.features.rows import Row, filled, named, present
+from cmdrift.features.values import MAX_TEXT
+
+_STRAY_RECORDS = 2  # this many without a label may be accidents
+_STUDIED_RECORDS = 100
+_MOST_SHARED = 2  # fields that a label is thought to share with records, until one has been seen
+
+
+class Habits(Struct):
+    unlabelled: int = 0  # records that have waited
+    unmatched: int = 0  # labelled records that completed none
+    has_joined: bool = False
+    # Of the first records that waited: the fields that any filled, and those that all did.
+    record_fields: set[str] = set()
+    usual_fields: set[str] = set()
+    # Of the labels that have completed a record.
+    label_fields: set[str] = set()
+    labels_have_zeros: bool = False
+
+    @property
+    def has_labels(self) -> bool:
+        return self.has_joined or self.unmatched > 0
+
+    def note_waiting(self, row: Row) -> None:
+        if self.unlabelled < _STUDIED_RECORDS:
+            names = filled(row)
+            self.usual_fields = self.usual_fields & names if self.unlabelled else names
+            _add(self.record_fields, names)
+        self.unlabelled += 1
+
+    def note_joined(self, label: Row, waiting: Row) -> None:
+        self.has_joined = True
+        if not label or not (names := present(label).keys() - self.label_fields):
+            return
+        zeros = (names - filled(label)) & named(waiting).keys()
+        repeated = filled(label) & named(waiting).keys()
+        if not repeated or 2 * len(repeated) <= len(filled(waiting)):
+            self.labels_have_zeros |= not zeros.isdisjoint(filled(waiting))
+            _add(self.label_fields, names - zeros)
+
+    def is_bare_label(self, row: Row) -> bool:
+        """Whether a labelled record that completes none is only a label."""
+        if not (values := present(row)):
+            return not row or self.unlabelled > 0  # Flat formats cannot omit a field.
+        if self.has_joined:
+            return self.label_fields.issuperset(filled(row) if self.labels_have_zeros else values)
+        # A worker that starts in mid-stream first meets the labels of records that it never saw.
+        if self.unlabelled <= max(_STRAY_RECORDS, self.unmatched / 2):
+            return False
+        names, usual = filled(row), self.usual_fields
+        shared = names & self.record_fields
+        is_few = len(shared) <= _MOST_SHARED and 2 * len(shared) < len(usual)
+        return is_few and shared <= usual and len(names) < len(usual)
+
+
+def _add(known: set[str], names: set[str]) -> None:
+    if len(known) < MOST_FEATURES:
+        known.update(name for name in names if len(name) <= MAX_TEXT)
