@@ -1,7 +1,7 @@
 """Gathers a batch's examples and questions, so that the pipeline takes them all in one call."""
 
 from cmdrift.examples import Answer, Examples, Questions
-from cmdrift.features.rows import Row, pick, row_at, take
+from cmdrift.features.rows import pick, row_at, take
 from worker.learner import Lesson
 from worker.outputs import Predictions
 from worker.records import Records, any_of, source_at
@@ -25,14 +25,14 @@ class Agenda:
         self._turns: list[int] = []
         self._answers: list[Answer] = []
 
-    def ask(self, at: int, row: Row) -> Waiter:
+    def ask(self, at: int) -> Waiter:
         records, answer = self.records, Answer()
         self._asking.append(at)
         self._turns.append(len(self._labelled))
         self._answers.append(answer)
         source = source_at(records.batch, records.offsets[at])
         theirs = records.user_predictions[at] if records.user_predictions else None
-        return Waiter(source, row, answer, theirs)
+        return Waiter(source, row_at(records.features, at), answer, theirs)
 
     def learn(self, at: int, completed: Waiter | None = None) -> None:
         if completed:

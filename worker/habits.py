@@ -25,10 +25,29 @@ class Habits(Struct):
     # Of the labels that have completed a record.
     label_fields: set[str] = set()
     labels_have_zeros: bool = False
+    # Of records with none of the stream's features: the first IDs, and whether one got a label.
+    strangers: set[str] = set()
+    strangers_get_labels: bool = False
 
     @property
     def has_labels(self) -> bool:
         return self.has_joined or self.unmatched > 0
+
+    @property
+    def expects_strays(self) -> bool:
+        return self.has_joined or self.unlabelled > max(_STRAY_RECORDS, self.unmatched / 2)
+
+    def lets_stranger_wait(self, name: str) -> bool:
+        """Only by waiting can it correct a schema that is outdated, or was made of stray labels."""
+        if self.has_joined or self.strangers_get_labels:
+            return True
+        if len(self.strangers) < _STUDIED_RECORDS:
+            self.strangers.add(name)
+        return False
+
+    def note_unmatched(self, name: str) -> None:
+        self.unmatched += 1
+        self.strangers_get_labels |= name in self.strangers
 
     def note_waiting(self, row: Row) -> None:
         if self.unlabelled < _STUDIED_RECORDS:
@@ -48,14 +67,11 @@ class Habits(Struct):
             _add(self.label_fields, names - zeros)
 
     def is_bare_label(self, row: Row) -> bool:
-        """Whether a labelled record that completes none is only a label."""
-        if not (values := present(row)):
-            return not row or self.unlabelled > 0  # Flat formats cannot omit a field.
+        """For a labelled record that completes none, in a stream that `expects_strays`."""
         if self.has_joined:
-            return self.label_fields.issuperset(filled(row) if self.labels_have_zeros else values)
+            own = filled(row) if self.labels_have_zeros else present(row)
+            return self.label_fields.issuperset(own)
         # A worker that starts in mid-stream first meets the labels of records that it never saw.
-        if self.unlabelled <= max(_STRAY_RECORDS, self.unmatched / 2):
-            return False
         names, usual = filled(row), self.usual_fields
         shared = names & self.record_fields
         is_few = len(shared) <= _MOST_SHARED and 2 * len(shared) < len(usual)

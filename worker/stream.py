@@ -9,8 +9,8 @@ from cmdrift import codec
 from cmdrift.arrays import State
 from cmdrift.course import Course
 from cmdrift.features.infer import listed
-from cmdrift.features.rows import Row, named, row_at, take
-from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted
+from cmdrift.features.rows import blank_rows, named, row_at, take
+from cmdrift.features.values import MAX_TEXT, Problem, quoted
 from cmdrift.reporting import Origin
 from cmdrift.results import Notice
 from cmdrift.watch import Timer
@@ -45,7 +45,8 @@ class Stream:
     def apply(self, records: Records, outbox: Outbox) -> None:
         self.offset, features = records.offsets[-1], records.features
         has_bare_labels = isinstance(features, list) and not all(features)
-        if not (self._habits.unlabelled or has_bare_labels or None in records.labels):
+        expects_labels = self._habits.unlabelled or self._habits.strangers.intersection(records.ids)
+        if not (expects_labels or has_bare_labels or None in records.labels):
             self._habits.unmatched += len(records.labels)
             self._learner.learn(lesson_of(records), outbox)
             return
@@ -86,35 +87,38 @@ class Stream:
 
     def _sort_out(self, records: Records, problems: dict[int, Problem], outbox: Outbox) -> None:
         """Decide for each record whether it waits, completes another, or stands alone."""
-        agenda = Agenda(records)
-        for at, label in enumerate(records.labels):
-            row = row_at(records.features, at)
+        agenda, blank = Agenda(records), blank_rows(records.features)
+        for at, (name, label) in enumerate(zip(records.ids, records.labels, strict=True)):
             if label is not None:
-                self._take_labelled(agenda, at, row, outbox)
-            elif problem := self._bar_to_waiting(row, problems.get(at)):
+                self._take_labelled(agenda, at, at in blank, outbox)
+            elif problem := _EMPTY if at in blank else self._bar_to_waiting(name, problems.get(at)):
                 self._dead_letter(records, at, problem, outbox)
             else:
-                self._let_wait(records.ids[at], agenda.ask(at, row), outbox)
+                self._let_wait(name, agenda.ask(at), outbox)
         self._learner.learn(agenda.lesson(), outbox)
         outbox.outputs.predictions += agenda.answered(self.origin.stream)
 
-    def _take_labelled(self, agenda: Agenda, at: int, row: Row, outbox: Outbox) -> None:
-        habits, name = self._habits, agenda.records.ids[at]
-        if (waiter := self._room.waiters.get(name)) and waiter.is_completed_by(row):
+    def _take_labelled(self, agenda: Agenda, at: int, is_blank: bool, outbox: Outbox) -> None:
+        habits, features, name = self._habits, agenda.records.features, agenda.records.ids[at]
+        waiter = self._room.waiters.get(name)
+        if waiter and waiter.is_completed_by(row := row_at(features, at)):
             habits.note_joined(row, waiter.row)
             agenda.learn(at, self._room.pop(name))
             return
-        if habits.is_bare_label(row):
+        if is_blank:  # Flat formats cannot omit a field: their bare labels have empty ones.
+            is_orphan = habits.unlabelled > 0 or not row_at(features, at)
+        else:
+            is_orphan = habits.expects_strays and habits.is_bare_label(row_at(features, at))
+        if is_orphan:
             self._dead_letter(agenda.records, at, _ORPHAN, outbox)
         else:
             agenda.learn(at)
-        habits.unmatched += 1
+        habits.note_unmatched(name)
 
-    def _bar_to_waiting(self, row: Row, problem: Problem | None) -> Problem | None:
-        if all(map(is_missing, named(row).values())):
-            return _EMPTY
-        # Renamed features can only be taken up if their records may wait for a label.
-        return problem if problem and (problem.field or not self._habits.has_joined) else None
+    def _bar_to_waiting(self, name: str, problem: Problem | None) -> Problem | None:
+        if problem and not problem.field and self._habits.lets_stranger_wait(name):
+            return None
+        return problem
 
     def _let_wait(self, name: str, waiter: Waiter, outbox: Outbox) -> None:
         habits, room = self._habits, self._room

@@ -95,6 +95,15 @@ def take(features: Features, indices: range | list[int]) -> Features:
     return Block(features.names, features.numbers[where], others, features.positional)
 
 
+def blank_rows(features: Features) -> set[int]:
+    """The rows that have no value at all."""
+    if isinstance(features, list):
+        rows = (row.values() if isinstance(row, dict) else row for row in features)
+        return {at for at, values in enumerate(rows) if all(map(is_missing, values))}
+    blank = np.flatnonzero(~np.isfinite(features.numbers).any(axis=1)).tolist()
+    return {at for at in blank if all(is_missing(c[at]) for c in features.others.values())}
+
+
 def present(row: Row) -> dict[str, Any]:
     """The fields that have a value.
 

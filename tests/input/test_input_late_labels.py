@@ -101,6 +101,16 @@ def test_labels_of_unseen_records_and_repeated_labels_are_not_learnt(extras):
     assert (driver.status().position, driver.causes.count("orphan_label")) == (learnt, 498)
 
 
+def test_a_stream_that_begins_with_a_run_of_stray_labels_heals():
+    strays = [{"id": at, "label": "keep", "reviewer": "ab"[at % 2]} for at in range(200)]
+    messages = strays + list(pairs(1500, 30, LABEL_EXTRAS["an author"]))
+    driver = Driver().send(messages[:230]).restart().send(messages[230:])
+    assert driver.schema()["price"] == "number"
+    assert driver.status().accuracy > 0.9
+    assert driver.counts[1] == 31 + 2 * 99  # up to the first label, and until the fields are known
+    assert driver.messages() == Driver().send(messages).messages()
+
+
 @pytest.mark.parametrize("omit_zeros", [False, True])
 def test_nearly_empty_rows_among_unlabelled_ones_are_not_taken_for_labels(omit_zeros):
     rng, messages = random.Random(0), []
