@@ -1,12 +1,12 @@
 """The processor on each kind of message, with no broker: what decoding and late labels cost."""
 
 import argparse
+from functools import partial
 
 import msgspec
-import numpy as np
 import pandas as pd
 
-from benchmarks.streams import cpu_seconds, print_table, run_pipeline
+from benchmarks.streams import cpu_seconds, print_shares, run_pipeline
 from cmdrift.warm import compile_kernels
 from tests.input.driver import orders
 from tests.input.registry import Registry
@@ -66,7 +66,6 @@ def process(values, settings):
         processor.process(Batch(range(start, start + len(part)), [None] * len(part), part, []))
     counts = processor.counts
     assert counts.applied == len(values) - values.count(b"not JSON"), counts
-    return processor
 
 
 def main():
@@ -81,15 +80,11 @@ def main():
     X, y = frame.drop(columns=["id", "label"]), frame.label
     with Registry() as registry:
         settings = build(Settings, {"registry_url": registry.url})
-        jobs = {"A data frame, in process": lambda: run_pipeline(X, y)} | {
-            name: lambda values=values: process(values, settings)
-            for name, values in kinds_of(rows, registry).items()
-        }
-        # They take turns, so that a slow spell of the machine falls on all of them.
-        rounds = [[cpu_seconds(job, 1) for job in jobs.values()] for _ in range(options.repeats)]
-    rates = len(rows) / np.min(rounds, axis=0)
-    shares = map("{:.0%}".format, rates / rates[0])
-    print_table(["Input", "Rows per CPU-second", "Share"], zip(jobs, rates, shares, strict=True))
+        jobs = {"A data frame, in process": partial(run_pipeline, X, y)}
+        for name, values in kinds_of(rows, registry).items():
+            jobs[name] = partial(process, values, settings)
+        timers = {name: partial(cpu_seconds, job, 1) for name, job in jobs.items()}
+        print_shares("Input", len(rows), timers, options.repeats)
 
 
 if __name__ == "__main__":

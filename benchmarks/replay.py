@@ -10,11 +10,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.kafka_rig import FEATURES, hyperplane, messages
-from benchmarks.streams import cpu_seconds, print_table, run_pipeline
+from benchmarks.streams import cpu_seconds, print_shares, print_table, run_pipeline
 from cmdrift.generators import sea
 from cmdrift.warm import compile_kernels
 from tests.kafka.apache import ApacheKafka
@@ -73,20 +72,13 @@ def small(replayer):
 
 def rate(replayer, kafka, rows):
     X, y = hyperplane(rows)
-    sources = {"File replay": [replayer.csv(X, y)], "Topic replay": topic_of(kafka, [(X, y)])}
-    # They take turns, so that a slow spell of the machine falls on all of them.
-    rounds = [
-        [
-            cpu_seconds(lambda: run_pipeline(X, y), 1),
-            *(replayer.once(rows, *source).cpu for source in sources.values()),
-        ]
-        for _ in range(replayer.repeats)
-    ]
-    rates = rows / np.min(rounds, axis=0)
-    table = zip(
-        ["In process", *sources], rates, map("{:.0%}".format, rates / rates[0]), strict=True
-    )
-    print_table([f"{rows:,} rows", "Rows per CPU-second", "Share"], table)
+    file, topic = replayer.csv(X, y), topic_of(kafka, [(X, y)])
+    timers = {
+        "In process": lambda: cpu_seconds(lambda: run_pipeline(X, y), 1),
+        "File replay": lambda: replayer.once(rows, file).cpu,
+        "Topic replay": lambda: replayer.once(rows, *topic).cpu,
+    }
+    print_shares(f"{rows:,} rows", rows, timers, replayer.repeats)
     print()
 
 

@@ -66,6 +66,15 @@ def cpu_seconds(job, repeats=3):
     return min(times)
 
 
+def print_shares(title, rows, timers, repeats):
+    """Each timer gives CPU seconds. Its best rate is shown as a share of the first one's."""
+    # They take turns, so that a slow spell of the machine falls on all of them.
+    rounds = [[timer() for timer in timers.values()] for _ in range(repeats)]
+    rates = rows / np.min(rounds, axis=0)
+    shares = map("{:.0%}".format, rates / rates[0])
+    print_table([title, "Rows per CPU-second", "Share"], zip(timers, rates, shares, strict=True))
+
+
 def print_table(header, rows):
     """Markdown, a row at a time. Returns the rows."""
     print("| " + " | ".join(header) + " |\n|" + "---|" * len(header))

@@ -86,9 +86,9 @@ class Course:
             return {}, True
         encoder = self.intake.encoder
         encoded = encoder.encode(features)
-        strangers = (encoder.new_fields(named(row_at(features, at))) for at in encoded.novel)
+        new_fields = (encoder.new_fields(named(row_at(features, at))) for at in encoded.novel)
         lacks_features = any(problem.field is None for problem in encoded.problems.values())
-        return encoded.problems, lacks_features or any(strangers)
+        return encoded.problems, lacks_features or any(new_fields)
 
     def rows_to_next_schema(self) -> int:
         """The fewest examples that could bring a change of fields, with the last of them."""

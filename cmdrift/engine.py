@@ -20,7 +20,7 @@ from cmdrift.findings import Findings, Publication
 from cmdrift.history import History
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.neighbors import Points, pooled
-from cmdrift.predictor import Predictor
+from cmdrift.predictor import Predictor, checked
 from cmdrift.results import Reason
 from cmdrift.run import Lookout, learn_run
 from cmdrift.sample import is_among
@@ -132,9 +132,7 @@ class Engine:
     def learn(self, X: Floats, y: Ints, asked: Asked | None = None) -> Findings:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
         findings, start, first = Findings(np.empty(len(y), np.int64)), self.position, 0
-        if X.shape[1] < len(self._predictor.origin):
-            raise ValueError(f"expected {len(self._predictor.origin)} features, not {X.shape[1]}")
-        X, y = np.array(X, np.float64, order="C"), np.array(y, np.int64)  # as the kernels take them
+        X, y = checked(X, max(X.shape[1], len(self._predictor.origin))), np.array(y, np.int64)
         while asked and first < len(asked.positions):
             position = asked.positions[first]
             self._learn_rows(X, y, range(self.position - start, position - start), findings)

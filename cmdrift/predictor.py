@@ -27,6 +27,13 @@ TRAINING_ROWS = 1000  # of the scaling and the forest
 _NO_COMMITTEE = Committee.untrained(Scaling.unit(0))
 
 
+def checked(X: Floats, features: int) -> Floats:
+    """A copy in the one layout that the kernels are compiled for."""
+    if X.shape[1:] != (features,):
+        raise ValueError(f"expected rows of {features} features, not shape {X.shape}")
+    return np.array(X, np.float64, order="C")
+
+
 @dataclass
 class Predictor:
     learner: str
@@ -88,7 +95,7 @@ class Predictor:
         if len(X) > ROWS_AT_ONCE:
             parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
             return np.concatenate([self.predict_proba(part) for part in parts])
-        values = self.checked(X)
+        values = checked(X, len(self.origin))
         if self.is_scikit and (chances := self.scikit_chances(values)) is not None:
             return chances
         return forecast(self.packed(), values, self.history.end)
@@ -102,12 +109,6 @@ class Predictor:
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
-
-    def checked(self, X: Floats) -> Floats:
-        """A copy in the one layout that the kernels are compiled for."""
-        if X.shape[1:] != self.origin.shape:
-            raise ValueError(f"expected rows of {len(self.origin)} features, not shape {X.shape}")
-        return np.array(X, np.float64, order="C")
 
     def rows_of(self, points: Points, positions: Ints) -> Rows:
         """The reverse of `prepared`, to single precision."""

@@ -37,6 +37,10 @@ class Habits(Struct):
     def expects_strays(self) -> bool:
         return self.has_joined or self.unlabelled > max(_STRAY_RECORDS, self.unmatched / 2)
 
+    def may_be_late(self, ids: list[str]) -> bool:
+        """Whether labelled records of these IDs could be the labels of earlier ones."""
+        return bool(self.unlabelled or (self.strangers and not self.strangers.isdisjoint(ids)))
+
     def lets_stranger_wait(self, name: str) -> bool:
         """Only by waiting can it correct a schema that is outdated, or was made of stray labels."""
         if self.has_joined or self.strangers_get_labels:
@@ -60,10 +64,10 @@ class Habits(Struct):
         self.has_joined = True
         if not label or not (names := present(label).keys() - self.label_fields):
             return
-        zeros = (names - filled(label)) & named(waiting).keys()
-        repeated = filled(label) & named(waiting).keys()
-        if not repeated or 2 * len(repeated) <= len(filled(waiting)):
-            self.labels_have_zeros |= not zeros.isdisjoint(filled(waiting))
+        in_label, in_record, record_names = filled(label), filled(waiting), named(waiting).keys()
+        if 2 * len(in_label & record_names) <= len(in_record):  # Else it repeats the features.
+            zeros = (names - in_label) & record_names
+            self.labels_have_zeros |= not zeros.isdisjoint(in_record)
             _add(self.label_fields, names - zeros)
 
     def is_bare_label(self, row: Row) -> bool:

@@ -1,7 +1,7 @@
 """One stream of records: predicts those without a label, and joins labels that come later."""
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 
@@ -12,7 +12,7 @@ from cmdrift.features.infer import listed
 from cmdrift.features.rows import blank_rows, named, row_at, take
 from cmdrift.features.values import MAX_TEXT, Problem, quoted
 from cmdrift.reporting import Origin
-from cmdrift.results import Notice
+from cmdrift.results import Level, Notice
 from cmdrift.watch import Timer
 from worker.agenda import Agenda, lesson_of
 from worker.habits import Habits
@@ -24,7 +24,7 @@ from worker.settings import Settings
 from worker.waiting import Waiter, WaitingRoom
 
 # After this many records without a single label, say so at this level.
-_UNLABELLED_ALERTS: dict[int, Literal["warning", "error"]] = {100: "warning", 1000: "error"}
+_UNLABELLED_ALERTS: dict[int, Level] = {100: "warning", 1000: "error"}
 _EMPTY = Problem("no_features", None, "it has neither features nor a label")
 _ORPHAN = Problem("orphan_label", None, "it has only a label, and no record with its ID is waiting")
 _EXPIRED = Problem("label_expired", None, "its label did not come in time; see max_waiting")
@@ -45,8 +45,7 @@ class Stream:
     def apply(self, records: Records, outbox: Outbox) -> None:
         self.offset, features = records.offsets[-1], records.features
         has_bare_labels = isinstance(features, list) and not all(features)
-        expects_labels = self._habits.unlabelled or self._habits.strangers.intersection(records.ids)
-        if not (expects_labels or has_bare_labels or None in records.labels):
+        if not (self._habits.may_be_late(records.ids) or has_bare_labels or None in records.labels):
             self._habits.unmatched += len(records.labels)
             self._learner.learn(lesson_of(records), outbox)
             return
@@ -131,7 +130,7 @@ class Stream:
         while room.is_overfull:
             outbox.dead_letter(room.pop_oldest().source, _EXPIRED, self.origin.stream)
 
-    def _say_unlabelled(self, level: Literal["warning", "error"], outbox: Outbox) -> None:
+    def _say_unlabelled(self, level: Level, outbox: Outbox) -> None:
         latest = next(reversed(self._room.waiters.values()))
         fields = listed([name[:MAX_TEXT] for name in named(latest.row)])
         text = (
