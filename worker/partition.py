@@ -10,9 +10,10 @@ import structlog
 
 from cmdrift.watch import Timer
 from worker.checkpoints import Checkpoint
-from worker.errors import RESET, ProcessingError, RegistryUnavailable, UserError
+from worker.errors import RESET, ProcessingError, UserError
 from worker.messages import to_messages
 from worker.options import flag_of
+from worker.outage import wait_for_registry
 from worker.outputs import Batch, Outputs, Part
 from worker.processor import Processor
 from worker.settings import Settings
@@ -131,17 +132,12 @@ class Partition:
         return Processor.restore(*identity, parts, **options)
 
     def _process(self, processor: Processor, batch: Batch) -> Outputs:
-        pause = 0.5
-        while True:
+        def attempt() -> Outputs:
             self._hooks.progress()
-            began = time.thread_time()
-            try:
-                outputs = processor.process(batch)
-                break
-            except RegistryUnavailable as error:
-                log.warning("Waiting for Schema Registry", cause=str(error))
-                time.sleep(pause)
-                pause = min(2 * pause, 30)
+            return processor.process(batch)
+
+        began = time.thread_time()
+        outputs = wait_for_registry(attempt)
         rows = len(batch.offsets)
         affordable = int(rows * SLICE_SECONDS / max(time.thread_time() - began, 1e-6))
         self._slice_rows = max(16, min(affordable, max(self._slice_rows, 4 * rows)))

@@ -1,6 +1,5 @@
 """Replays the span of one partition, with every variant, into folders of its own."""
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from worker.decoder import Decoder
-from worker.errors import RegistryUnavailable, UserError
 from worker.kafka.cluster import kafka_errors
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection
 from worker.messages import to_messages
+from worker.outage import wait_for_registry
 from worker.outputs import Batch, Outputs
 from worker.processor import Processor
 from worker.records import Decoded
@@ -71,14 +70,7 @@ class Plan:
         return Replayed([run.outcome() for run in runs], reader.notes, learnt)
 
     def _decode(self, decoder: Decoder, batch: Batch) -> Decoded:
-        deadline = time.monotonic() + self.connection.connect_timeout
-        while True:
-            try:
-                return decoder.decode(batch)
-            except RegistryUnavailable as error:
-                if time.monotonic() > deadline:
-                    raise UserError(f"{error}.") from error
-                time.sleep(1)
+        return wait_for_registry(partial(decoder.decode, batch), self.connection.connect_timeout)
 
     def _send(self, sender: Sender, outputs: Outputs) -> None:
         messages = to_messages(outputs)
