@@ -23,7 +23,7 @@ from worker.console import compile_notice, describe_event, describe_region, prog
 from worker.errors import UserError
 from worker.feed import SEA_ROWS, Feed, file_feed, paced, sea_feed
 from worker.kafka import cluster
-from worker.kafka.embedded import RETAINED_BYTES, embedded_broker
+from worker.kafka.embedded import RETAINED_BYTES, create_embedded, embedded_broker
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.lifecycle import STOP_SECONDS, run_worker
@@ -53,6 +53,7 @@ def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, 
         feed = feed._replace(records=spooled(feed.records, spool))
         settings = _for_messages(settings, file_settings)
         connection = Connection((stack.enter_context(embedded_broker()),))
+        create_embedded(cluster.connect(connection), TOPICS.topic)
         say(console, f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
         compile_notice(console)
         worker = stack.enter_context(_running(connection, settings))

@@ -81,9 +81,14 @@ def jars():
 
 
 class ApacheKafka:
-    """A KRaft node with plain, TLS, mutual TLS and SASL listeners, and an authorizer."""
+    """A KRaft node with plain, TLS, mutual TLS and SASL listeners, and an authorizer.
 
-    def __init__(self):
+    All else is Kafka's default wherever one node allows, unless `settings` says otherwise.
+    `plugins` are Java source files to put on its class path.
+    """
+
+    def __init__(self, settings=None, plugins=()):
+        self._settings, self._plugins = settings or {}, plugins
         self.folder = Path(tempfile.mkdtemp(prefix="cmdrift-kafka-"))
         self.nowhere, *served = (f"127.0.0.1:{port}" for port in free_ports(len(LISTENERS) + 1))
         self.addresses = dict(zip(LISTENERS, served, strict=True))
@@ -95,7 +100,11 @@ class ApacheKafka:
 
     def __enter__(self):
         self._write_certificates()
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in self._config().items()))
+        if self._plugins:
+            compiler = ["javac", "-proc:none", "-cp", f"{jars()}/*", "-d", self.folder]
+            subprocess.run([*compiler, *self._plugins], check=True)
+        config = self._config() | self._settings
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in config.items()))
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)
         ]
@@ -165,7 +174,7 @@ class ApacheKafka:
         return {name: entry.value for name, entry in found.items()}
 
     def command(self, main_class, *arguments):
-        return [*JAVA, "-cp", f"{jars()}/*", main_class, *map(str, arguments)]
+        return [*JAVA, "-cp", f"{jars()}/*:{self.folder}", main_class, *map(str, arguments)]
 
     def tool(self, main_class, *arguments):
         """Run one of Kafka's own tools, and return what it printed."""
@@ -212,21 +221,9 @@ class ApacheKafka:
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "allow.everyone.if.no.acl.found": "true",
             "super.users": "User:ANONYMOUS",
-            "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-            # The rest shortens waits, and spares a small machine.
-            "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
-            "broker.heartbeat.interval.ms": 500,
-            "broker.session.timeout.ms": 5000,
-            "log.cleaner.backoff.ms": 500,
-            "log.cleaner.dedupe.buffer.size": 16 << 20,
-            "num.network.threads": 1,
-            "num.io.threads": 2,
         }
 
 

@@ -106,7 +106,7 @@ class Chaos:
             producer.join()
 
     def start(self):
-        worker = self.pipe.worker("--session-timeout", 2, prepare=self.prepare)
+        worker = self.pipe.worker(prepare=self.prepare)
         self.workers.append(self.stack.enter_context(worker))
         return worker
 

@@ -56,7 +56,7 @@ class Pipe:
 
     def worker(self, *flags, **options):
         chosen = [f"{flag_of(name)}={value}" for name, value in self.chosen.items()]
-        quick = ["--checkpoint-interval", 0.2, "--session-timeout", 3]
+        quick = ["--checkpoint-interval", 0.2, "--session-timeout", 6]  # the least that Kafka takes
         return Worker(self.brokers, self.topic, *chosen, *quick, *flags, **options)
 
     def send(self, records, partition=0):

@@ -1,6 +1,6 @@
 """librdkafka's mock cluster, as a broker that needs no installation.
 
-It makes topics on first use with four partitions, keeps 5 MiB of each, and never compacts.
+Its topics have four partitions. It keeps 5 MiB of each, and never compacts.
 """
 
 from collections.abc import Iterator
@@ -25,3 +25,10 @@ def embedded_broker() -> Iterator[str]:
 
 def is_embedded(admin: AdminClient) -> bool:
     return str(admin.list_topics(timeout=30).cluster_id).startswith("mockCluster")
+
+
+def create_embedded(admin: AdminClient, topic: str) -> None:
+    """It knows no request to create a topic, but makes any that a client asks about."""
+    (broker,) = admin.list_topics(timeout=30).brokers.values()
+    asker = AdminClient({"bootstrap.servers": f"{broker.host}:{broker.port}", "log_level": 0})
+    asker.list_topics(topic, timeout=30)

@@ -20,6 +20,7 @@ def client_config(connection: Connection) -> dict[str, Any]:
     config = {
         "bootstrap.servers": ",".join(connection.brokers),
         "client.id": "cmdrift",
+        "allow.auto.create.topics": False,  # By default, asking about a topic creates it.
         "log_level": 0,  # Failures reach us as errors; its own log would break ours.
         "reconnect.backoff.max.ms": 1000,
         "socket.nagle.disable": True,

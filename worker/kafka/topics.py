@@ -15,7 +15,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from worker.errors import UserError
 from worker.kafka.cluster import DENIED, TIMEOUT, describe, require
-from worker.kafka.embedded import is_embedded
+from worker.kafka.embedded import create_embedded, is_embedded
 from worker.kafka.settings import OUTPUTS, TABLES, Topics, WorkerSettings
 
 log = structlog.get_logger()
@@ -78,6 +78,9 @@ def create(
     """Make the topic unless it exists, and say whether we did."""
     if describe(admin, name) is not None:
         return False
+    if is_embedded(admin):
+        create_embedded(admin, name)
+        return True
     request = NewTopic(name, partitions, replicas, config=config)
     try:
         admin.create_topics([request], request_timeout=TIMEOUT)[name].result()
