@@ -15,7 +15,7 @@ from benchmarks.episodes import (
 )
 from benchmarks.scenarios import AUTOCORRELATED, DRIFTS, MOVES, ONSET, REGIONS, STABLE
 from benchmarks.streams import print_table
-from cmdrift.config import DETECTORS
+from cmdrift.config.method import DETECTORS
 
 STABLE_ROWS = 25_000  # in each run, so that young models are well represented
 ROWS = ONSET + HORIZON

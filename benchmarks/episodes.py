@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.papers.tables import precision_recall_f1
 from benchmarks.scenarios import ONSET
 from cmdrift import Config, locate_drift
-from cmdrift.engine import Engine
+from cmdrift.engine.loop import Engine
 
 HORIZON = 2000  # rows after a drift; a miss counts as this delay
 WINDOW = Config.window

@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 
 from benchmarks.streams import cpu_seconds, print_shares, run_pipeline
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 from tests.input.driver import orders
 from tests.input.registry import Registry
 from worker.options import build

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from benchmarks.kafka_rig import feed, hyperplane, megabytes, messages, new_pipe, start_worker
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 from tests.kafka.apache import ApacheKafka
 from worker.changelogs import read_changelogs
 from worker.feed import paced

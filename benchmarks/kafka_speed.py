@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.kafka_rig import cpu_used, feed, hyperplane, messages, new_pipe, start_worker
 from benchmarks.streams import cpu_seconds, run_pipeline
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 from tests.kafka.apache import ApacheKafka
 from worker.feed import paced
 from worker.kafka.cluster import reader

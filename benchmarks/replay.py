@@ -15,7 +15,7 @@ import pandas as pd
 from benchmarks.kafka_rig import FEATURES, hyperplane, messages
 from benchmarks.streams import cpu_seconds, print_shares, print_table, run_pipeline
 from cmdrift.generators import sea
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 from tests.kafka.apache import ApacheKafka
 from tests.kafka.traffic import Pipe
 

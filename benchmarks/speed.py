@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.streams import cpu_seconds, load, parser, print_table, run_pipeline
 from cmdrift import DriftPipeline, InputWarning
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 
 
 def one_row_at_a_time(stream):

@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cmdrift.competence import competence_test
-    from cmdrift.config import Config
+    from cmdrift.config.method import Config
+    from cmdrift.detectors.statistics.competence import competence_test
     from cmdrift.estimators import AADDClassifier, CMDriftClassifier
     from cmdrift.model import Model
     from cmdrift.pipeline import DriftPipeline
-    from cmdrift.region import locate_drift
+    from cmdrift.region.locate import locate_drift
     from cmdrift.results import InputWarning
 
 __all__ = [
@@ -27,12 +27,12 @@ __all__ = [
 _MODULES = {
     "AADDClassifier": "estimators",
     "CMDriftClassifier": "estimators",
-    "Config": "config",
+    "Config": "config.method",
     "DriftPipeline": "pipeline",
     "InputWarning": "results",
     "Model": "model",
-    "competence_test": "competence",
-    "locate_drift": "region",
+    "competence_test": "detectors.statistics.competence",
+    "locate_drift": "region.locate",
 }
 
 

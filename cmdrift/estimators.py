@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from cmdrift.arrays import Floats, Ints
-from cmdrift.config import Config, Metric, Profile
+from cmdrift.config.method import Config, Metric, Profile
 from cmdrift.detectors.aadd import AADD, THETA, guard_for
-from cmdrift.engine import Engine
-from cmdrift.findings import Transition
+from cmdrift.engine.loop import Engine
+from cmdrift.engine.output import Transition
 from cmdrift.learners.bayes import absorb, posterior
-from cmdrift.neighbors import Points, as_columns, pooled, subset
-from cmdrift.storage import copy_of
+from cmdrift.numeric.arrays import Floats, Ints
+from cmdrift.numeric.neighbors import Points, as_columns, pooled, subset
+from cmdrift.state.storage import copy_of
 
 
 class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints
+from cmdrift.numeric.arrays import Floats, Ints
 
 
 def with_noise(labels: Ints, noise: float, random: np.random.Generator, classes: int = 2) -> Ints:

@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cmdrift import codec
-from cmdrift.arrays import Floats, grown
-from cmdrift.features.config import MOST_FEATURES, FeatureConfig
+from cmdrift.config.features import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import Field
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
-from cmdrift.predictor import Predictor
+from cmdrift.learners.predictor import Predictor
+from cmdrift.numeric.arrays import Floats, grown
 from cmdrift.results import Id, Label, ModelUpdate
+from cmdrift.state import codec
 
 
 class Model:

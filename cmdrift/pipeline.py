@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cmdrift import codec
-from cmdrift.arrays import State
-from cmdrift.config import Config
-from cmdrift.course import Course
-from cmdrift.examples import Answer, Examples, Questions
-from cmdrift.features.config import FeatureConfig
+from cmdrift.config.features import FeatureConfig
+from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS, pick, take
 from cmdrift.features.tables import to_column, to_features
 from cmdrift.features.values import lacks_label
 from cmdrift.model import Model
-from cmdrift.reporting import Origin, Report
+from cmdrift.numeric.arrays import State
 from cmdrift.results import Id, InputWarning, Label
+from cmdrift.state import codec
+from cmdrift.stream.learner import Course
+from cmdrift.stream.records import Answer, Examples, Questions
+from cmdrift.stream.reporting import Origin, Report
 
 Labels = NDArray[np.object_]
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}

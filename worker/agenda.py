@@ -1,7 +1,7 @@
 """Gathers a batch's examples and questions, so that the pipeline takes them all in one call."""
 
-from cmdrift.examples import Answer, Examples, Questions
 from cmdrift.features.rows import pick, row_at, take
+from cmdrift.stream.records import Answer, Examples, Questions
 from worker.learner import Lesson
 from worker.outputs import Predictions
 from worker.records import Records, any_of, source_at

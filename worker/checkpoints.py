@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from cmdrift.codec import StateError, decode, encode
+from cmdrift.state.codec import StateError, decode, encode
 from worker.outputs import Batch, Part
 
 CHUNK_BYTES = 512 * 1024

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cmdrift.codec import StateError
 from cmdrift.model import Model, join_parts, read_update
+from cmdrift.state.codec import StateError
 from worker.errors import UserError
 from worker.kafka.settings import Connection, Topics
 from worker.replay.folder import MODEL_FILES

@@ -27,10 +27,10 @@ def say(console: Console, text: str, style: str | None = None) -> None:
 
 def compile_notice(console: Console) -> None:
     """On the first run, compile the kernels and say why that takes a while."""
-    from cmdrift.compiled import is_cached
+    from cmdrift.precompile import is_cached
 
     if not is_cached():
-        from cmdrift.warm import compile_kernels
+        from cmdrift.precompile import compile_kernels
 
         say(console, "Compiling the numeric kernels. This happens once, and takes about a minute.")
         compile_kernels()

@@ -6,7 +6,7 @@ time. In Protobuf it also has a zero for each feature that it leaves out.
 
 from msgspec import Struct
 
-from cmdrift.features.config import MOST_FEATURES
+from cmdrift.config.features import MOST_FEATURES
 from cmdrift.features.rows import Row, filled, named, present
 from cmdrift.features.values import MAX_TEXT
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cmdrift.arrays import State
-from cmdrift.course import Course, Step
-from cmdrift.examples import Examples, Questions
+from cmdrift.features.monitor import PATIENCE
 from cmdrift.features.rows import pick
 from cmdrift.features.values import Problem
-from cmdrift.features.watch import PATIENCE
+from cmdrift.numeric.arrays import State
 from cmdrift.results import Notice
+from cmdrift.stream.learner import Course, Step
+from cmdrift.stream.records import Examples, Questions
 from worker.messages import model_key, split_update
 from worker.outbox import Outbox
 from worker.outputs import Batch, Predictions

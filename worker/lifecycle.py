@@ -64,8 +64,7 @@ async def _start(
     layout = prepare(admin, topics, worker)
 
     # Slow imports come after the checks, so that a wrong setting is refused at once.
-    from cmdrift.compiled import is_cached
-    from cmdrift.warm import compile_kernels
+    from cmdrift.precompile import compile_kernels, is_cached
     from worker.app import build
     from worker.publisher import Publisher
     from worker.source import SourceTopic

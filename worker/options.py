@@ -1,6 +1,6 @@
 """Turns groups of settings into flags, CMDRIFT_* variables and keys of a TOML file.
 
-A group is a frozen dataclass whose fields are made by `cmdrift.declare.setting`, or are groups
+A group is a frozen dataclass whose fields are made by `config.declare.setting`, or are groups
 themselves. A flag overrules a variable, and a variable overrules the file.
 """
 

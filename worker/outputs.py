@@ -11,8 +11,8 @@ from msgspec import Struct
 from cmdrift.results import Event, Label, ModelUpdate, Notice, Region
 
 if TYPE_CHECKING:
-    from cmdrift.findings import Reading
-    from cmdrift.reporting import RegionView
+    from cmdrift.detectors import Reading
+    from cmdrift.stream.reporting import RegionView
 
 Item = TypeVar("Item")
 Cause = Literal[

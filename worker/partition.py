@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from cmdrift.watch import Timer
+from cmdrift.engine.monitor import Timer
 from worker.checkpoints import Checkpoint
 from worker.errors import RESET, ProcessingError, UserError
 from worker.messages import to_messages

@@ -6,10 +6,10 @@ from typing import Self
 
 import msgspec
 
-from cmdrift import codec
-from cmdrift.reporting import Origin
+from cmdrift.engine.monitor import Timer
 from cmdrift.results import ModelUpdate, Notice
-from cmdrift.watch import Timer
+from cmdrift.state import codec
+from cmdrift.stream.reporting import Origin
 from worker.decoder import Decoder
 from worker.messages import split_update
 from worker.outbox import Outbox

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from confluent_kafka import ConsumerGroupState, TopicPartition
 
-from cmdrift.codec import StateError
+from cmdrift.state.codec import StateError
 from worker.changelogs import read_changelogs
 from worker.checkpoints import Checkpoint, Commit, Entries, Slot, newest
 from worker.errors import UserError

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import structlog
 from faust.types import TP
 
-from cmdrift.codec import StateError
+from cmdrift.state.codec import StateError
 from worker.checkpoints import Checkpoint, newest
 from worker.errors import RESET, UserError
 from worker.metrics import Metrics, PartitionMetrics

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from cmdrift.config import Config
-from cmdrift.declare import check, setting
-from cmdrift.features.config import FeatureConfig
+from cmdrift.config.declare import check, setting
+from cmdrift.config.features import FeatureConfig
+from cmdrift.config.method import Config
 
 
 @dataclass(frozen=True)

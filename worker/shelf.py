@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cmdrift.arrays import Floats
 from cmdrift.features.classes import Classes
 from cmdrift.model import Model
+from cmdrift.numeric.arrays import Floats
 from cmdrift.results import ModelUpdate
 
 Rank = tuple[int, int, int]

@@ -5,15 +5,15 @@ from typing import Self
 
 import msgspec
 
-from cmdrift import codec
-from cmdrift.arrays import State
-from cmdrift.course import Course
+from cmdrift.engine.monitor import Timer
 from cmdrift.features.infer import listed
 from cmdrift.features.rows import blank_rows, named, row_at, take
 from cmdrift.features.values import MAX_TEXT, Problem, quoted
-from cmdrift.reporting import Origin
+from cmdrift.numeric.arrays import State
 from cmdrift.results import Level, Notice
-from cmdrift.watch import Timer
+from cmdrift.state import codec
+from cmdrift.stream.learner import Course
+from cmdrift.stream.reporting import Origin
 from worker.agenda import Agenda, lesson_of
 from worker.habits import Habits
 from worker.learner import Learner

@@ -4,10 +4,10 @@ import json
 from collections import OrderedDict
 from typing import NamedTuple
 
-from cmdrift.arrays import State
-from cmdrift.examples import Answer
 from cmdrift.features.rows import Row, filled, named, present, spelt
+from cmdrift.numeric.arrays import State
 from cmdrift.results import Label
+from cmdrift.stream.records import Answer
 from worker.records import Source
 
 MAX_BYTES = 64 * 2**20  # of one stream's waiting records

@@ -9,11 +9,11 @@ import numpy as np
 from benchmarks.papers.nse import LearnNSE
 from benchmarks.papers.streams import Plan
 from benchmarks.papers.tables import Table
-from cmdrift.arrays import Floats, Ints
 from cmdrift.estimators import AADDClassifier
 from cmdrift.generators import sea
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds
-from cmdrift.neighbors import Points, as_columns
+from cmdrift.numeric.arrays import Floats, Ints
+from cmdrift.numeric.neighbors import Points, as_columns
 
 THRESHOLDS = (8, 9, 7.5, 9.5)
 STEPS, BATCH = 200, 250

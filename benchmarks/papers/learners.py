@@ -7,9 +7,10 @@ import numpy as np
 
 from benchmarks.papers.streams import Plan, Stream, load, standard_pass
 from benchmarks.papers.tables import Table, beside
-from cmdrift.arrays import Ints
+from cmdrift.config.learner import unfitted
 from cmdrift.learners import scikit
-from cmdrift.neighbors import Points, as_columns
+from cmdrift.numeric.arrays import Ints
+from cmdrift.numeric.neighbors import Points, as_columns
 
 LEARNERS = ("nb", "tree", "svm")
 PUBLISHED = {  # kNN, then LEARNERS
@@ -27,8 +28,9 @@ def predictions_of(learner: str, plan: Plan, stream: Stream) -> Ints:
     (X, y), run = load(plan.path(stream)), standard_pass(plan, stream)
     predictions, step = run.predictions.copy(), plan.step(stream.refit)
     for start, sample in run.samples.items():
-        unfitted = scikit.unfitted(learner, {}, plan.seed)
-        model = scikit.fitted(unfitted, Points(as_columns(X[sample]), y[sample]))
+        model = scikit.fitted(
+            unfitted(learner, {}, plan.seed), Points(as_columns(X[sample]), y[sample])
+        )
         if model is not None:
             predictions[start - stream.window :][:step] = model.predict(X[start : start + step])
     return predictions

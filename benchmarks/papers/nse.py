@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Singles
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds
-from cmdrift.neighbors import Points
+from cmdrift.numeric.arrays import Floats, Ints, Singles
+from cmdrift.numeric.neighbors import Points
 
 SLOPE, HALFWAY_AGE = 0.5, 10  # of the sigmoid that favours a member's recent errors
 SMALLEST_ERROR = 1e-6

@@ -8,11 +8,15 @@ import numpy as np
 
 from benchmarks.papers.streams import Plan
 from benchmarks.papers.tables import Table, precision_recall_f1
-from cmdrift.arrays import Flags, Floats, Ints
-from cmdrift.competence import competence_model, discrepancies, empirical_distance
+from cmdrift.detectors.statistics.competence import (
+    competence_model,
+    discrepancies,
+    empirical_distance,
+)
 from cmdrift.generators import sea, with_noise
-from cmdrift.neighbors import Points, as_columns, space_of
-from cmdrift.region import locate_drift
+from cmdrift.numeric.arrays import Flags, Floats, Ints
+from cmdrift.numeric.neighbors import Points, as_columns, space_of
+from cmdrift.region.locate import locate_drift
 
 NOISE = 0.1
 TPCA_SHARE = 0.05

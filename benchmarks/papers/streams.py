@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints
-from cmdrift.config import Config, Metric
-from cmdrift.engine import Engine
+from cmdrift.config.method import Config, Metric
+from cmdrift.engine.loop import Engine
+from cmdrift.numeric.arrays import Floats, Ints
 
 
 class Stream(NamedTuple):

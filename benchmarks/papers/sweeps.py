@@ -4,7 +4,7 @@ from typing import get_args
 
 from benchmarks.papers.streams import Plan, prequential
 from benchmarks.papers.tables import Table
-from cmdrift.config import Metric
+from cmdrift.config.method import Metric
 
 FACTORS = (0.5, 0.75, 1, 1.25, 1.5)
 METRICS = get_args(Metric)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.streams import print_table
-from cmdrift.arrays import Flags
+from cmdrift.numeric.arrays import Flags
 
 
 class Table(NamedTuple):

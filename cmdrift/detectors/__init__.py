@@ -1,10 +1,20 @@
 """Drift detectors. Each gives a `Reading` of its evidence, and alarms when that is enough."""
 
 from functools import cache
+from typing import NamedTuple
 
-from cmdrift.config import Config
+from cmdrift.config.method import Config
 
 BUDGET_SHARES = {"sequential": 0.7, "cmdd": 0.15, "aadd": 0.15}
+
+
+class Reading(NamedTuple):
+    """A detector's evidence at one row. It alarms when evidence reaches the threshold."""
+
+    detector: str
+    position: int
+    evidence: float  # log10 of the odds against "nothing changed"
+    threshold: float
 
 
 @cache

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, Singles, grown
-from cmdrift.compiled import kernel
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds, posterior
-from cmdrift.neighbors import Points
+from cmdrift.numeric.arrays import Flags, Floats, Singles, grown
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.neighbors import Points
 
 THETA = 0.05
 DOMAIN_MARGIN = 0.05  # of each feature's range

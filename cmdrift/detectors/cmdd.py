@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from cmdrift.competence import PERMUTATIONS_AT_ONCE, PermutationTest
-from cmdrift.config import Config
-from cmdrift.detectors import false_alarms_per_row
-from cmdrift.findings import Reading
-from cmdrift.history import History
-from cmdrift.neighbors import Points, space_of
-from cmdrift.scaling import Scaling
+from cmdrift.config.method import Config
+from cmdrift.detectors import Reading, false_alarms_per_row
+from cmdrift.detectors.statistics.competence import PERMUTATIONS_AT_ONCE, PermutationTest
+from cmdrift.numeric.history import History
+from cmdrift.numeric.neighbors import Points, space_of
+from cmdrift.numeric.scaling import Scaling
 
 PAPER_SIGNIFICANCE = 0.05
 PERMUTATIONS = 500

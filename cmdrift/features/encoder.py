@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, State
-from cmdrift.features.config import FeatureConfig
+from cmdrift.config.features import FeatureConfig
 from cmdrift.features.infer import Field, infer_fields, listed
 from cmdrift.features.rows import Block, Features, Row, named, positional_names
 from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted, to_category, to_number
+from cmdrift.numeric.arrays import Flags, Floats, State
 
 _UNREADABLE = (ValueError, TypeError, OverflowError)
 _MISSING, _UNKNOWN = -1, -2  # in place of a category's column

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from cmdrift.arrays import Floats
-from cmdrift.features.config import FeatureConfig, matches
+from cmdrift.config.features import FeatureConfig, matches
 from cmdrift.features.rows import Row, named
 from cmdrift.features.values import MAX_TEXT, is_boolean, is_missing, to_category, to_number
+from cmdrift.numeric.arrays import Floats
 from cmdrift.results import Label
 
 ENOUGH = 20  # values that it takes to call a field a counter, an ID or continuous

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cmdrift.arrays import Floats
 from cmdrift.features.values import MAX_TEXT, BadRow, is_missing, quoted, to_number
+from cmdrift.numeric.arrays import Floats
 
 Row = dict[str, Any] | list[Any]
 """Flat, with values that are None, bool, int, float or str. A list's fields are x1, x2, ..."""

@@ -5,10 +5,10 @@ from itertools import compress
 
 import numpy as np
 
-from cmdrift.arrays import Floats
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import listed
 from cmdrift.features.rows import Features, named, row_at
+from cmdrift.numeric.arrays import Floats
 from cmdrift.results import InputWarning
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Singles, grown
-from cmdrift.compiled import kernel, unsigned
-from cmdrift.neighbors import Points
+from cmdrift.numeric.arrays import Floats, Singles, grown
+from cmdrift.numeric.compiled import kernel, unsigned
+from cmdrift.numeric.neighbors import Points
 
 
 class NaiveBayes(NamedTuple):

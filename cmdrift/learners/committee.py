@@ -4,15 +4,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Floats, Singles, grown
-from cmdrift.compiled import inner, kernel
 from cmdrift.learners.forest import NODES, TREES, forest_scores, regrow
 from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
 from cmdrift.learners.network import Network, Pace, pass_through, rescale, score_then_learn
 from cmdrift.learners.stacking import Stack, combine
 from cmdrift.learners.tree import Trees
-from cmdrift.neighbors import Points
-from cmdrift.scaling import Scaling
+from cmdrift.numeric.arrays import Batch, Floats, Singles, grown
+from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.scaling import Scaling
 
 MEMBERS = (
     "knn_short",

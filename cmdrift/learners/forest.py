@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cmdrift.arrays import Singles
-from cmdrift.compiled import kernel
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
-from cmdrift.neighbors import Points
-from cmdrift.scaling import Scaling
+from cmdrift.numeric.arrays import Singles
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.scaling import Scaling
 
 TREES = 8
 TREES_REGROWN = 2

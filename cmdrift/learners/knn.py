@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Ints, Singles
-from cmdrift.compiled import inner, kernel
-from cmdrift.history import Past
-from cmdrift.neighbors import Space, distances, nearest, search_among
+from cmdrift.numeric.arrays import Batch, Ints, Singles
+from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.numeric.history import Past
+from cmdrift.numeric.neighbors import Space, distances, nearest, search_among
 
 SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
 # Where each view's neighbours stand among a row's. The longest view stops at the last change.

@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Ints, Singles, grown
-from cmdrift.compiled import inner, kernel, uniform, unsigned
-from cmdrift.lanes import WIDTH, filled, greatest, least, load, store, total
-from cmdrift.neighbors import Points
-from cmdrift.scaling import FARTHEST
+from cmdrift.numeric.arrays import Batch, Ints, Singles, grown
+from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
+from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.scaling import FARTHEST
+from cmdrift.numeric.simd import WIDTH, filled, greatest, least, load, store, total
 
 HIDDEN_PACE = 6  # the hidden layer's rate, relative to the output layer's
 LOWEST_SCORE = -8

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Singles
-from cmdrift.compiled import inner, kernel
+from cmdrift.numeric.arrays import Floats, Ints, Singles
+from cmdrift.numeric.compiled import inner, kernel
 
 FIRST_VARIANCE = 0.2
 WANDER = 3e-5  # variance that each weight gains with each row

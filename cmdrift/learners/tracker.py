@@ -7,9 +7,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Batch, Singles
-from cmdrift.compiled import kernel
-from cmdrift.history import Past
 from cmdrift.learners.network import (
     Network,
     Pace,
@@ -19,8 +16,11 @@ from cmdrift.learners.network import (
     rescale,
     score_then_learn,
 )
-from cmdrift.scaling import Scaling
-from cmdrift.storage import copy_of
+from cmdrift.numeric.arrays import Batch, Singles
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.history import Past
+from cmdrift.numeric.scaling import Scaling
+from cmdrift.state.storage import copy_of
 
 HIDDEN_UNITS = 32
 FRESH = Pace(0.1)

@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Members, Singles
-from cmdrift.compiled import inner, kernel, uniform, unsigned
-from cmdrift.neighbors import Points
-from cmdrift.scaling import FARTHEST, Scaling
+from cmdrift.numeric.arrays import Floats, Ints, Members, Singles
+from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
+from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.scaling import FARTHEST, Scaling
 
 LEAF = 0  # as a node's child: the root is no one's child
 

@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, Singles
-from cmdrift.competence import Sets, competence_model, discrepancies, empirical_distance
-from cmdrift.compiled import kernel
-from cmdrift.config import Config
-from cmdrift.neighbors import EUCLIDEAN, Points, Space, distances, pooled, subset
-from cmdrift.noise import reduce_noise
+from cmdrift.config.method import Config
+from cmdrift.detectors.statistics.competence import (
+    competence_model,
+    discrepancies,
+    empirical_distance,
+)
+from cmdrift.learners.noise import reduce_noise
+from cmdrift.numeric.arrays import Flags, Floats, Singles
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.neighbors import EUCLIDEAN, Points, Space, distances, pooled, subset
+from cmdrift.numeric.sets import Sets
 
 ROUNDING = 1e-9
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Ints, Singles
 from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
 from cmdrift.learners.tracker import HIDDEN_UNITS
 from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
-from cmdrift.neighbors import Points, pooled
-from cmdrift.scaling import Scaling, scaling_of
-from cmdrift.storage import copy_of
+from cmdrift.numeric.arrays import Flags, Ints, Singles
+from cmdrift.numeric.neighbors import Points, pooled
+from cmdrift.numeric.scaling import Scaling, scaling_of
+from cmdrift.state.storage import copy_of
 
 DEPTH = 4
 NODES = 2 ** (DEPTH + 1) - 1

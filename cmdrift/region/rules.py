@@ -2,20 +2,54 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, Ints, grown
-from cmdrift.findings import Bound, Box, Majority, Slant
 from cmdrift.learners.tree import LEAF, Growth, Trees, grow, leaves_of
-from cmdrift.neighbors import Points
+from cmdrift.numeric.arrays import Flags, Floats, Ints, grown
+from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.scaling import Scaling
 from cmdrift.region.slant import slant_of
-from cmdrift.scaling import Scaling
 
 DEPTH = 3
 MOST_RULES = 4
 LEAST_INSIDE = 0.5  # of a box's rows, for it to stand as a rule
 LEAST_GAIN = 0.1  # of the best feature's, for another to matter
+
+
+class Bound(NamedTuple):
+    """low < column <= high. An open side is infinite."""
+
+    column: int
+    low: float
+    high: float
+
+
+class Slant(NamedTuple):
+    """low < a weighted sum of columns <= high."""
+
+    weights: dict[int, float]
+    low: float
+    high: float
+
+
+class Majority(NamedTuple):
+    """The commonest class among some rows."""
+
+    label: int
+    share: float
+
+
+class Box(NamedTuple):
+    """One rule of a region, and what happened inside it."""
+
+    bounds: tuple[Bound, ...]  # none: everywhere
+    before: Majority | None  # None: that window has no row here
+    after: Majority | None
+    traffic_before: float  # share of w_p
+    traffic: float  # share of w_c
+    slant: Slant | None = None
 
 
 def _paths(

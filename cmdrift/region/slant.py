@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cmdrift.arrays import Floats, Ints, Singles
-from cmdrift.scaling import Scaling
+from cmdrift.numeric.arrays import Floats, Ints, Singles
+from cmdrift.numeric.scaling import Scaling
 
 CANDIDATES = 8
 MOST_TERMS = 3

@@ -6,7 +6,7 @@ import sys
 import pytest
 from numba.core.caching import UserProvidedCacheLocator
 
-from cmdrift.warm import compile_kernels
+from cmdrift.precompile import compile_kernels
 from tests.deploy.pods import assert_the_replay_job_runs, assert_the_worker_runs
 from tests.deploy.sandbox import Image, require_sandbox, shared_folder
 from tests.deploy.tools import ROOT, program

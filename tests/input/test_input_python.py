@@ -6,12 +6,13 @@ import uuid
 import numpy as np
 import pytest
 
-from cmdrift import DriftPipeline, InputWarning, Model, codec
-from cmdrift.features.config import FeatureConfig
+from cmdrift import DriftPipeline, InputWarning, Model
+from cmdrift.config.features import FeatureConfig
 from cmdrift.features.infer import Field, infer_field
-from cmdrift.features.rules import column_owners, to_rule
-from cmdrift.findings import Bound, Box, Majority
 from cmdrift.generators import sea
+from cmdrift.region.rules import Bound, Box, Majority
+from cmdrift.state import codec
+from cmdrift.stream.rules import column_owners, to_rule
 from tests.input.driver import SMALL
 
 rng = random.Random(0)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from cmdrift.codec import StateError
+from cmdrift.state.codec import StateError
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 from worker.checkpoints import newest

@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from cmdrift.neighbors import Points, as_columns, space_of
+from cmdrift.numeric.neighbors import Points, as_columns, space_of
 from tests.method import oracle
 
 SOLVE_RULES = ("nearest_enemy", "neighbors")

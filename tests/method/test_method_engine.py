@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from benchmarks.episodes import events, findings
 from benchmarks.scenarios import Drift, line
-from cmdrift import Config, DriftPipeline, codec, competence_test, locate_drift
-from cmdrift.config import DETECTORS
-from cmdrift.engine import Engine
+from cmdrift import Config, DriftPipeline, competence_test, locate_drift
+from cmdrift.config.method import DETECTORS
+from cmdrift.engine.loop import Engine
 from cmdrift.generators import sea
-from cmdrift.predictor import Predictor
+from cmdrift.learners.predictor import Predictor
+from cmdrift.state import codec
 
 CONFIGS = {
     "default": Config.of(window=100, publish_every=333, sample_size=150),

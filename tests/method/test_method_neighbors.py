@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.neighbors import neighbor_table, space_of
+from cmdrift.numeric.neighbors import neighbor_table, space_of
 
 MEASURES = {
     "euclidean": lambda gaps: (gaps**2).sum(axis=0),

@@ -7,7 +7,7 @@ from sklearn.naive_bayes import GaussianNB
 from cmdrift.detectors.aadd import AADD, guard_for
 from cmdrift.generators import sea
 from cmdrift.learners.bayes import posterior
-from cmdrift.neighbors import Points, as_columns
+from cmdrift.numeric.neighbors import Points, as_columns
 from tests.method import oracle
 
 BATCH = 250

@@ -9,8 +9,8 @@ import pytest
 from benchmarks.papers import learners
 from benchmarks.papers.__main__ import main
 from benchmarks.papers.streams import Plan, Stream
-from cmdrift.config import Config
-from cmdrift.engine import Engine
+from cmdrift.config.method import Config
+from cmdrift.engine.loop import Engine
 from cmdrift.generators import sea
 
 DATA = Path(__file__).parents[3] / "shared" / "data"

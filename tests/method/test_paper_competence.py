@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from cmdrift import competence
-from cmdrift.competence import competence_test
+from cmdrift.detectors.statistics import competence
+from cmdrift.detectors.statistics.competence import competence_test
 from cmdrift.generators import sea
-from cmdrift.neighbors import neighbor_table
+from cmdrift.numeric.neighbors import neighbor_table
 from tests.method import oracle
 from tests.method.paper_cases import SOLVE_RULES, cases, examples, listed
 

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmdrift import sample as sampling
-from cmdrift.arrays import Batch
-from cmdrift.config import Config
-from cmdrift.engine import Engine
-from cmdrift.neighbors import as_columns
-from cmdrift.noise import reduce_noise
+from cmdrift.config.method import Config
+from cmdrift.engine.loop import Engine
+from cmdrift.learners import sample as sampling
+from cmdrift.learners.noise import reduce_noise
+from cmdrift.learners.sample import Sample
+from cmdrift.numeric.arrays import Batch
+from cmdrift.numeric.neighbors import as_columns
+from cmdrift.numeric.windows import origin_of
 from cmdrift.region.cmdrdi import discrepancy_density
-from cmdrift.sample import Sample
-from cmdrift.windows import origin_of
 from tests.method import oracle
 from tests.method.paper_cases import Case, cases, examples
 

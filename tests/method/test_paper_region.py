@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from cmdrift.config import Config
+from cmdrift.config.method import Config
 from cmdrift.generators import sea
-from cmdrift.neighbors import as_columns
-from cmdrift.noise import reduce_noise
-from cmdrift.region import locate_drift
+from cmdrift.learners.noise import reduce_noise
+from cmdrift.numeric.neighbors import as_columns
 from cmdrift.region.cmdrdi import discrepancy_density, log_cdde, region_threshold
+from cmdrift.region.locate import locate_drift
 from tests.method import oracle
 from tests.method.paper_cases import SOLVE_RULES, Case, cases, examples
 

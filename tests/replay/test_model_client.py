@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 from msgspec import structs
 
-from cmdrift.codec import StateError
 from cmdrift.model import read_update
+from cmdrift.state.codec import StateError
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import SMALL
 from tests.replay.history import Replay, cmdrift, read_csv, rows, send

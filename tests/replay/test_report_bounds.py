@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.findings import Reading
-from cmdrift.ledger import CORRECT, SCORED, score
+from cmdrift.detectors import Reading
+from cmdrift.stream.index import CORRECT, SCORED, score
 from tests.replay.history import Replay, rows
 from worker.outputs import Predictions
 from worker.replay import results

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import click
 
-from cmdrift.declare import check, setting
-from cmdrift.features.config import FeatureConfig
+from cmdrift.config.declare import check, setting
+from cmdrift.config.features import FeatureConfig
 from worker.kafka.settings import Connection, Topics
 from worker.options import with_settings
 from worker.settings import FileSettings, RecordSettings, Settings

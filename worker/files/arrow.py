@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cmdrift.arrays import Floats
+from cmdrift.numeric.arrays import Floats
 
 
 def to_floats(column: Any) -> Floats:

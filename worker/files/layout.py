@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from cmdrift.arrays import Floats
 from cmdrift.features.infer import listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
+from cmdrift.numeric.arrays import Floats
 from worker.errors import UserError
 from worker.outputs import Batch
 from worker.records import Decoded, Records, stream_name, to_id

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from cmdrift.config import OWN_LEARNERS
-from cmdrift.learners import scikit
-from cmdrift.warm import compile_kernels
+from cmdrift.config.learner import OWN_LEARNERS, unfitted
+from cmdrift.precompile import compile_kernels
 from worker.outputs import Batch, Counts, Outputs, Predictions
 from worker.processes import collect_rarely
 from worker.processor import Processor
@@ -122,7 +121,7 @@ def _load_code(learners: set[str]) -> None:
     """Ahead of the timing, or whichever variant runs first would pay for it."""
     compile_kernels()
     for learner in learners.difference(OWN_LEARNERS):
-        scikit.unfitted(learner, {}, seed=0)
+        unfitted(learner, {}, seed=0)
 
 
 def _from_offset(run: Predictions, offset: int) -> Predictions:

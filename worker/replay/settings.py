@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from cmdrift.config import Config
-from cmdrift.declare import check, setting
-from cmdrift.features.config import FeatureConfig
+from cmdrift.config.declare import check, setting
+from cmdrift.config.features import FeatureConfig
+from cmdrift.config.method import Config
 from worker.errors import UserError
 from worker.options import build, convert, settings_of
 from worker.settings import Settings

@@ -6,8 +6,8 @@ from typing import Self
 from msgspec import Struct
 
 from cmdrift.features.infer import Field
-from cmdrift.ledger import Score
 from cmdrift.results import Label, Notice
+from cmdrift.stream.index import Score
 from worker.outputs import Counts
 from worker.report.recorder import MOST_NOTICES, Recording
 from worker.report.trace import Trace

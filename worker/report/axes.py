@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cmdrift.arrays import Floats
+from cmdrift.numeric.arrays import Floats
 
 
 class Tick(NamedTuple):

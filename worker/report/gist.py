@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from cmdrift.arrays import Ints
 from cmdrift.features.infer import in_order
 from cmdrift.features.values import shown
-from cmdrift.reporting import RegionView
+from cmdrift.numeric.arrays import Ints
 from cmdrift.results import Label, Majority, Region, Rule
+from cmdrift.stream.reporting import RegionView
 from worker.text import counted
 
 _AFTER_CONDITIONS = re.compile(": (was mostly|had no rows)")

@@ -6,9 +6,9 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from operator import add
 
-from cmdrift.ledger import Score, score
-from cmdrift.reporting import RegionView
 from cmdrift.results import Event, Notice, Region
+from cmdrift.stream.index import Score, score
+from cmdrift.stream.reporting import RegionView
 from worker.outputs import Batch, DeadLetter, Outputs, Predictions
 from worker.records import timestamp_at
 from worker.report.episodes import Detail, Episode, Story

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats
 from cmdrift.features.values import shown
+from cmdrift.numeric.arrays import Flags, Floats
 from cmdrift.results import Label
 from worker.report.axes import Scale, Tick, dots
 from worker.report.windows import Feature, Windows

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Floats
-from cmdrift.config import DETECTORS
+from cmdrift.config.method import DETECTORS
+from cmdrift.numeric.arrays import Floats
 from worker.report.axes import Scale, Tick, dots, line, round_step
 from worker.report.episodes import Episode, Story
 from worker.report.trace import Evidence, Trace

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.arrays import Ints
-from cmdrift.findings import Reading
-from cmdrift.ledger import Score, score
+from cmdrift.detectors import Reading
+from cmdrift.numeric.arrays import Ints
+from cmdrift.stream.index import Score, score
 from worker.outputs import Predictions
 
 Clock = Callable[[int], int]

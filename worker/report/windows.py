@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.arrays import Flags, Floats, Ints
-from cmdrift.features.rules import column_name
-from cmdrift.reporting import RegionView
+from cmdrift.numeric.arrays import Flags, Floats, Ints
 from cmdrift.results import Label
+from cmdrift.stream.reporting import RegionView
+from cmdrift.stream.rules import column_name
 
 MOST_POINTS = 600  # of each window
 

@@ -1,0 +1,1 @@
+"""Settings and how they are declared. Imports nothing heavy, so `--help` stays quick."""

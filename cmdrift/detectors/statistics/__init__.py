@@ -1,0 +1,1 @@
+"""The statistics that detectors, episodes and regions share."""

@@ -1,0 +1,1 @@
+"""The method on numeric rows: the row loop, alarms, episodes and repair."""

@@ -1,0 +1,69 @@
+"""What the engine reports, in positions, column numbers and class codes.
+
+`DriftPipeline` turns these into the user's IDs, feature names and labels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cmdrift.detectors import Reading
+from cmdrift.numeric.arrays import Flags, Floats, Ints, Rows, State
+from cmdrift.region.rules import Box
+from cmdrift.results import Kind, Reason, Status
+
+
+class Transition(NamedTuple):
+    """An episode opens, is confirmed, or closes."""
+
+    episode: int  # counts from 1 in each stream
+    status: Status
+    kind: Kind
+    detector: str
+    position: int
+    onset: int
+    evidence: float
+    threshold: float
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class Located:
+    """An episode's region: provisional when it opens, then final."""
+
+    episode: int
+    kind: Kind
+    position: int
+    final: bool
+    previous: Rows
+    current: Rows
+    in_previous: Flags
+    in_current: Flags
+    conflicts: Ints  # positions whose label contradicts the old concept
+    columns: tuple[int, ...]  # those that matter, most telling first
+    boxes: tuple[Box, ...]
+    contains: Callable[[Floats], Flags]
+
+
+@dataclass(frozen=True)
+class Publication:
+    """The model as it stood after the row at `position`."""
+
+    version: int  # counts from 1 in each stream
+    position: int
+    reason: Reason
+    added: Ints  # positions that joined the sample since the last version
+    removed: Ints
+    sample: Ints  # positions of the whole sample
+    predictor: State  # opens with Predictor.from_state
+
+
+@dataclass
+class Findings:
+    """All that came of some rows. Each list is in stream order."""
+
+    predictions: Ints  # made before each label was seen; -1 during warm-up
+    transitions: list[Transition] = field(default_factory=list)
+    regions: list[Located] = field(default_factory=list)
+    publications: list[Publication] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)

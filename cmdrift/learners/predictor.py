@@ -1,0 +1,186 @@
+"""Everything that it takes to predict. A model update is a copy of this."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from cmdrift.config.learner import OWN_LEARNERS, unfitted
+from cmdrift.config.method import Config
+from cmdrift.learners import scikit
+from cmdrift.learners.committee import Committee
+from cmdrift.learners.forecast import Forecaster, forecast, prepared
+from cmdrift.learners.knn import LONG_MEMORY
+from cmdrift.learners.sample import Sample
+from cmdrift.learners.tracker import Tracker
+from cmdrift.numeric.arrays import Floats, Ints, Rows, Singles, State, grown
+from cmdrift.numeric.compiled import Packed, pack
+from cmdrift.numeric.history import History, Past
+from cmdrift.numeric.neighbors import LARGEST, Points, Space, space_of
+from cmdrift.numeric.scaling import Scaling, scaling_of
+from cmdrift.numeric.windows import origin_of
+from cmdrift.state.storage import restored, state_of
+
+ROWS_AT_ONCE = 1024
+SHORTEST_CONCEPT = 50
+TRAINING_ROWS = 1000  # of the scaling and the forest
+# Stands in where there is none, so that the kernels are compiled for one type.
+_NO_COMMITTEE = Committee.untrained(Scaling.unit(0))
+
+
+def checked(X: Floats, features: int) -> Floats:
+    """A copy in the one layout that the kernels are compiled for."""
+    if X.shape[1:] != (features,):
+        raise ValueError(f"expected rows of {features} features, not shape {X.shape}")
+    return np.array(X, np.float64, order="C")
+
+
+@dataclass
+class Predictor:
+    learner: str
+    learner_params: dict[str, Any]
+    neighbors: int
+    is_scaled: bool
+    seed: int
+    origin: Floats
+    scaling: Scaling
+    space: Space
+    history: History
+    sample: Sample
+    tracker: Tracker
+    committee: Committee | None
+    classes: int = 1
+    concept_start: int = 0
+    _fitted: list[Any] = field(default_factory=list, init=False)  # a scikit-learn learner, lazily
+    _packed: Packed[Forecaster] | None = field(default=None, init=False)
+
+    @classmethod
+    def untrained(cls, config: Config, warmup_values: Floats, capacity: int) -> Self:
+        rows, features = warmup_values.shape
+        origin = origin_of(warmup_values)
+        values = prepared(warmup_values, origin, np.zeros(features, np.float32))
+        scaling = scaling_of(Points(values.T.copy(), np.zeros(rows, np.int64)))
+        history = History.empty(features, capacity)
+        return cls(
+            config.learner,
+            config.learner_params,
+            config.neighbors,
+            config.scale,
+            config.seed,
+            origin,
+            scaling,
+            space_of(scaling.by_relevance() if config.scale else np.ones(features), config.metric),
+            history,
+            Sample.of(history.latest(0), np.empty(0, np.int64)),
+            Tracker.untrained(scaling, config.seed),
+            Committee.untrained(scaling) if config.learner == "committee" else None,
+        )
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return restored(cls, state)
+
+    @property
+    def is_scikit(self) -> bool:
+        return self.learner not in OWN_LEARNERS
+
+    def state(self) -> State:
+        """A copy with only as much history as predictions need."""
+        needed = self.history.latest(LONG_MEMORY if self.committee else 0)
+        history = History(needed, self.history.end - len(needed.labels), self.history.end)
+        state: State = state_of(replace(self, history=history))
+        return state
+
+    def predict_proba(self, X: Floats) -> Floats:
+        """Class probabilities, as (rows, classes). Nothing is learnt."""
+        if len(X) > ROWS_AT_ONCE:
+            parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
+            return np.concatenate([self.predict_proba(part) for part in parts])
+        values = checked(X, len(self.origin))
+        if self.is_scikit and (chances := self.scikit_chances(values)) is not None:
+            return chances
+        return forecast(self.packed(), values, self.history.end)
+
+    def scikit_chances(self, values: Floats) -> Floats | None:
+        """None where the learner cannot be fitted. The sample's vote then stands in."""
+        if not len(values) or (learner := self._scikit_learner()) is None:
+            return None
+        rows = prepared(values, self.origin, self.scaling.center)
+        return scikit.chances_of(learner, self._inputs(rows.T).T, self.classes)
+
+    def predict(self, X: Floats) -> Ints:
+        return np.asarray(self.predict_proba(X).argmax(axis=1))
+
+    def rows_of(self, points: Points, positions: Ints) -> Rows:
+        """The reverse of `prepared`, to single precision."""
+        return Rows(positions, points.columns.T + self.origin, points.labels)
+
+    def packed(self) -> Packed[Forecaster]:
+        """The predictor for the kernels. A changed sample shows there only after `retrain`."""
+        if self._packed is None:
+            past = Past(self.history.buffer, self.history.first, self.concept_start)
+            self._packed = pack(
+                Forecaster(
+                    self.origin,
+                    self.scaling.center,
+                    self.space,
+                    past,
+                    self.sample.points,
+                    self.sample.standing,
+                    self.neighbors,
+                    self.tracker,
+                    self.committee or _NO_COMMITTEE,
+                    self.committee is not None,
+                )
+            )
+        return self._packed
+
+    def forget_before(self, first: int) -> None:
+        self.history.forget_before(first)
+        self._packed = None
+
+    def start_concept(self, onset: int) -> None:
+        """After a change, long memories stop at its onset."""
+        self.concept_start = max(min(onset, self.history.end - SHORTEST_CONCEPT), 0)
+        self.rescale()
+
+    def rescale(self) -> None:
+        """Measure the features again, on the present concept's latest rows."""
+        rows = min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
+        self.scaling = scaling_of(self.history.latest(rows), self.scaling)
+        self._packed = None
+        if self.is_scaled:
+            self.space = self.space.reweighted(self.scaling.by_relevance())
+
+    def retrain(self) -> None:
+        """Bring the learners up to date with the sample and the scaling."""
+        self._fitted, self._packed = [], None
+        self.tracker.rescale(self.scaling)
+        if self.committee:
+            rows = min(self.history.end - self.concept_start, TRAINING_ROWS)
+            self.committee.review(
+                self.history.latest(rows), self.scaling, [self.seed, self.history.end]
+            )
+
+    def widen(self, features: int, classes: int) -> None:
+        self.origin, self.classes = grown(self.origin, features), classes
+        self.scaling = self.scaling.widened(features)
+        self.space = self.space.reweighted(grown(self.space.weights, features, fill=1))
+        self.history.widen(features)
+        self.sample.widen(features)
+        self.tracker = self.tracker.widened(features, classes)
+        self._fitted, self._packed = [], None
+        if self.committee:
+            self.committee = self.committee.widened(features, classes)
+
+    def _inputs(self, columns: Singles) -> Singles:
+        if self.is_scaled:
+            return self.scaling.standardised(columns)
+        return columns + self.origin[:, None].clip(-LARGEST, LARGEST).astype(np.float32)
+
+    def _scikit_learner(self) -> Any:
+        if not self._fitted:
+            columns, labels = self.sample.enabled()[0]
+            learner = unfitted(self.learner, self.learner_params, self.seed)
+            self._fitted.append(scikit.fitted(learner, Points(self._inputs(columns), labels)))
+        return self._fitted[0]

@@ -1,0 +1,1 @@
+"""Arrays, compilation, distances and scaling: what all the numeric code shares."""

@@ -1,0 +1,70 @@
+"""How hot loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.experimental import structref
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Contents = TypeVar("Contents")
+
+unsigned = np.uint64
+"""An index wrapped in this skips numba's test for negative indices."""
+
+
+# Fast math stays off: it would let rounding depend on the processor's vector width, and a stream
+# must give the same results on whichever worker owns it.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile with numba, and cache on disk."""
+    return cast(Function, numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """Compile a step that only kernels call, and that neither makes nor returns an array.
+
+    It needs no reference counts, whose atomic updates would take a fifth of all the time.
+    """
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class Packed(structref.StructRefProxy, Generic[Contents]):  # type: ignore[misc]
+    """A named tuple of arrays that stays on the compiled side. Only kernels can open it.
+
+    Handing a kernel the tuple itself costs about 0.5 µs for each array, at every call.
+    """
+
+    contents: Contents
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is None, so that whoever holds it packs its own arrays again."""
+        return type(None), ()
+
+
+@structref.register
+class _PackedType(numba.types.StructRef):  # type: ignore[misc]
+    pass
+
+
+structref.define_proxy(Packed, _PackedType, ["contents"])
+
+
+@kernel
+def pack(contents: Contents) -> Packed[Contents]:
+    return Packed(contents)
+
+
+@inner
+def uniform(counter: int) -> np.float32:
+    """A random number from 0 up to 1 that depends only on the counter's low 32 bits.
+
+    This is MurmurHash3's finaliser. Unlike a generator it has no state, so it vectorises.
+    """
+    bits = np.uint32(counter * 0x9E3779B9)
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return np.float32(np.int32(bits >> np.uint32(9))) * np.float32(2.0**-23)

@@ -1,0 +1,204 @@
+"""Distances and nearest neighbours.
+
+Points are stored feature by feature, as (features, rows) in single precision, so that the
+distances from one query to many rows vectorise without reordering any sum.
+"""
+
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from cmdrift.config.method import Metric
+from cmdrift.numeric.arrays import Floats, Ints, Members, Singles
+from cmdrift.numeric.compiled import inner, kernel, unsigned
+from cmdrift.numeric.simd import (
+    WIDTH,
+    absolute,
+    at_most,
+    filled,
+    greatest,
+    highest,
+    least,
+    load,
+    lowest,
+    ones,
+    store,
+)
+
+EUCLIDEAN, MANHATTAN = 0, 1
+LAST_KEY = 2**63 - 1
+INFINITE_BITS = 0x7F800000
+CLOSE_ENOUGH_BITS = 2**19  # about 5% of a float
+LARGEST = 1e15  # its square still fits single precision
+
+
+class Space(NamedTuple):
+    """How distance is measured."""
+
+    weights: Singles  # one per feature
+    used: Ints  # the features of any weight
+    metric: int
+
+    def reweighted(self, weights: Floats | Singles) -> "Space":
+        return space_of(weights, get_args(Metric)[self.metric])
+
+
+class Search(NamedTuple):
+    """Working memory for `nearest`."""
+
+    queue: Ints
+    keys: Ints
+
+
+class Points(NamedTuple):
+    """Labelled points."""
+
+    columns: Singles  # (features, rows)
+    labels: Ints
+
+
+def space_of(weights: Floats | Singles, metric: Metric) -> Space:
+    return Space(
+        weights.astype(np.float32), np.flatnonzero(weights), get_args(Metric).index(metric)
+    )
+
+
+def as_columns(values: Floats) -> Singles:
+    """Lay out (rows, features) as the kernels want them."""
+    return np.ascontiguousarray(values.clip(-LARGEST, LARGEST).T, dtype=np.float32)
+
+
+def pooled(first: Points, second: Points) -> Points:
+    return Points(
+        np.concatenate((first.columns, second.columns), axis=1),
+        np.concatenate((first.labels, second.labels)),
+    )
+
+
+def subset(points: Points, rows: Ints) -> Points:
+    return Points(points.columns.take(rows, axis=1), points.labels[rows])
+
+
+@inner
+def _gaps(columns: Singles, start: int, query: Singles, space: Space, place: int) -> Any:
+    """Lanes of the weighted differences in one of the used features."""
+    feature = unsigned(space.used[place])
+    return (load(columns[feature], start, 0) - query[feature]) * space.weights[feature]
+
+
+@inner
+def distances(columns: Singles, start: int, query: Singles, space: Space, out: Singles) -> None:
+    """Fill `out` with the distances from `query` to the rows from `start` on.
+
+    Euclidean distances stay squared, which keeps their order.
+    """
+    for at in range(0, len(out), WIDTH):
+        distance = filled(np.float32(0))
+        if space.metric == EUCLIDEAN:
+            for i in range(len(space.used)):
+                gaps = _gaps(columns, start + at, query, space, i)
+                distance += gaps * gaps
+        else:
+            for i in range(len(space.used)):
+                gaps = absolute(_gaps(columns, start + at, query, space, i))
+                distance = (
+                    distance + gaps if space.metric == MANHATTAN else greatest(distance, gaps)
+                )
+        store(out, at, distance)
+
+
+@inner
+def distances_to_others(columns: Singles, row: int, space: Space, out: Singles) -> None:
+    """The distances from one row to all, with its own set to infinity."""
+    distances(columns, 0, columns[:, row], space, out)
+    out[row] = np.inf
+
+
+@kernel
+def search_among(rows: int) -> Search:
+    return Search(np.empty(rows + 1, np.int64), np.empty(rows + 1, np.int64))
+
+
+@inner
+def _bound(bits: Members, wanted: int) -> int:
+    """A value that is at or a little above the `wanted` smallest, and finite.
+
+    The rows are dealt into lanes. Bisection finds where `wanted` of the lanes' minima lie.
+    """
+    minima = filled(np.int32(INFINITE_BITS))
+    for at in range(0, len(bits), WIDTH):
+        minima = least(minima, load(bits, at, INFINITE_BITS))
+    low = lowest(minima)
+    high = min(highest(minima) if wanted <= WIDTH else INFINITE_BITS, INFINITE_BITS - 1)
+    while high - low > CLOSE_ENOUGH_BITS:
+        middle = (low + high) >> 1
+        low, high = (low, middle) if ones(at_most(minima, middle)) >= wanted else (middle, high)
+    return int(high)
+
+
+@inner
+def _candidates(bits: Members, bound: int, search: Search) -> int:
+    """Make a key for each row within the bound, and return how many.
+
+    A key orders by gap, and then puts the later row first. To keep the loops free of branches,
+    each stretch of rows gives up one at a time, and queues again while it has more.
+    """
+    queue, queued, count = search.queue, 0, 0
+    for at in range(0, len(bits), WIDTH):
+        within = at_most(load(bits, at, INFINITE_BITS), bound)
+        queue[unsigned(queued)] = (at << WIDTH) + within
+        queued += within != 0
+    while count < queued:
+        stretch = queue[unsigned(count)]
+        row = (stretch >> WIDTH) + ones((stretch - 1) & ~stretch)
+        search.keys[unsigned(count)] = (np.int64(bits[unsigned(row)]) << 32) + len(bits) - row
+        queue[unsigned(queued)] = rest = stretch & (stretch - 1)
+        queued, count = queued + (rest % 2**WIDTH != 0), count + 1
+    return count
+
+
+@inner
+def _keep_smallest(keys: Ints, wanted: int) -> int:
+    """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
+    last = -1
+    for _ in range(wanted):
+        following = LAST_KEY
+        for i in range(len(keys)):
+            following = min(following, keys[i] if keys[i] > last else LAST_KEY)
+        last = following
+    count = 0
+    for i in range(len(keys)):
+        key = keys[unsigned(count)] = keys[i]
+        count += key <= last
+    return count
+
+
+@inner
+def nearest(gaps: Singles, found: Ints, search: Search) -> int:
+    """Fill `found` with the rows of the smallest gaps, nearest first, and return how many.
+
+    The later row wins a tie, and infinite gaps are left out.
+    """
+    # Floats that are not negative order as their bits do, and integer minima vectorise.
+    bits = gaps.view(np.int32)
+    count, keys = _candidates(bits, _bound(bits, len(found)), search), search.keys
+    if count > 2 * WIDTH + len(found):
+        count = _keep_smallest(keys[:count], len(found))
+    for key in keys[:count]:
+        rank = -1
+        for at in range(0, count, WIDTH):
+            rank += ones(at_most(load(keys[:count], at, LAST_KEY), key))
+        if rank < len(found):
+            found[unsigned(rank)] = len(gaps) - (key & 0xFFFFFFFF)
+    return min(count, len(found))
+
+
+@kernel
+def neighbor_table(columns: Singles, rows: Ints, space: Space, count: int) -> Ints:
+    """The `count` nearest other rows to each of `rows`, padded with -1."""
+    table = np.full((len(rows), count), -1, np.int64)
+    gaps, search = np.empty(columns.shape[1], np.float32), search_among(columns.shape[1])
+    for i in range(len(rows)):
+        distances_to_others(columns, rows[i], space, gaps)
+        nearest(gaps, table[i], search)
+    return table

@@ -1,0 +1,33 @@
+"""Sets of rows, stored end to end in one array."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmdrift.numeric.arrays import Ints, Members
+from cmdrift.numeric.compiled import kernel
+
+
+class Sets(NamedTuple):
+    """Sets of rows: set j is members[starts[j] : starts[j + 1]]."""
+
+    starts: Ints
+    members: Members
+
+
+@kernel
+def inverted(sets: Sets) -> Sets:
+    """For each row, the sets that hold it. Coverage sets invert to reachability sets."""
+    rows = len(sets.starts) - 1
+    starts = np.zeros(rows + 1, np.int64)
+    for member in sets.members:
+        starts[member + 1] += 1
+    for row in range(rows):
+        starts[row + 1] += starts[row]
+    members = np.empty_like(sets.members)
+    free = starts.copy()
+    for row in range(rows):
+        for member in sets.members[sets.starts[row] : sets.starts[row + 1]]:
+            members[free[member]] = row
+            free[member] += 1
+    return Sets(starts, members)

@@ -1,0 +1,1 @@
+"""How state is stored: plain versioned data, never a pickle."""
