@@ -15,20 +15,22 @@ from cmdrift.features.tables import to_features
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Floats, grown
 from cmdrift.results import Id, Label, ModelUpdate
-from cmdrift.state import codec
+from cmdrift.state.codec import StateError
+from cmdrift.state.formats import MODEL
 
 
 class Model:
     """A stream's model as it stood at one version."""
 
     def __init__(self, update: ModelUpdate) -> None:
-        """From a whole update. Raises `codec.StateError` if it is damaged."""
-        state = codec.decode(update.data)
+        """From a whole update. Raises `StateError` if it is damaged."""
+        state = MODEL.decode(update.data)
         self.update = msgspec.structs.replace(update, data=b"")  # its stream, version and reason
-        self.labels: list[Label] = state["labels"]  # the columns of `predict_proba`
-        self.sample_ids: list[Id] = state["sample_ids"]
-        self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
-        self._predictor = Predictor.from_state(state["predictor"])
+        with MODEL.reading():
+            self.labels: list[Label] = state["labels"]  # the columns of `predict_proba`
+            self.sample_ids: list[Id] = state["sample_ids"]
+            self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
+            self._predictor = Predictor.from_state(state["predictor"])
 
     @classmethod
     def from_update(cls, parts: ModelUpdate | Iterable[ModelUpdate | bytes | str]) -> Self:
@@ -70,18 +72,18 @@ def read_update(part: ModelUpdate | bytes | str) -> ModelUpdate:
     try:
         return msgspec.json.decode(part, type=ModelUpdate)
     except msgspec.DecodeError as error:
-        raise codec.StateError(f"this is not a model update: {error}") from error
+        raise StateError(f"this is not a model update: {error}") from error
 
 
 def join_parts(parts: Iterable[ModelUpdate]) -> ModelUpdate:
     """One version's parts as a whole update. Duplicates do no harm."""
     found = {(part.stream, part.partition, part.rank, part.part): part for part in parts}
     if len({key[:3] for key in found}) != 1:
-        raise codec.StateError("the parts must all be of one version of one stream's model")
+        raise StateError("the parts must all be of one version of one stream's model")
     ordered = [found[key] for key in sorted(found)]
     first = ordered[0]
     if len(ordered) != first.parts:
-        raise codec.StateError(f"the model is incomplete: {len(ordered)} of {first.parts} parts")
+        raise StateError(f"the model is incomplete: {len(ordered)} of {first.parts} parts")
     return msgspec.structs.replace(
         first,
         id=first.id.partition(".")[0],

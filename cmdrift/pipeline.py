@@ -16,7 +16,7 @@ from cmdrift.features.values import lacks_label
 from cmdrift.model import Model
 from cmdrift.numeric.arrays import State
 from cmdrift.results import Id, InputWarning, Label
-from cmdrift.state import codec
+from cmdrift.state.formats import STREAM
 from cmdrift.stream.learner import Course
 from cmdrift.stream.records import Answer, Examples, Questions
 from cmdrift.stream.reporting import Origin, Report
@@ -140,11 +140,13 @@ class DriftPipeline:
 
     def to_bytes(self) -> bytes:
         """The whole state, as plain versioned data."""
-        return codec.encode(self.state())
+        return STREAM.encode(self.state())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls.from_state(codec.decode(data))
+        """Opens what any release saved. Raises `StateError`, a `ValueError`, if it can't."""
+        with STREAM.reading():
+            return cls.from_state(STREAM.decode(data))
 
     def _feed_and_ask(self, rows: Examples, lacking: list[bool], result: Result) -> None:
         asked = np.flatnonzero(lacking).tolist()

@@ -19,7 +19,8 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from cmdrift.state.codec import StateError, decode, encode
+from cmdrift.state.codec import StateError
+from cmdrift.state.formats import CHECKPOINT
 from worker.outputs import Batch, Part
 
 CHUNK_BYTES = 512 * 1024
@@ -77,11 +78,11 @@ class Checkpoint:
             for chunker, frame in zip(tables.values(), frames, strict=True):
                 chunker.add(frame)
         sections = {name: chunker.finish() for name, chunker in tables.items()}
-        sections["model"][:0] = _chunk(encode({"settings": settings, "names": names}))
+        sections["model"][:0] = _chunk(CHECKPOINT.encode({"settings": settings, "names": names}))
         return self._with(sections, snapshot=self.commit.snapshot + 1, **progress)
 
     def with_records(self, batch: Batch, **progress: int) -> Self:
-        added = _chunk(encode(batch._asdict())) if batch.offsets else []
+        added = _chunk(CHECKPOINT.encode(batch._asdict())) if batch.offsets else []
         journal = self.sections.get("journal", []) + added
         return self._with(self.sections | {"journal": journal}, **progress)
 
@@ -91,15 +92,17 @@ class Checkpoint:
         return replace(self, commit=commit, sections=sections)
 
     def settings(self) -> dict[str, Any]:
-        return dict(decode(next(_frames(self.sections["model"])))["settings"])
+        return dict(CHECKPOINT.decode(next(_frames(self.sections["model"])))["settings"])
 
     def parts(self) -> Iterator[Part]:
         w_p, w_c, model = (_frames(self.sections[name]) for name in ("w_p", "w_c", "model"))
-        names = decode(next(model))["names"]
+        names = CHECKPOINT.decode(next(model))["names"]
         return map(Part._make, zip(names, w_p, w_c, model, strict=True))
 
     def journal(self) -> Iterator[Batch]:
-        return (Batch(**decode(frame)) for frame in _frames(self.sections.get("journal", [])))
+        return (
+            Batch(**CHECKPOINT.decode(frame)) for frame in _frames(self.sections.get("journal", []))
+        )
 
     def size(self, *names: str) -> int:
         """Bytes in the named sections, or else in all."""
@@ -116,7 +119,7 @@ class Checkpoint:
 
     def commit_entry(self) -> Entries:
         key = f"{self.partition}/{self.commit.epoch}/{self.commit.owner}/commit"
-        return {Slot("model", key.encode()): encode(msgspec.structs.asdict(self.commit))}
+        return {Slot("model", key.encode()): CHECKPOINT.encode(msgspec.structs.asdict(self.commit))}
 
     def supersedes(self, slot: Slot) -> bool:
         """Whether an entry may be deleted, once this checkpoint is stored."""
@@ -151,7 +154,7 @@ def _rank(checkpoint: Checkpoint) -> tuple[int, int, int]:
 
 
 def _assemble(partition: int, record: bytes, found: Entries) -> Checkpoint:
-    commit = msgspec.convert(decode(record), Commit)
+    commit = msgspec.convert(CHECKPOINT.decode(record), Commit)
     sections: dict[str, list[bytes]] = {name: [] for name in commit.chunks}
     for name, count in commit.chunks.items():
         for index in range(count):

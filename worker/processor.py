@@ -8,7 +8,8 @@ import msgspec
 
 from cmdrift.engine.monitor import Timer
 from cmdrift.results import ModelUpdate, Notice
-from cmdrift.state import codec
+from cmdrift.state.codec import StateError
+from cmdrift.state.formats import CHECKPOINT
 from cmdrift.stream.reporting import Origin
 from worker.decoder import Decoder
 from worker.messages import split_update
@@ -75,7 +76,7 @@ class Processor:
         """The whole state, one stream at a time. Equal states give equal bytes."""
         counts = msgspec.to_builtins(self.counts, order="sorted")
         state = {"offset": self.offset, "counts": counts, "streams": list(self.streams)}
-        yield Part("", b"", b"", codec.encode(state))
+        yield Part("", b"", b"", CHECKPOINT.encode(state))
         for stream in self.streams.values():
             yield stream.snapshot()
 
@@ -89,15 +90,15 @@ class Processor:
         source: str = "",
         timer: Timer | None = None,
     ) -> Self:
-        """From a snapshot's parts, in any order. Raises `codec.StateError`."""
+        """From a snapshot's parts, in any order. Raises `StateError`."""
         state, streams = None, {}
         for part in parts:
             if part.name:
                 streams[part.name] = Stream.restore(settings, part, timer)
             else:
-                state = codec.decode(part.model)
+                state = CHECKPOINT.decode(part.model)
         if state is None or set(state["streams"]) != streams.keys():
-            raise codec.StateError("the state is damaged: some of its parts are missing")
+            raise StateError("the state is damaged: some of its parts are missing")
         processor = cls(settings, partition, generation, source, timer)
         processor.offset = state["offset"]
         processor.counts = msgspec.convert(state["counts"], Counts)

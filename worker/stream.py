@@ -11,7 +11,7 @@ from cmdrift.features.rows import blank_rows, named, row_at, take
 from cmdrift.features.values import MAX_TEXT, Problem, quoted
 from cmdrift.numeric.arrays import State
 from cmdrift.results import Level, Notice
-from cmdrift.state import codec
+from cmdrift.state.formats import STREAM
 from cmdrift.stream.learner import Course
 from cmdrift.stream.reporting import Origin
 from worker.agenda import Agenda, lesson_of
@@ -174,18 +174,19 @@ class Stream:
             "habits": msgspec.to_builtins(self._habits, order="deterministic"),
         }
         engine = self._engine_state(state)
-        w_p, w_c = (codec.encode({name: engine.pop(name, None)}) for name in ("w_p", "w_c"))
-        return Part(self.origin.stream, w_p, w_c, codec.encode(state))
+        w_p, w_c = (STREAM.encode({name: engine.pop(name, None)}) for name in ("w_p", "w_c"))
+        return Part(self.origin.stream, w_p, w_c, STREAM.encode(state))
 
     @classmethod
     def restore(cls, settings: Settings, part: Part, timer: Timer | None) -> Self:
-        state = codec.decode(part.model)
-        cls._engine_state(state).update(codec.decode(part.w_p) | codec.decode(part.w_c))
-        stream = cls(settings, Origin(*state["origin"]), timer)
-        stream.offset = state["offset"]
-        stream._learner.restore(state["learner"])
-        stream._room.restore(state["waiting"])
-        stream._habits = msgspec.convert(state["habits"], Habits)
+        state = STREAM.decode(part.model, part.w_p, part.w_c)
+        with STREAM.reading():
+            cls._engine_state(state).update(w_p=state["w_p"], w_c=state["w_c"])
+            stream = cls(settings, Origin(*state["origin"]), timer)
+            stream.offset = state["offset"]
+            stream._learner.restore(state["learner"])
+            stream._room.restore(state["waiting"])
+            stream._habits = msgspec.convert(state["habits"], Habits)
         return stream
 
     @staticmethod

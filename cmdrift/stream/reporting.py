@@ -12,7 +12,7 @@ from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import Field
 from cmdrift.numeric.arrays import grown
 from cmdrift.results import Event, Id, Label, ModelUpdate, Notice, Region
-from cmdrift.state import codec
+from cmdrift.state.formats import MODEL
 from cmdrift.stream.index import Ledger, score
 from cmdrift.stream.rules import column_owners, to_rule
 
@@ -132,6 +132,6 @@ class Reporter(NamedTuple):
             reason=publication.reason,
             added_ids=self.ledger.ids(publication.added),
             removed_ids=self.ledger.ids(publication.removed),
-            data=codec.encode(model),
-            format=codec.FORMAT_VERSION,
+            data=MODEL.encode(model),
+            format=MODEL.version,
         )

@@ -11,7 +11,6 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift.features.infer import Field, infer_field
 from cmdrift.generators import sea
 from cmdrift.region.rules import Bound, Box, Majority
-from cmdrift.state import codec
 from cmdrift.stream.rules import column_owners, to_rule
 from tests.input.driver import SMALL
 
@@ -149,22 +148,6 @@ def test_the_callers_arrays_are_not_kept():
         reused.process(buffer, y[row : row + 1])
     fresh.process(X, y)
     assert reused.to_bytes() == fresh.to_bytes()
-
-
-def test_state_keeps_its_values_and_any_damage_is_detected():
-    array = np.arange(6, dtype=np.float32).reshape(2, 3).T
-    data = codec.encode({"a": [array, np.empty((0, 2))], "b": {"c": np.inf, "d": np.int64(3)}})
-    state = codec.decode(data)
-    assert state["b"] == {"c": np.inf, "d": 3} and state["a"][1].shape == (0, 2)
-    np.testing.assert_array_equal(state["a"][0], array, strict=True)
-    for at in range(len(data)):
-        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]):
-            with pytest.raises(codec.StateError):
-                codec.decode(damaged)
-    with pytest.raises(codec.StateError, match="format version 2"):
-        codec.decode(data[:4] + b"\x02" + data[5:])
-    with pytest.raises(TypeError):
-        codec.encode({"code": np.array([print])})
 
 
 def test_predicting_warns_of_a_misspelt_feature_in_any_row():

@@ -89,8 +89,8 @@ def test_any_missing_or_altered_entry_is_refused(store):
 
 def test_a_later_format_is_refused_by_its_version(store):
     (slot,) = (slot for slot in store if slot.key.endswith(b"commit"))
-    store[slot] = store[slot][:4] + b"\x02\x00" + store[slot][6:]
-    with pytest.raises(StateError, match="format version 2"):
+    store[slot] = store[slot][:4] + b"\x63\x00" + store[slot][6:]
+    with pytest.raises(StateError, match="format version 99"):
         newest(0, store)
 
 

@@ -14,7 +14,7 @@ from cmdrift.config.method import DETECTORS
 from cmdrift.engine.loop import Engine
 from cmdrift.generators import sea
 from cmdrift.learners.predictor import Predictor
-from cmdrift.state import codec
+from cmdrift.state.formats import STREAM
 
 CONFIGS = {
     "default": Config.of(window=100, publish_every=333, sample_size=150),
@@ -40,7 +40,7 @@ def summary(parts):
         [event for found in parts for event in found.transitions],
         [reading for found in parts for reading in found.readings],
         [(r.in_previous.tolist(), r.in_current.tolist(), r.boxes, r.columns) for r in regions],
-        [codec.encode(vars(update)) for update in updates],
+        [STREAM.encode(vars(update)) for update in updates],
     )
 
 
@@ -57,10 +57,10 @@ def test_any_split_with_restarts_gives_the_same_results_and_state(name, seed, cu
         parts.append(engine.learn(X[engine.position : cut], y[engine.position : cut]))
         engine.predict(X[:3])
         if cuts.get(cut):
-            engine = Engine.from_state(config, codec.decode(codec.encode(engine.state())))
+            engine = Engine.from_state(config, STREAM.decode(STREAM.encode(engine.state())))
     assert expected.transitions
     assert summary(parts) == summary([expected])
-    assert codec.encode(engine.state()) == codec.encode(whole.state())
+    assert STREAM.encode(engine.state()) == STREAM.encode(whole.state())
 
 
 @pytest.mark.parametrize("name", CONFIGS)

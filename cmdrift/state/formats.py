@@ -1,0 +1,13 @@
+"""The three kinds of stored data. Each has its own version, and its own chain of migrations.
+
+docs/upgrading.md says how to change one.
+"""
+
+from cmdrift.state.codec import Format
+
+# A worker's commit record, its journal, and what a snapshot holds besides the streams.
+CHECKPOINT = Format("checkpoint")
+# One stream: in a worker's snapshot, or as a saved pipeline.
+STREAM = Format("stream state")
+# The data of a model update. Deployed clients refuse a version that they don't know.
+MODEL = Format("model")

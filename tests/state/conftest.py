@@ -1,0 +1,1 @@
+collect_ignore = ["v1"]  # Its recipe imports the released code.
