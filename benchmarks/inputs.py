@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.streams import cpu_seconds, print_shares, run_pipeline
 from cmdrift.precompile import compile_kernels
 from tests.input.driver import orders
-from tests.input.registry import Registry
+from tests.input.registry import CAPTURES, Registry
 from worker.options import build
 from worker.outputs import Batch
 from worker.processes import collect_rarely
@@ -35,6 +35,15 @@ def with_bad_records(rows):
     return values
 
 
+def as_change_events(rows, with_schemas):
+    """The rows in the place of one that Debezium wrote, its source and its schema around them."""
+    name = "with-schemas" if with_schemas else "without-schemas"
+    message = msgspec.json.decode((CAPTURES / f"{name}.jsonl").read_bytes().splitlines()[0])
+    if not with_schemas:
+        return as_json(message | {"after": row} for row in rows)
+    return as_json(message | {"payload": message["payload"] | {"after": row}} for row in rows)
+
+
 def with_late_labels(rows, together):
     """Records and labels take turns, `together` of each at a time."""
     records = as_json({name: v for name, v in row.items() if name != "label"} for row in rows)
@@ -54,6 +63,8 @@ def kinds_of(rows, registry):
         "JSON Schema": registry.serialize("json-schema", rows),
         "Avro": registry.serialize("avro", rows),
         "Protobuf": registry.serialize("protobuf", rows),
+        "Debezium's JSON": as_change_events(rows, False),
+        "Debezium's JSON with 4 KB of schema": as_change_events(rows, True),
         "Late labels, 1,000 at a time": with_late_labels(rows, 1000),
         "Late labels, one after each record": with_late_labels(rows, 1),
     }

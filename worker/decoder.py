@@ -1,24 +1,26 @@
 """Messages as records: parses each, and finds its label, its ID and its features."""
 
-import json
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
-from cmdrift.features.rows import SCALARS, Row, flatten, plain
+from cmdrift.features.rows import SCALARS, Features, Row, flatten, plain
 from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
 from cmdrift.results import Label
-from worker.outputs import Batch
+from worker.formats.envelopes import may_be_envelope, unwrap
+from worker.formats.json import parse_json
+from worker.outputs import Batch, DeadLetter
 from worker.records import Decoded, Records, any_of, stream_name, to_id
 from worker.settings import Settings
 from worker.uniform import Roles, Shape, marked
 
 Message = dict[str, Any]
 _CONTAINERS = (dict, list)
-_parse_object = msgspec.json.Decoder(dict).decode
 WORTH_A_SHAPE = 32  # records in a batch
 _LONGEST_UNIFORM = 2**16  # bytes; a longer message may have too many fields to make a type of
 
@@ -27,16 +29,20 @@ class Decoder:
     """`partition` is None for a file, whose IDs default to bare row numbers."""
 
     def __init__(
-        self, settings: Settings, partition: int | None, stream_path: str | None = None
+        self,
+        settings: Settings,
+        partition: int | None,
+        stream_path: str | None = None,
+        topic: str = "",
     ) -> None:
         self._settings = settings
         self._limits = settings.records.max_depth, settings.fields.max_features
         self._label_path = settings.records.label or "label"
         self._id_prefix = "" if partition is None else f"{partition}:"
-        self._stream_path = stream_path
+        self._stream_path, self._topic = stream_path, topic
         pairs = (map(int, item.split(":")) for item in settings.skip_records)
         self._skipped = {offset for number, offset in pairs if number == (partition or 0)}
-        self._registry: Callable[[bytes], Any] | None = None
+        self._registry: Callable[[bytes, float], Any] | None = None
         self._shape_of = lru_cache(maxsize=4)(self._learn_shape)
 
     def decode(self, batch: Batch) -> Decoded:
@@ -51,14 +57,15 @@ class Decoder:
         values: Sequence[Any] = batch.values
         if max(map(len, values)) > min(self._settings.records.max_message_bytes, _LONGEST_UNIFORM):
             raise ValueError("a message is too large")
-        shape = self._shape_of(msgspec.json.encode(marked(_parse_object(values[0]))))
+        first = parse_json(values[0])
+        if not isinstance(first, dict) or may_be_envelope(first):
+            raise ValueError("how a message is read depends on its values")
+        shape = self._shape_of(msgspec.json.encode(marked(first)))
         features, labels, ids, predictions, streams = shape.columns(values)
         if any(to_label(label, self._label_path) is None for label in set(labels)):
             raise ValueError("a message has no label")
-        prefix = "" if ids else self._id_prefix
-        names = [f"{prefix}{name}" for name in ids or batch.offsets]
-        predictions = predictions and any_of(list(map(to_prediction, predictions)))
-        records = Records(batch, batch.offsets, names, features, labels, predictions)
+        names = list(map(self._id, ids or repeat(None), batch.offsets))
+        records = _records(batch, batch.offsets, names, features, labels, predictions or [])
         return Decoded(records, self._streams(streams or batch.keys), [])
 
     def _learn_shape(self, probe: bytes) -> Shape:
@@ -71,7 +78,7 @@ class Decoder:
         roles = Roles(rows[0], *markers)
         if self._stream_path and not roles.stream:
             raise ValueError("the first message's stream is not a single value")
-        return Shape(_parse_object(probe), roles)
+        return Shape(parse_json(probe), roles)
 
     def _decode_each(self, batch: Batch) -> Decoded:
         paths = self._settings.records
@@ -79,11 +86,10 @@ class Decoder:
         take_prediction, take_features = _taker(paths.prediction), _taker(paths.features_path)
         take_stream = _taker(self._stream_path) if self._stream_path else None
         max_bytes, max_features = paths.max_message_bytes, self._settings.fields.max_features
-        skipped, is_flat = self._skipped, SCALARS.issuperset
+        skipped, is_flat, received = self._skipped, SCALARS.issuperset, time.monotonic()
         found: list[Any] = []  # flat, since a tuple for each record keeps the collector busy
         refused: list[tuple[int, Problem]] = []
 
-        # This loop runs for every record, so the usual case calls no helper.
         for offset, key, value in zip(batch.offsets, batch.keys, batch.values, strict=True):
             if value is None:
                 continue
@@ -92,19 +98,13 @@ class Decoder:
                     raise BadRow("skipped", None, "it is listed in skip_records")
                 if len(value) > max_bytes:
                     raise too_large(max_bytes)
-                try:
-                    message = _parse_object(value)
-                except (ValueError, RecursionError):
-                    message = self._parse_unusual(value)
+                if (message := self.parse(value, received)) is None:
+                    continue
                 label = take_label(message, self._label_path, None)
                 if type(label) is not int and label is not None:
                     label = to_label(label, self._label_path)
-                name = take_id(message, paths.id, None)
-                if type(name) is not str or not 0 < len(name) < 100:
-                    name = to_id(name, paths.id) or f"{self._id_prefix}{offset}"
+                name = self._id(take_id(message, paths.id, None), offset)
                 theirs = take_prediction(message, paths.prediction, None)
-                if theirs is not None:
-                    theirs = to_prediction(theirs)
                 if take_stream:
                     key = take_stream(message, self._stream_path, None)
                 row = take_features(message, paths.features_path, None)
@@ -118,9 +118,15 @@ class Decoder:
                 refused.append((offset, error.problem))
 
         offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
-        records = Records(batch, offsets, ids, rows, labels, any_of(predictions))
+        records = _records(batch, offsets, ids, rows, labels, predictions)
         tombstones = len(batch.offsets) - len(offsets) - len(refused)
         return Decoded(records, self._streams(keys), refused, tombstones)
+
+    def _id(self, value: Any, offset: int) -> str:
+        if type(value) is str and 0 < len(value) < 100:
+            return value
+        found = None if value is None else to_id(value, self._settings.records.id)
+        return found or f"{self._id_prefix}{offset}"
 
     def _streams(self, keys: Sequence[Any]) -> list[str] | None:
         if self._stream_path:
@@ -141,38 +147,53 @@ class Decoder:
         detail = f"{quoted(path)} must be an object or a list, not {quoted(chosen)}"
         raise BadRow("bad_feature", path, detail)
 
-    def _parse_unusual(self, value: bytes) -> Message:
+    def parse(self, value: bytes, received: float = 0.0) -> Message | None:
+        """A message's fields, out of any envelope. None if it only deletes a row."""
         try:
-            message = self._parse_framed(value) if value[:1] == b"\0" else parse_json(value)
+            is_framed = value and value[0] == 0
+            message = self._parse_framed(value, received) if is_framed else parse_json(value)
+            is_envelope = type(message) is dict and may_be_envelope(message)
+            if is_envelope and (message := unwrap(message, self._label_path)) is None:
+                return None
         except RecursionError:
             raise self._too_deep() from None
-        if not isinstance(message, dict):
+        if type(message) is not dict:
             raise BadRow("undecodable", None, "it must be an object, with a name for each field")
         return message
 
-    def _parse_framed(self, value: bytes) -> Any:
+    def _parse_framed(self, value: bytes, received: float) -> Any:
         if not self._settings.registry.registry_url:
             detail = "it is not JSON, and begins like Schema Registry's framing: set --registry-url"
             raise BadRow("undecodable", None, detail)
         if self._registry is None:
             from worker.registry import Registry
 
-            self._registry = Registry(self._settings.registry, parse_json).decode
-        return self._registry(value)
+            self._registry = Registry(self._settings.registry, self._topic).decode
+        return self._registry(value, received)
 
     def _too_deep(self) -> BadRow:
         return BadRow("too_deep", None, f"it is nested past max_depth ({self._limits[0]})")
 
 
-def parse_json(value: bytes) -> Any:
-    """JSON, with the NaN and Infinity that Python's producers write read as null."""
-    with suppress(ValueError):
-        return msgspec.json.decode(value)
-    try:
-        # The round trip also refuses half a surrogate pair, which no output could hold.
-        return msgspec.json.decode(msgspec.json.encode(json.loads(value.decode("utf-8-sig"))))
-    except ValueError as error:
-        raise BadRow("undecodable", None, f"it is not JSON: {str(error)[:200]}") from None
+def for_journal(batch: Batch, dead_letters: Iterable[DeadLetter]) -> Batch:
+    """Empties each undecodable message, so that a schema that turns up later changes no past."""
+    refused = {letter.offset for letter in dead_letters if letter.cause == "undecodable"}
+    if not refused:
+        return batch
+    pairs = zip(batch.offsets, batch.values, strict=True)
+    return batch._replace(values=[b"" if offset in refused else value for offset, value in pairs])
+
+
+def _records(
+    batch: Batch,
+    offsets: Sequence[int],
+    ids: list[str],
+    features: Features,
+    labels: list[Label | None],
+    predictions: list[Any],
+) -> Records:
+    theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
+    return Records(batch, offsets, ids, features, labels, theirs)
 
 
 def too_large(limit: int) -> BadRow:

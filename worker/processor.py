@@ -36,7 +36,7 @@ class Processor:
         self.counts = Counts()
         self.streams: OrderedDict[str, Stream] = OrderedDict()  # longest idle first
         self._source, self._timer = source, timer
-        self._decoder = Decoder(settings, partition)
+        self._decoder = Decoder(settings, partition, topic=source)
 
     def process(self, batch: Batch) -> Outputs:
         """Raises RegistryUnavailable before anything has changed, so the batch can be retried."""

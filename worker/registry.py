@@ -1,172 +1,167 @@
-"""Avro, Protobuf and JSON Schema messages, through Schema Registry."""
+"""Reads a framed message with its writer's schema, which it fetches from Schema Registry."""
 
-import io
+import time
 from collections.abc import Callable
-from functools import lru_cache
-from operator import attrgetter
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
-from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
-from confluent_kafka.schema_registry.json_schema import JSONDeserializer
-from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
-from confluent_kafka.schema_registry.serde import SchemaId
-from google.protobuf import empty_pb2, json_format
-from google.protobuf.message_factory import GetMessageClass
 
-from cmdrift.features.rows import SCALARS, plain
-from cmdrift.features.values import BadRow
+from cmdrift.features.values import BadRow, quoted
 from worker.errors import RegistryUnavailable
+from worker.formats.avro import avro_reader
+from worker.formats.json import json_reader
+from worker.formats.protobuf import protobuf_reader
+from worker.formats.protoc import compile_proto, is_built_in
 from worker.settings import RegistrySettings
 
 Reader = Callable[[bytes], Any]
-_SCHEMA_NOT_FOUND = 40403  # a bare 404 may come from a proxy, or from a wrong URL
+REPLICA_LAG = 3.0  # seconds that a replica is given to learn of a new schema
+REMEMBERED_FOR = 10.0  # seconds, after which a refused ID is asked for again
+MOST_IDS = 1000  # kept, both of those that were found and of those that were refused
 _HEADER = 5  # a zero, then the schema's ID
-_MOST_MESSAGE_TYPES = 64  # of one schema, whose deserializers are kept
-# Records are read with their writer's schema, so subjects do not matter.
-_NO_SUBJECT = {"subject.name.strategy": lambda context, name: None}
+# No such subject, version or schema. A bare 404 may come from a proxy, or from a wrong URL.
+_NOT_FOUND = 40401, 40402, 40403
 
 
-class _Client(SchemaRegistryClient):
-    """Tells an outage from a bad record, wherever inside a deserializer it is met."""
-
-    def get_schema(self, *args: Any, **kwargs: Any) -> Any:
-        return _ask(super().get_schema, *args, **kwargs)
-
-    def get_version(self, *args: Any, **kwargs: Any) -> Any:
-        return _ask(super().get_version, *args, **kwargs)
+class _Rejected(RegistryUnavailable):
+    """The request was refused, as for wrong credentials; another might not be."""
 
 
-class _JSONDeserializer(JSONDeserializer):
-    def _get_parsed_schema(self, schema: Schema) -> tuple[None, None]:
-        """Else it prepares to validate each record, though told not to: half of all its time."""
-        return None, None
+class _Missing(Exception):
+    """The registry itself says that it has no such schema."""
 
 
-def _ask(request: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    try:
-        return request(*args, **kwargs)
-    except SchemaRegistryError as error:
-        if error.error_code == _SCHEMA_NOT_FOUND:
-            raise BadRow("undecodable", None, f"the registry has no schema {args[0]}") from None
-        status = error.http_status_code
-        hint = ": check registry_username and registry_password" * (status in (401, 403))
-        raise RegistryUnavailable(f"Schema Registry answered HTTP {status}{hint}") from error
-    except Exception as error:
-        raise RegistryUnavailable(f"Schema Registry cannot be reached: {error}") from error
+class _Refusal(NamedTuple):
+    detail: str
+    until: float
 
 
 class Registry:
-    def __init__(self, settings: RegistrySettings, parse_json: Reader) -> None:
+    def __init__(self, settings: RegistrySettings, topic: str) -> None:
         # The caller retries, and stays responsive while it does.
         options: dict[str, Any] = {"url": settings.registry_url, "timeout": 5, "max.retries": 0}
         if user := settings.registry_username:
             options["basic.auth.user.info"] = f"{user}:{settings.registry_password or ''}"
         if settings.registry_ca_file:
             options["ssl.ca.location"] = str(settings.registry_ca_file)
-        self._client = _Client(options)
-        # Only Protobuf schemas can be asked for in parsed form, and a client caches by ID alone.
-        self._protobuf_client = _Client(options)
-        self._parse_json = parse_json
+        self._client = SchemaRegistryClient(options)
+        self._subject = f"{topic}-value"
         self._readers: dict[bytes, Reader] = {}
+        self._refusals: LRUCache[int, _Refusal] = LRUCache(MOST_IDS)
 
-    def decode(self, value: bytes) -> Any:
-        """A framed message as dicts and lists. Raises BadRow or RegistryUnavailable."""
+    def decode(self, value: bytes, received: float) -> Any:
+        """`received` is when the message's batch came. Raises BadRow or RegistryUnavailable."""
         header = value[:_HEADER]
         if len(value) <= _HEADER:
             raise BadRow("undecodable", None, "it is too short to be a framed message")
+        if header not in self._readers:
+            if len(self._readers) >= MOST_IDS:
+                self._readers.clear()
+            self._readers[header] = self._reader(int.from_bytes(header), received)
         try:
-            if header not in self._readers:
-                self._readers[header] = self._reader(int.from_bytes(header))
-            return self._readers[header](value)
-        except (BadRow, RegistryUnavailable, RecursionError):
+            return self._readers[header](value[_HEADER:])
+        except (BadRow, RecursionError):
             raise
         except Exception as error:  # Each format's library has errors of its own.
-            reason = f"{type(error).__name__}: {error}"[:200]
-            detail = f"it does not fit schema {int.from_bytes(header)} ({reason})"
+            detail = f"it does not fit schema {int.from_bytes(header)} ({_reason(error)})"
             raise BadRow("undecodable", None, detail) from None
 
-    def _reader(self, schema_id: int) -> Reader:
-        schema = self._client.get_schema(schema_id)
-        if schema.schema_type == "PROTOBUF":
-            return self._protobuf_reader(
-                self._protobuf_client.get_schema(schema_id, fmt="serialized")
-            )
+    def _reader(self, schema_id: int, received: float) -> Reader:
+        if schema_id >= 2**31:  # IDs are signed, and a registry answers these with a bare 404.
+            raise BadRow("undecodable", None, f"the registry has no schema {schema_id}")
+        refusal = self._refusals.get(schema_id)
+        if refusal and time.monotonic() < refusal.until:
+            raise BadRow("undecodable", None, refusal.detail)
+        # A schema is registered before its first message is sent. So one wait for a lagging
+        # replica serves a whole batch, however many unknown IDs it holds.
+        wait = 0 if refusal else received + REPLICA_LAG - time.monotonic()
+        try:
+            if wait > 0:
+                with suppress(_Missing):
+                    return self._build(schema_id)
+                time.sleep(wait)
+            return self._build(schema_id)
+        except RegistryUnavailable:
+            raise
+        except _Missing as error:
+            detail = str(error)
+        except Exception as error:
+            detail = f"schema {schema_id} cannot be read ({_reason(error)})"
+        self._refusals[schema_id] = _Refusal(detail, time.monotonic() + REMEMBERED_FOR)
+        raise BadRow("undecodable", None, detail)
+
+    def _build(self, schema_id: int) -> Reader:
+        what, subject = f"schema {schema_id}", self._subject
+        try:  # Each context counts its own IDs, and the subject tells which is meant.
+            schema = self._fetch(what, lambda: self._client.get_schema(schema_id, subject))
+        except (_Missing, _Rejected):  # Some registries then look under that subject alone.
+            schema = self._fetch(what, lambda: self._client.get_schema(schema_id))
+        text = str(schema.schema_str)
         if schema.schema_type == "JSON":
-            options = _NO_SUBJECT | {"validate": False}
-            reader: Reader = _JSONDeserializer(
-                None, None, self._client, options, json_decode=self._parse_json
+            return json_reader(text)
+        references: dict[str, str] = {}
+        if schema.references:
+            self._gather(schema, self._context_of(schema_id), references)
+        if schema.schema_type == "PROTOBUF":
+            return protobuf_reader(compile_proto(text, tuple(references.items())))
+        return avro_reader(text, references.values())
+
+    def _context_of(self, schema_id: int) -> str:
+        with suppress(_Missing, _Rejected):
+            ask = self._client.get_schema_versions
+            for version in _ask(f"schema {schema_id}", lambda: ask(schema_id, self._subject)):
+                return _context(version.subject)
+        return ""
+
+    def _gather(self, schema: Schema, context: str, found: dict[str, str]) -> None:
+        """Add the texts of all that a schema refers to, each after those that it uses."""
+        for each in schema.references or ():
+            name, subject, version = str(each.name), str(each.subject), each.version or -1
+            if name in found or is_built_in(name):
+                continue
+            subject = subject if _context(subject) else context + subject
+            inner = self._version(subject, version)
+            found[name] = ""  # which ends a cycle
+            self._gather(inner, _context(subject), found)
+            del found[name]
+            found[name] = str(inner.schema_str)
+
+    def _version(self, subject: str, version: int) -> Schema:
+        what = f"version {version} of {quoted(subject)}, to which the schema refers"
+        return self._fetch(what, lambda: self._client.get_version(subject, version, True).schema)
+
+    def _fetch(self, what: str, request: Callable[[], Schema]) -> Schema:
+        schema: Schema = _ask(what, request)
+        if not isinstance(schema.schema_str, str):
+            self._client.clear_caches()  # type: ignore[no-untyped-call]
+            raise RegistryUnavailable(
+                "Schema Registry's answer holds no schema: check registry_url"
             )
-            return reader
-        avro = AvroDeserializer(self._client, conf=_NO_SUBJECT)
-        return lambda value: _from_avro(avro(value))
-
-    def _protobuf_reader(self, schema: Schema) -> Reader:
-        """The deserializer wants a generated class, so make one from the writer's schema."""
-        parser = ProtobufDeserializer(empty_pb2.Empty, _NO_SUBJECT, self._protobuf_client)
-        file, pool = parser._get_parsed_schema(schema)
-        by_framing: dict[bytes, Reader] = {}  # which also says what message of the file it is
-
-        def read(value: bytes) -> Any:
-            for framing, deserializer in by_framing.items():
-                if value.startswith(framing):
-                    return _from_protobuf(deserializer(value))
-            schema_id = SchemaId("PROTOBUF")
-            framing = value[: schema_id.from_bytes(io.BytesIO(value)).tell()]
-            indexes = schema_id.message_indexes or [0]
-            descriptor = parser._get_message_desc(pool, pool.FindFileByName(file.name), indexes)
-            deserializer = ProtobufDeserializer(GetMessageClass(descriptor))
-            if len(by_framing) < _MOST_MESSAGE_TYPES:
-                by_framing[framing] = deserializer
-            return _from_protobuf(deserializer(value))
-
-        return read
+        return schema
 
 
-def _from_avro(value: Any) -> Any:
-    """Dates, decimals and UUIDs as JSON would carry them."""
-    if isinstance(value, dict):
-        return {k: v if type(v) in SCALARS else _from_avro(v) for k, v in value.items()}
-    return list(map(_from_avro, value)) if isinstance(value, list) else plain(value)
+def _ask(what: str, request: Callable[[], Any]) -> Any:
+    try:
+        return request()
+    except SchemaRegistryError as error:
+        status = error.http_status_code
+        if error.error_code in _NOT_FOUND or status == 422:
+            raise _Missing(f"the registry has no {what} (error {error.error_code})") from None
+        login = ": check registry_username and registry_password"
+        hint = {401: login, 403: login, 404: ": check registry_url"}.get(status, "")
+        kind = _Rejected if status in (400, 401, 403, 404, 405, 501) else RegistryUnavailable
+        raise kind(f"Schema Registry answered HTTP {status} for {what}{hint}") from error
+    except Exception as error:
+        raise RegistryUnavailable(f"Schema Registry cannot be reached: {error}") from error
 
 
-def _from_protobuf(message: Any) -> Any:
-    """Unlike `MessageToDict`, keeps zeros, 64-bit integers and NaN as numbers."""
-    if (fields := _field_readers(message.DESCRIPTOR)) is None:
-        return json_format.MessageToDict(message)
-    return {name: read(message) for name, read in fields}
+def _context(subject: str) -> str:
+    """The prefix that names a subject's context, such as `:.staging:`, if it has one."""
+    return subject[: subject.find(":", 1) + 1] if subject.startswith(":.") else ""
 
 
-@lru_cache(maxsize=1024)
-def _field_readers(descriptor: Any) -> list[tuple[str, Callable[[Any], Any]]] | None:
-    """None for timestamps, wrappers and Struct, which have a JSON form of their own."""
-    if descriptor.full_name.startswith("google.protobuf."):
-        return None
-    return [(field.name, _field_reader(field)) for field in descriptor.fields]
-
-
-def _field_reader(field: Any) -> Callable[[Any], Any]:
-    name = field.name
-    get = attrgetter(name)
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        convert = _converter(field.message_type.fields_by_name["value"])
-        return lambda message: {str(k): convert(v) for k, v in sorted(get(message).items())}
-    convert = _converter(field)
-    if field.is_repeated:
-        return lambda message: list(map(convert, get(message)))
-    if field.has_presence:
-        return lambda message: convert(get(message)) if message.HasField(name) else None
-    if convert is plain and field.type != field.TYPE_BYTES:
-        return get
-    return lambda message: convert(get(message))
-
-
-def _converter(field: Any) -> Callable[[Any], Any]:
-    """For one value of a field."""
-    if field.message_type:
-        return _from_protobuf
-    if field.enum_type:
-        names = {number: each.name for number, each in field.enum_type.values_by_number.items()}
-        return lambda number: names.get(number, number)
-    return plain
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:200]

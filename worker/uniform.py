@@ -7,22 +7,17 @@ The batch is then parsed against that shape, straight into columns, with no dict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, compress
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
 from cmdrift.features.rows import Block, Row, named
-from cmdrift.features.values import MAX_TEXT
 
 _AT_ONCE = 256  # messages, which then stay in the processor's cache
 _SCALAR = None | bool | int | float | str
 _NUMBER = None | float
-_ID = (
-    Annotated[int, msgspec.Meta(ge=-(2**63), lt=2**63 - 1)]
-    | Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TEXT)]
-)
 
 
 class Roles(NamedTuple):
@@ -64,7 +59,7 @@ class Shape:
         self._roles, self._features = roles, named(roles.features)
         self._is_number = [marker.startswith("#") for marker in self._features.values()]
         numbers = list(compress(self._features.values(), self._is_number))
-        kinds: dict[str, Any] = dict.fromkeys(numbers, _NUMBER) | {roles.id: _ID}
+        kinds: dict[str, Any] = dict.fromkeys(numbers, _NUMBER)
         self._parse = msgspec.json.Decoder(_type_of(message, kinds)).decode
         self._numbers_of = _flattener(message, numbers)
         self._listed = {*self._features.values(), *filter(None, roles[1:])}.difference(numbers)

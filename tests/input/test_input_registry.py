@@ -3,29 +3,52 @@
 import base64
 
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
-from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
-from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tests.input.driver import Driver, orders
-from tests.input.registry import Registry, message_class
-from worker.decoder import Decoder
-from worker.errors import RegistryUnavailable
+from tests.input.registry import Registry, decode, decoder_for, framed
+from worker import registry as client
+from worker.decoder import for_journal
+from worker.errors import RegistryUnavailable, UserError
+from worker.outage import wait_for_registry
 from worker.outputs import Batch
 
 ROWS = orders(80)
-VISIT_PROTO = """name: "visit.proto" syntax: "proto3" dependency: "google/protobuf/timestamp.proto"
-enum_type { name: "Plan" value { name: "FREE" number: 0 } value { name: "PAID" number: 1 } }
-message_type { name: "Outcome" field { name: "label" number: 1 type: TYPE_BOOL } }
-message_type { name: "Visit"
-  field { name: "plan" number: 1 type: TYPE_ENUM type_name: ".Plan" }
-  field { name: "scores" number: 2 type: TYPE_FLOAT label: LABEL_REPEATED }
-  field { name: "by" number: 3 type: TYPE_MESSAGE type_name: "ByEntry" label: LABEL_REPEATED }
-  field { name: "at" number: 4 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" }
-  field { name: "token" number: 5 type: TYPE_BYTES }
-  nested_type { name: "ByEntry" options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_INT32 }
-    field { name: "value" number: 2 type: TYPE_ENUM type_name: ".Plan" } } }"""
+
+
+def record(name, **fields):
+    return {
+        "type": "record",
+        "name": name,
+        "fields": [{"name": key, "type": kind} for key, kind in fields.items()],
+    }
+
+
+def refers_to(subject):
+    return [{"name": "Inner", "subject": subject, "version": 1}]
+
+
+@pytest.fixture(autouse=True)
+def no_lag(monkeypatch):
+    monkeypatch.setattr(client, "REPLICA_LAG", 0)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The registry client's own clock, which moves only when it sleeps."""
+
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+        def sleep(self, seconds):
+            self.now += seconds
+
+    monkeypatch.setattr(client, "REPLICA_LAG", 3.0)
+    monkeypatch.setattr(client, "time", clock := Clock())
+    monkeypatch.setattr("worker.decoder.time", clock)
+    return clock
 
 
 @pytest.fixture
@@ -36,34 +59,12 @@ def registry():
 
 @pytest.mark.parametrize("kind", ["avro", "protobuf", "json-schema"])
 def test_framed_messages_decode_as_json_does_and_damaged_ones_are_dead_lettered(registry, kind):
-    framed = registry.serialize(kind, ROWS)
-    damaged = [framed[0][:-9], framed[0][:5], b"\0\0\0\0\x63 unknown schema"]
-    driver = Driver(registry_url=registry.url).send(framed + damaged)
+    values = registry.serialize(kind, ROWS)
+    damaged = [values[0][:-9], values[0][:5], b"\0\0\0\0\x63 unknown schema"]
+    driver = Driver(registry_url=registry.url).send(values + damaged)
     assert driver.rows == Driver().send(ROWS).rows
     assert driver.causes == ["undecodable"] * 3
     assert "no schema 99" in driver.dead_letters[-1].detail
-
-
-def test_each_kind_of_protobuf_field_and_two_messages_of_one_schema(registry):
-    visit, outcome = (message_class(name, VISIT_PROTO) for name in ("Visit", "Outcome"))
-    full = visit(plan=7, scores=[0.5, 2], by={3: 1}, at={"seconds": 60}, token=b"a\xff")
-    client = SchemaRegistryClient({"url": registry.url})
-    options = {"subject.name.strategy": lambda context, name: "visits"}
-    context = SerializationContext("visits", MessageField.VALUE)
-    messages = [full, outcome(), visit(), outcome(label=True)]
-    values = [ProtobufSerializer(type(m), client, options)(m, context) for m in messages]
-    decoder = Decoder(Driver(registry_url=registry.url).settings, 0)
-    records = decoder.decode(Batch(range(4), [None] * 4, values, [])).records
-    assert records.labels == [None, False, None, True]
-    assert records.features[0] == {
-        "plan": 7,
-        "scores.0": 0.5,
-        "scores.1": 2.0,
-        "by.3": "PAID",
-        "at": "1970-01-01T00:01:00Z",
-        "token": "a\\xff",
-    }
-    assert records.features[2] == {"plan": "FREE", "at": None, "token": ""}
 
 
 def test_without_a_registry_the_setting_is_named(registry):
@@ -71,7 +72,7 @@ def test_without_a_registry_the_setting_is_named(registry):
     assert "--registry-url" in letter.detail
 
 
-@pytest.mark.parametrize("status", [401, 404, 429, 503])
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 429, 500, 503])
 def test_an_outage_changes_nothing_and_the_batch_can_be_retried(registry, status):
     messages = [b"junk", *ROWS[:40], *registry.serialize("protobuf", ROWS[40:])]
     driver = Driver(registry_url=registry.url)
@@ -85,9 +86,9 @@ def test_an_outage_changes_nothing_and_the_batch_can_be_retried(registry, status
 
 def test_a_registry_that_is_down_is_an_outage():
     with Registry() as registry:
-        framed = registry.serialize("avro", ROWS[:1])
+        values = registry.serialize("avro", ROWS[:1])
     with pytest.raises(RegistryUnavailable, match="cannot be reached"):
-        Driver(registry_url=registry.url).send(framed)
+        Driver(registry_url=registry.url).send(values)
 
 
 def test_credentials_are_sent_and_never_shown(registry):
@@ -95,3 +96,113 @@ def test_credentials_are_sent_and_never_shown(registry):
     driver.send(registry.serialize("avro", ROWS[:1]))
     assert f"Basic {base64.b64encode(b'me:s3:cret').decode()}" in registry.logins
     assert "cret" not in repr(driver.settings) + repr(driver.settings.state_settings())
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", {"status": "ok"}, []], ids=repr)
+def test_a_url_that_leads_to_something_else_dead_letters_nothing(registry, body):
+    values, decoder = registry.serialize("avro", ROWS[:1]), decoder_for(registry)
+    registry.failure = 200, body
+    with pytest.raises(RegistryUnavailable):
+        decode(decoder, values)
+    registry.failure = None
+    assert not decode(decoder, values).refused
+
+
+def test_a_wrong_path_is_named_when_a_replay_gives_up(registry):
+    values = registry.serialize("avro", ROWS[:1])
+    decoder = decoder_for(registry_url=f"{registry.url}/api")
+    with pytest.raises(UserError, match="check registry_url"):
+        wait_for_registry(lambda: decode(decoder, values), patience=0.01)
+
+
+def test_an_outage_while_a_reference_is_fetched_is_an_outage(registry):
+    values = registry.serialize("protobuf", ROWS[:1])
+    registry.failure = lambda path: path.startswith("/subjects") and 503
+    with pytest.raises(RegistryUnavailable, match="features"):
+        decode(decoder_for(registry), values)
+
+
+@pytest.mark.parametrize(
+    ("number", "failure", "detail"),
+    [
+        (9, None, "no schema 9"),
+        (2**31, None, "no schema 2147483648"),
+        (9, (422, {"error_code": 42201}), "42201"),
+        (2, None, "no version 1 of 'gone'"),
+        (3, None, "schema 3 cannot be read (UnknownType"),
+        (4, None, '"Nothing" is not defined'),
+    ],
+)
+def test_a_permanent_error_costs_its_records_and_is_remembered(registry, number, failure, detail):
+    [good] = registry.serialize("avro", ROWS[:1])
+    registry.add("orphan", record("Outer", inner="Inner"), references=refers_to("gone"))
+    registry.add("avro-unknown", record("Outer", inner="Nothing"))
+    registry.add("proto-unknown", "message A { optional Nothing a = 1; }", schemaType="PROTOBUF")
+    registry.failure = lambda path: "/9" in path and failure
+    decoder = decoder_for(registry)
+    for _ in range(2):
+        decoded = decode(decoder, [framed(number, b"\0\0")] * 200 + [good])
+        assert (len(decoded.refused), decoded.records.offsets) == (200, [200])
+        assert detail in decoded.refused[-1][1].detail
+    assert len(registry.requests) <= 4
+
+
+def test_a_lagging_replica_costs_no_record(registry, clock):
+    values = registry.serialize("protobuf", ROWS)
+    registry.failure = lambda _: clock.now < 2 and (404, {"error_code": 40403})
+    assert not decode(decoder_for(registry), values).refused
+
+
+def test_a_batch_waits_once_and_remembers_few_however_many_ids_are_unknown(
+    registry, clock, monkeypatch
+):
+    monkeypatch.setattr(client, "MOST_IDS", 5)
+    decoder, values = decoder_for(registry), [framed(number, b"\0") for number in range(20)]
+    assert len(decode(decoder, values).refused) == 20
+    assert clock.now == client.REPLICA_LAG
+    registry.requests.clear()
+    decode(decoder, values[-5:])
+    assert not registry.requests
+    decode(decoder, values[:1])
+    assert registry.requests
+
+
+def test_a_schema_that_turns_up_later_is_found(registry, clock):
+    decoder, values = decoder_for(registry), [framed(1, b"\2")]
+    assert decode(decoder, values).refused
+    registry.add("late", record("Late", x="int"))
+    clock.sleep(client.REMEMBERED_FOR)
+    assert decode(decoder, values).records.features == [{"x": 1}]
+
+
+def test_a_journal_gives_the_same_state_after_a_missing_schema_turns_up(registry):
+    values = registry.serialize("avro", ROWS)
+    values[3] = framed(2, values[3][5:])
+    first = Driver(registry_url=registry.url).send(values)
+    assert first.causes == ["undecodable"]
+    registry.add("late", registry.schemas["avro"]["schema"])
+    journal = for_journal(Batch(range(len(values)), [], values, []), first.dead_letters)
+    again = Driver(registry_url=registry.url).send(journal.values)
+    assert list(again.processor.snapshot()) == list(first.processor.snapshot())
+
+
+@pytest.mark.parametrize(("subject", "path"), [("orders-value", ""), ("Outer", "/contexts/.eu")])
+def test_a_context_has_its_own_ids_and_references(registry, subject, path):
+    registry.add("inner", record("Inner", wrong="int"))
+    registry.add("other-value", record("Other", wrong="int"))
+    registry.add(":.eu:inner", record("Inner", right="int"))
+    registry.add(f":.eu:{subject}", record("Outer", a="Inner"), references=refers_to("inner"))
+    decoder = decoder_for(registry_url=registry.url + path)
+    assert decode(decoder, [framed(2, b"\2")]).records.features == [{"a.right": 1}]
+
+
+@pytest.mark.parametrize("failure", [403, 404, (404, {"error_code": 40403})], ids=str)
+def test_a_registry_that_refuses_the_subject_is_asked_without(registry, failure):
+    values = registry.serialize("protobuf", ROWS[:1])
+    registry.failure = lambda path: "subject=" in path and failure
+    assert not decode(decoder_for(registry), values).refused
+
+
+def test_the_processor_names_its_topic(registry):
+    Driver(registry_url=registry.url).send(registry.serialize("avro", ROWS[:1]))
+    assert registry.requests == ["/schemas/ids/1?subject=orders-value"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from cmdrift.features.values import BadRow, quoted
-from worker.decoder import Decoder, parse_json
+from worker.decoder import Decoder
 from worker.errors import UserError
 from worker.files.layout import Reading, find_column, lay_out
 from worker.files.lines import Lines
@@ -29,10 +29,11 @@ def read_messages(
     head: list[bytes], chunks: Iterable[list[bytes]], settings: Settings, options: FileSettings
 ) -> Reading:
     """`head` holds the first messages, which tell how the file spells its fields."""
-    paths, messages = settings.records, []
+    settings = replace(settings, registry=RegistrySettings())
+    paths, parse, messages = settings.records, Decoder(settings, None).parse, []
     for line in head:
         with suppress(BadRow, RecursionError):
-            if len(line) <= paths.max_message_bytes and isinstance(found := parse_json(line), dict):
+            if len(line) <= paths.max_message_bytes and (found := parse(line)) is not None:
                 messages.append(dict.fromkeys(_paths(found, paths.max_depth)))
         if sum(map(len, messages[-1:])) * len(messages) > 200_000:
             break
@@ -58,7 +59,7 @@ def read_messages(
         prediction=layout.prediction or paths.prediction,
         features_path=container,
     )
-    offline = replace(settings, records=paths, registry=RegistrySettings())
+    offline = replace(settings, records=paths)
     return Reading(
         _decode(chunks, Decoder(offline, None, layout.stream)), layout.label, layout.notes
     )
@@ -90,4 +91,6 @@ def _decode(chunks: Iterable[list[bytes]], decoder: Decoder) -> Iterator[Decoded
     start = 0
     for values in chunks:
         offsets = range(start, start := start + len(values))
-        yield decoder.decode(Batch(offsets, [None] * len(values), values, []))
+        # Kafka's console consumer prints a tombstone as null.
+        messages = [None if line == b"null" else line for line in values]
+        yield decoder.decode(Batch(offsets, [None] * len(values), messages, []))

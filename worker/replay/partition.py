@@ -52,7 +52,7 @@ class Plan:
             Processor(each.settings, number, NOT_LIVE if at else self.generation, self.topic)
             for at, each in enumerate(self.variants)
         ]
-        decode = partial(self._decode, Decoder(settings, number))
+        decode = partial(self._decode, Decoder(settings, number, topic=self.topic))
         reader = PartitionReader(self.connection, self.topic, number, self.keys)
         with kafka_errors(), closing(reader), ExitStack() as stack:
             runs = start_runs(stack, processors, lambda at: self.folder(at, number), span.start)
