@@ -7,7 +7,7 @@ import structlog
 from confluent_kafka import KafkaException
 
 from worker.errors import UserError
-from worker.kafka.security import aiokafka_config
+from worker.kafka.logins import aiokafka_config
 from worker.kafka.settings import Connection, Topics, WorkerSettings
 from worker.metrics import Metrics
 from worker.probes import Health

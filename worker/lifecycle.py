@@ -86,6 +86,7 @@ async def _serve(
 ) -> None:
     service = await _start(connection, topics, worker, settings)
     from worker.app import keep_checkpointing, keep_watch
+    from worker.kafka.logins import keep_checking_logins
 
     stop: asyncio.Future[None] = asyncio.Future()
     for number in _STOP_SIGNALS:
@@ -93,6 +94,7 @@ async def _serve(
     chores = [
         service.spawn(service.app.start()),
         service.spawn(keep_checkpointing(service, worker.checkpoint_interval)),
+        service.spawn(keep_checking_logins(connection)),
         service.spawn(keep_watch(service)),
     ]
     await asyncio.wait([stop, service.failure], return_when=asyncio.FIRST_COMPLETED)

@@ -1,16 +1,14 @@
 """Secured listeners, and the ways a connection fails."""
 
-import base64
 import json
 import re
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import shlex
 from itertools import islice
 from pathlib import Path
 
 import pytest
 import trustme
+from click.testing import CliRunner
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -20,43 +18,18 @@ from confluent_kafka.admin import (
 )
 
 from tests.kafka.apache import PASSWORD, USER, free_ports
+from tests.kafka.issuer import CLIENT_SECRET, OAUTH, unsigned_token
 from tests.kafka.traffic import Pipe, flipping
 from tests.kafka.workers import Worker
+from worker.cli import main
 from worker.kafka.settings import Connection, WorkerSettings
 from worker.kafka.topics import prepare
 
-CLIENT_SECRET = "s3cret-of-the-client"
-
-
-def unsigned_token():
-    """Kafka's default validator accepts such a token."""
-    claims = {"sub": USER, "iat": int(time.time()) - 5, "exp": int(time.time()) + 3600}
-    parts = (
-        base64.urlsafe_b64encode(json.dumps(each).encode()) for each in ({"alg": "none"}, claims)
-    )
-    return "".join(f"{part.decode().rstrip('=')}." for part in parts)
-
-
-@pytest.fixture(scope="module")
-def token_url():
-    expected = "Basic " + base64.b64encode(f"worker:{CLIENT_SECRET}".encode()).decode()
-
-    class Endpoint(BaseHTTPRequestHandler):
-        def do_POST(self):
-            form = self.rfile.read(int(self.headers["Content-Length"]))
-            allowed = self.headers["Authorization"] == expected and b"client_credentials" in form
-            self.send_response(200 if allowed else 401)
-            self.end_headers()
-            self.wfile.write(json.dumps({"access_token": unsigned_token()}).encode() * allowed)
-
-    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/token"
-        server.shutdown()
+MSK = OAUTH | {"oauth_aws_region": "eu-west-1"}
 
 
 @pytest.fixture
-def secured(kafka, token_url, tmp_path):
+def secured(kafka, issuer, tmp_path):
     """Starts a worker that logs in one way, with any variable overruled."""
     (tmp_path / "password").write_text(f"{PASSWORD}\n")
     sasl = {"security_protocol": "SASL_SSL", "sasl_username": USER}
@@ -66,12 +39,7 @@ def secured(kafka, token_url, tmp_path):
         "PLAIN": sasl | {"sasl_password": PASSWORD},
         "SCRAM-SHA-256": sasl | {"sasl_password": PASSWORD},
         "SCRAM-SHA-512": sasl | {"sasl_password_file": tmp_path / "password"},
-        "OAUTHBEARER": {
-            "security_protocol": "SASL_SSL",
-            "oauth_token_url": token_url,
-            "oauth_client_id": "worker",
-            "oauth_client_secret": CLIENT_SECRET,
-        },
+        "OAUTHBEARER": issuer.login,
     }
 
     def start(way, topic, listener=None, **changes):
@@ -170,9 +138,26 @@ def test_a_user_who_may_not_create_topics_is_told_which_and_runs_once_they_exist
         ({"security_protocol": "SASL_SSL"}, "CMDRIFT_SASL_PASSWORD"),
         ({"security_protocol": "SSL", "tls_cert_file": Path(__file__)}, "tls_key_file"),
         ({"security_protocol": "SASL_SSL", "sasl_mechanism": "OAUTHBEARER"}, "oauth_token_file"),
+        (MSK | {"oauth_token_file": Path(__file__)}, "excludes"),
+        (MSK | {"oauth_aws_region": "example.com/"}, "region's name"),
+        *[
+            (MSK | {"oauth_extensions": (extension,)}, "KEY=VALUE")
+            for extension in ("hunter2", "a=", "auth=hunter2", "extension_a=b", "a=b\x01c=d")
+        ],
     ],
 )
 def test_half_a_security_setup_is_refused_and_never_falls_back_to_plain_text(chosen, message):
     with pytest.raises(ValueError, match=message) as refusal:
         Connection(**{"brokers": ("127.0.0.1:9092",)} | chosen)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_each_recipe_in_the_manual_is_a_whole_login(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text().replace("\\\n", "")
+    recipes = re.findall(r"(?:^export (\w+?)(?:_FILE)?=.*\n)?^cmdrift (.*)", page, re.MULTILINE)
+    started = []
+    monkeypatch.setattr("worker.lifecycle.run_worker", lambda login, *_: started.append(login))
+    for variable, line in recipes:
+        CliRunner().invoke(main, shlex.split(line), env={variable: "x"} if variable else {})
+    mechanisms = [login.sasl_mechanism for login in started]
+    assert mechanisms == ["SCRAM-SHA-512", "PLAIN", "OAUTHBEARER", "OAUTHBEARER"]

@@ -17,7 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from worker.errors import UserError
-from worker.kafka.security import client_config, oauth_token, tls_context
+from worker.kafka.security import client_config, tls_context
 from worker.kafka.settings import Connection
 
 TIMEOUT = 30.0
@@ -52,11 +52,9 @@ def not_readable(topic: str) -> UserError:
 
 def connect(connection: Connection) -> AdminClient:
     """A client that has reached the cluster and logged in. Raises UserError."""
-    # librdkafka reports faults in these two late and vaguely.
+    # librdkafka reports faults in these files late and vaguely.
     if connection.uses_tls:
         tls_context(connection)
-    if connection.uses_oauth:
-        oauth_token(connection)
     errors: dict[int, str] = {}
 
     def note(error: KafkaError) -> None:

@@ -1,22 +1,17 @@
-"""One `Connection`, in the terms of each of the two Kafka clients."""
+"""A `Connection` in the terms of confluent-kafka, and of Python's TLS."""
 
-import asyncio
-import base64
-import json
 import ssl
 import time
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote_plus, urlencode
-from urllib.request import Request, urlopen
 
 from worker.errors import UserError
 from worker.kafka.settings import Connection
-
-_ASSUMED_TOKEN_SECONDS = 300
+from worker.kafka.tokens import tokens_of
 
 
 def client_config(connection: Connection) -> dict[str, Any]:
-    """Settings for any client of confluent-kafka. With OAuth, poll it to renew its token."""
+    """Settings for any client of confluent-kafka. With OAuth, this waits for a token."""
     config = {
         "bootstrap.servers": ",".join(connection.brokers),
         "client.id": "cmdrift",
@@ -32,29 +27,21 @@ def client_config(connection: Connection) -> dict[str, Any]:
         "sasl.mechanism": connection.sasl_mechanism if connection.uses_sasl else None,
         "sasl.username": connection.sasl_username,
         "sasl.password": connection.sasl_password,
-        "oauth_cb": (lambda _: oauth_token(connection)) if connection.uses_oauth else None,
+        "oauth_cb": _token_callback(connection) if connection.uses_oauth else None,
     }
     return {name: value for name, value in config.items() if value is not None}
 
 
-def aiokafka_config(connection: Connection) -> dict[str, Any]:
-    """Arguments for the aiokafka clients inside Faust."""
-    from aiokafka.abc import AbstractTokenProvider
+def _token_callback(connection: Connection) -> Callable[[str], tuple[Any, ...]]:
+    tokens = tokens_of(connection)
+    tokens.valid()  # Here, since a client's constructor gives up after 10 s and garbles the cause.
 
-    class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-        async def token(self) -> str:
-            return (await asyncio.to_thread(oauth_token, connection))[0]
+    def callback(_: str) -> tuple[Any, ...]:
+        # librdkafka asks again shortly before the time given, but after an exception only in 10 s.
+        token = tokens.latest()
+        return token, max(tokens.renew_at, time.time() + 1), "", connection.extensions
 
-    return {
-        "bootstrap_servers": list(connection.brokers),
-        "client_id": "cmdrift",
-        "security_protocol": connection.security_protocol,
-        "ssl_context": tls_context(connection) if connection.uses_tls else None,
-        "sasl_mechanism": connection.sasl_mechanism,
-        "sasl_plain_username": connection.sasl_username,
-        "sasl_plain_password": connection.sasl_password,
-        "sasl_oauth_token_provider": Tokens() if connection.uses_oauth else None,
-    }
+    return callback
 
 
 def tls_context(connection: Connection) -> ssl.SSLContext:
@@ -73,30 +60,3 @@ def tls_context(connection: Connection) -> ssl.SSLContext:
                 f"PEM, and an encrypted key needs CMDRIFT_TLS_KEY_PASSWORD: {error}"
             ) from error
     return context
-
-
-def oauth_token(connection: Connection) -> tuple[str, float]:
-    """A bearer token, and the Unix time by which to renew it."""
-    try:
-        if connection.oauth_token_file:
-            answer = {"access_token": connection.oauth_token_file.read_text("ascii").strip()}
-        else:
-            with urlopen(_token_request(connection), timeout=10) as response:
-                answer = json.load(response)
-        seconds = float(answer.get("expires_in", _ASSUMED_TOKEN_SECONDS))
-        return answer["access_token"], time.time() + seconds
-    except (OSError, ValueError, KeyError) as error:
-        source = connection.oauth_token_file or connection.oauth_token_url
-        reason = error if isinstance(error, OSError) else "its answer holds no token"
-        raise UserError(f"Cannot get an OAuth token from {source}: {reason}.") from None
-
-
-def _token_request(connection: Connection) -> Request:
-    form = {"grant_type": "client_credentials"}
-    if connection.oauth_scope:
-        form["scope"] = connection.oauth_scope
-    request = Request(str(connection.oauth_token_url), urlencode(form).encode())
-    login = (connection.oauth_client_id, connection.oauth_client_secret)
-    basic = base64.b64encode(":".join(quote_plus(str(part)) for part in login).encode())
-    request.add_unredirected_header("Authorization", f"Basic {basic.decode()}")
-    return request

@@ -83,8 +83,6 @@ class Sender(AbstractContextManager["Sender"]):
                 self._producer.poll(0.1)
             except KafkaException as failure:
                 self._fail("Kafka", failure.args[0])
-            except UserError:
-                continue  # A token could not be renewed, and librdkafka will ask again.
 
     def _report(
         self,

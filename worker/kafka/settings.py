@@ -39,8 +39,10 @@ class Connection:
     oauth_client_id: str | None = setting(None, "OAuth client ID.")
     oauth_client_secret: str | None = setting(None, "OAuth client secret.", secret=True)
     oauth_scope: str | None = setting(None, "OAuth scope to ask for.")
-    oauth_token_file: Path | None = setting(None, "A bearer token, reread at each login.")
-    connect_timeout: float = setting(20.0, "Seconds to wait for a broker at start.", (1, 3600))
+    oauth_token_file: Path | None = setting(None, "A bearer token, reread every few seconds.")
+    oauth_aws_region: str | None = setting(None, "Log in to Amazon MSK in this region, with IAM.")
+    oauth_extensions: tuple[str, ...] = setting((), "SASL extensions to send: KEY=VALUE.")
+    connect_timeout: float = setting(20.0, "Seconds to wait for a broker or token.", (1, 3600))
 
     def __post_init__(self) -> None:
         check(self)
@@ -70,13 +72,29 @@ class Connection:
 
     def _check_oauth(self) -> None:
         client = (self.oauth_token_url, self.oauth_client_id, self.oauth_client_secret)
-        if not (self.oauth_token_file or all(client)):
+        if not (self.oauth_token_file or self.oauth_aws_region or all(client)):
             raise ValueError(
-                "OAUTHBEARER needs oauth_token_file, or else oauth_token_url, oauth_client_id "
-                "and CMDRIFT_OAUTH_CLIENT_SECRET"
+                "OAUTHBEARER needs oauth_token_file, oauth_aws_region, or else oauth_token_url, "
+                "oauth_client_id and CMDRIFT_OAUTH_CLIENT_SECRET"
             )
+        if self.oauth_aws_region and (self.oauth_token_file or self.oauth_token_url):
+            raise ValueError("oauth_aws_region excludes oauth_token_file and oauth_token_url")
+        if self.oauth_aws_region and not re.fullmatch(r"[a-z-]+-\d+", self.oauth_aws_region):
+            raise ValueError("oauth_aws_region takes a region's name, such as eu-west-1")
+        for key, value in self.extensions.items():  # RFC 7628
+            if key == "auth" or not re.fullmatch(r"[A-Za-z]+=[ -~]+", f"{key}={value}"):
+                raise ValueError(
+                    "oauth_extensions takes KEY=VALUE in ASCII, such as logicalCluster=lkc-abc123. "
+                    "A key is letters only, and not auth"
+                )
         if self.oauth_token_url and not re.fullmatch(r"https?://[^@]+", self.oauth_token_url):
             raise ValueError("oauth_token_url must be an http(s) URL without credentials")
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        """Lists of settings are split at commas, but a value may hold one."""
+        pairs = re.split(r",(?=[^,]*=)", ",".join(self.oauth_extensions))
+        return dict(pair.partition("=")[::2] for pair in pairs if pair)
 
     @property
     def uses_tls(self) -> bool:
