@@ -6,7 +6,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY cmdrift cmdrift
 COPY worker worker
 RUN python -m venv /opt/cmdrift \
-    && /opt/cmdrift/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt .
+    && /opt/cmdrift/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt '.[msk]'
 COPY --chmod=755 deploy/image /opt/cmdrift/image
 RUN /opt/cmdrift/image/compile-kernels
 

@@ -30,6 +30,8 @@ kafka:
     username: "" # If the Secret holds only the password.
     oauthTokenUrl: ""
     oauthScope: ""
+    oauthExtensions: {} # For Confluent Cloud: {logicalCluster: lkc-..., identityPoolId: pool-...}
+    awsRegion: "" # For Amazon MSK with IAM. It needs OAUTHBEARER, and no Secret.
 
 registry: # Schema Registry.
   url: ""
@@ -40,7 +42,8 @@ registry: # Schema Registry.
     existingSecret: ""
     key: ca.crt
 
-# Any other setting of docs/configuration.md, such as `window: 1000`.
+# Any other setting of docs/configuration.md, such as `window: 1000`
+# or `topic_config: [min.insync.replicas=2]`.
 settings: {}
 
 port: 9464 # Metrics and probes, on the pod's IP.
@@ -71,6 +74,8 @@ podDisruptionBudget:
   maxUnavailable: 1
 
 serviceAccountName: ""
+# With any, such as eks.amazonaws.com/role-arn, the chart creates the account. Else it must exist.
+serviceAccountAnnotations: {}
 podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
@@ -100,7 +105,7 @@ dashboard: # A ConfigMap for Grafana's sidecar. One release is enough: it shows 
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
-keda: # Scales on the group's lag, in place of replicaCount. Needs KEDA 2.13 or later.
+keda: # Scales on the group's lag, in place of replicaCount. Needs KEDA 2.13, or for MSK 2.15.
   enabled: false
   minReplicas: 1
   maxReplicas: 12

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import tomllib
 
 import kubernetes_validate
@@ -20,8 +21,8 @@ from tests.deploy.chart import (
     values_of,
 )
 from tests.deploy.tools import ROOT, program, run
-from worker.kafka.settings import Topics
-from worker.options import all_settings, convert, variable_of
+from worker.kafka.settings import Connection, Topics
+from worker.options import all_settings, build, convert, variable_of
 
 CUSTOM_RESOURCES = {
     "keda.sh/v1alpha1": "cloudcoil.models.keda.v1alpha1",
@@ -105,6 +106,9 @@ def test_a_changed_setting_restarts_the_workers_and_a_replay_does_not():
         ({"kafka": {"topik": "payments"}}, "topik"),
         ({"kafka": {"sasl": {"existingSecret": "login"}}}, "needs kafka.securityProtocol"),
         ({"kafka": {"ca": {"existingSecret": "ca"}}}, "need kafka.securityProtocol"),
+        ({"kafka": {"sasl": {"awsRegion": "eu-west-1"}}}, "the mechanism OAUTHBEARER"),
+        ({"kafka": {"sasl": {"oauthExtensions": {"a": "b"}}}}, "the mechanism OAUTHBEARER"),
+        ({"kafka": {"sasl": {"oauthExtensions": {"extension_a": "b"}}}}, "extension_a"),
         ({"registry": {"url": "https://user:word@registry"}}, "/registry/url|registry.url"),
         ({"settings": {"topic": "other"}}, "settings.topic has a value of its own"),
         ({"replay": {"enabled": True}}, "Set replay.existingClaim"),
@@ -179,12 +183,42 @@ def test_another_range_is_another_job():
     assert "--from=5000000" in offsets["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
-def test_the_longest_release_names_stay_legal_and_apart():
-    first, second = (
-        {m["metadata"]["name"] for m in render("replay", release="r" * 52 + end)} for end in "ab"
-    )
-    assert max(map(len, first)) <= 63
-    assert not first & second
+def test_any_release_name_gives_legal_names_and_labels_of_its_own():
+    releases = ["2024-payments", "pay.ments", "pay-ments", "2024", "1.5", "true", "1cmdrift"]
+    releases += ["r" * 52 + "a", "r" * 52 + "b", "9" * 53, "r" * 39 + "." + "r" * 13]
+    every_kind = {
+        "replay": {"enabled": True, "existingClaim": "out"},
+        "serviceAccountAnnotations": {"role": "drift"},
+        "keda": {"enabled": True},
+    }
+    services = set()
+    for release in releases:
+        manifests = render("monitored", release=release, **every_kind)
+        pods = [pod_of(manifests, kind) for kind in ("Deployment", "Job")]
+        containers = [pod["spec"]["containers"][0] for pod in pods]
+        for named in [manifest["metadata"] for manifest in manifests] + containers:
+            assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", named["name"])  # DNS-1035
+        for labels in (each["metadata"]["labels"] for each in manifests + pods):
+            assert labels["app.kubernetes.io/instance"] == release
+            assert all(re.fullmatch(r"\w([-\w.]{0,61}\w)?", value) for value in labels.values())
+        service = one(manifests, "Service")["metadata"]["name"]
+        down = alerts(one(manifests, "PrometheusRule")["spec"])["CmdriftDown"]
+        assert f'job="{service}"' in down["expr"]
+        services.add(service)
+    assert len(services) == len(releases)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("risk", "risk-cmdrift"),
+        ("cmdrift-2", "cmdrift-2"),
+        ("r" * 39, "r" * 39 + "-cmdrift"),
+        ("r" * 45 + ".a", "r" * 40 + "-8423a6"),
+    ],
+)
+def test_a_name_that_was_always_legal_stays(release, name):
+    assert {each["metadata"]["name"] for each in render("minimal", release=release)} == {name}
 
 
 def test_keda_follows_the_workers_group_with_their_login():
@@ -211,7 +245,35 @@ def test_keda_and_the_worker_get_the_same_oauth_client():
         "username": settings["oauth_client_id"],
         "oauthTokenEndpointUri": settings["oauth_token_url"],
         "scopes": settings["oauth_scope"],
+        "oauthExtensions": "identityPoolId=pool-xyz,logicalCluster=lkc-abc123",
     }
+    assert settings["oauth_extensions"] == ("identityPoolId=pool-xyz", "logicalCluster=lkc-abc123")
+
+
+def test_an_extension_that_keda_would_split_is_refused():
+    kafka = {"sasl": {"oauthExtensions": {"identityPoolId": "a,b"}}}
+    with pytest.raises(AssertionError, match="KEDA cannot read"):
+        render("oauth", kafka=kafka)
+    manifests = render("oauth", kafka=kafka, keda={"enabled": False})
+    chosen = settings_of(manifests) | {"oauth_client_secret": "from the Secret"}
+    assert build(Connection, chosen).extensions["identityPoolId"] == "a,b"
+
+
+def test_on_msk_the_pods_get_their_role_and_keda_signs_too():
+    manifests = render("msk", replay={"enabled": True, "existingClaim": "out"})
+    assert build(Connection, settings_of(manifests)).oauth_aws_region == "eu-west-1"
+    account = one(manifests, "ServiceAccount")["metadata"]
+    assert "eks.amazonaws.com/role-arn" in account["annotations"]
+    for kind in ("Deployment", "Job"):
+        assert pod_of(manifests, kind)["spec"]["serviceAccountName"] == account["name"]
+    another_role = render("msk", serviceAccountAnnotations={"eks.amazonaws.com/role-arn": "other"})
+    assert pod_of(another_role) != pod_of(manifests)
+    trigger = one(manifests, "ScaledObject")["spec"]["triggers"][0]
+    wanted = {"sasl": "oauthbearer", "saslTokenProvider": "aws_msk_iam", "awsRegion": "eu-west-1"}
+    assert wanted.items() <= trigger["metadata"].items()
+    login = one(manifests, "TriggerAuthentication")
+    assert trigger["authenticationRef"]["name"] == login["metadata"]["name"]
+    assert login["spec"]["podIdentity"] == {"provider": "aws"}
 
 
 def test_the_rules_and_dashboard_come_from_their_one_source():

@@ -1,5 +1,6 @@
 """The Compose file validates, and its parts refer to one another."""
 
+import re
 import tomllib
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +22,11 @@ def test_it_validates_with_ports_on_loopback_and_files_that_exist():
             assert volume["read_only"]
     for build in (each["build"] for each in services if "build" in each):
         assert Path(build["context"], build["dockerfile"]).is_file()
+
+
+def test_kafka_keeps_its_defaults_but_for_addresses_and_replicas():
+    needed = "NODE_ID|ROLES|VOTERS|LISTENER|LOG_DIRS|REPLICATION_FACTOR|MIN_ISR"
+    assert not [n for n in compose_services()["kafka"]["environment"] if not re.search(needed, n)]
 
 
 def test_the_producer_and_the_worker_meet_on_the_topic():

@@ -1,4 +1,4 @@
-# OAuth client credentials. The Secret holds only the client's secret.
+# OAuth client credentials, as Confluent Cloud takes them. The Secret holds only the client's secret.
 kafka:
   brokers: [kafka:9093]
   topic: payments
@@ -10,5 +10,6 @@ kafka:
     username: cmdrift
     oauthTokenUrl: https://login.example.com/token
     oauthScope: kafka
+    oauthExtensions: {logicalCluster: lkc-abc123, identityPoolId: pool-xyz}
 keda:
   enabled: true

@@ -1,8 +1,12 @@
-{{/* Short enough for the replay Job's suffix. A long name keeps a hash of what was cut. */}}
+{{/*
+A DNS-1035 label, as a Service needs, and short enough for the replay Job's suffix.
+A name that had to change ends in a hash of the original, so that two releases stay apart.
+*/}}
 {{- define "cmdrift.name" -}}
 {{- $name := contains "cmdrift" .Release.Name | ternary .Release.Name (printf "%s-cmdrift" .Release.Name) -}}
-{{- if gt (len $name) 47 -}}
-{{ trunc 40 $name }}-{{ sha256sum $name | trunc 6 }}
+{{- $legal := regexReplaceAll "^([0-9])" (replace "." "-" $name) "cmdrift-${1}" -}}
+{{- if or (ne $legal $name) (gt (len $name) 47) -}}
+{{ trunc 40 $legal }}-{{ sha256sum $name | trunc 6 }}
 {{- else -}}
 {{ $name }}
 {{- end -}}
@@ -30,6 +34,11 @@ name: {{ include "cmdrift.name" . }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "cmdrift.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Empty for the namespace's default. */}}
+{{- define "cmdrift.serviceAccount" -}}
+{{ .Values.serviceAccountName | default (empty .Values.serviceAccountAnnotations | ternary "" (include "cmdrift.name" .)) }}
 {{- end }}
 
 {{- define "cmdrift.group" -}}

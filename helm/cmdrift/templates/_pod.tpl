@@ -5,7 +5,10 @@ automountServiceAccountToken: false
 # A Service named cmdrift-http would otherwise set CMDRIFT_HTTP_PORT.
 enableServiceLinks: false
 securityContext: {{ toJson .Values.podSecurityContext }}
-{{- range $field, $value := pick .Values "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- with include "cmdrift.serviceAccount" . }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- range $field, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}
 {{- end }}

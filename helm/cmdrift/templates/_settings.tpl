@@ -13,6 +13,11 @@
 {{- else if $kafka.sasl.existingSecret -}}
   {{- fail "kafka.sasl needs kafka.securityProtocol SASL_SSL or SASL_PLAINTEXT." -}}
 {{- end -}}
+{{- if or $kafka.sasl.awsRegion $kafka.sasl.oauthExtensions -}}
+  {{- if ne (get $settings "sasl_mechanism") "OAUTHBEARER" -}}
+    {{- fail "kafka.sasl.awsRegion and oauthExtensions need a SASL kafka.securityProtocol and the mechanism OAUTHBEARER." -}}
+  {{- end -}}
+{{- end -}}
 {{- if and (or $kafka.ca.existingSecret $kafka.clientCertificate.existingSecret) (not (hasSuffix "SSL" $kafka.securityProtocol)) -}}
   {{- fail "kafka.ca and kafka.clientCertificate need kafka.securityProtocol SSL or SASL_SSL." -}}
 {{- end -}}
@@ -20,6 +25,8 @@
   (include "cmdrift.loginName" .) $kafka.sasl.username
   "oauth_token_url" $kafka.sasl.oauthTokenUrl
   "oauth_scope" $kafka.sasl.oauthScope
+  "oauth_extensions" (include "cmdrift.extensions" .)
+  "oauth_aws_region" $kafka.sasl.awsRegion
   "registry_url" .Values.registry.url
 -}}
   {{- if $value }}{{ $_ := set $settings $name $value }}{{ end -}}
@@ -35,6 +42,17 @@
 {{- range $name, $value := $settings }}
 {{ $name }} = {{ kindIs "map" $value | ternary (toJson $value) $value | toJson }}
 {{- end }}
+{{- end }}
+
+{{- define "cmdrift.extensions" -}}
+{{- $pairs := list -}}
+{{- range $key, $value := .Values.kafka.sasl.oauthExtensions -}}
+  {{- if and $.Values.keda.enabled (regexMatch "[,=]" $value) -}}
+    {{- fail (printf "KEDA cannot read the , or = in kafka.sasl.oauthExtensions.%s." $key) -}}
+  {{- end -}}
+  {{- $pairs = printf "%s=%s" $key $value | append $pairs -}}
+{{- end -}}
+{{ join "," $pairs }}
 {{- end }}
 
 {{- define "cmdrift.loginName" -}}
@@ -71,7 +89,7 @@ Those that end in _file are mounted, and the others are variables.
 {{/* What KEDA takes only from a TriggerAuthentication, though it is no secret. */}}
 {{- define "cmdrift.kedaParameters" -}}
 {{- $sasl := .Values.kafka.sasl -}}
-{{- range $name, $value := dict "username" $sasl.username "oauthTokenEndpointUri" $sasl.oauthTokenUrl "scopes" (replace " " "," $sasl.oauthScope) }}
+{{- range $name, $value := dict "username" $sasl.username "oauthTokenEndpointUri" $sasl.oauthTokenUrl "scopes" (replace " " "," $sasl.oauthScope) "oauthExtensions" (include "cmdrift.extensions" .) }}
 {{- if and $.Values.keda.enabled $value }}
 {{ $name }}: {{ quote $value }}
 {{- end }}

@@ -15,7 +15,8 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "cmdrift.workers" . | fromYaml) .Values.podLabels | toJson }}
-      annotations: {{ merge (dict "checksum/config" (include "cmdrift.settings" . | sha256sum)) .Values.podAnnotations | toJson }}
+      {{- /* A pod gets its account's cloud role only when it is created. */}}
+      annotations: {{ merge (dict "checksum/config" (list (include "cmdrift.settings" .) .Values.serviceAccountAnnotations | toJson | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
       {{- include "cmdrift.pod" . | nindent 6 }}
       containers:

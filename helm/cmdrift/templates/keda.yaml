@@ -30,7 +30,11 @@ spec:
         {{- if hasPrefix "SASL" $kafka.securityProtocol }}
         sasl: {{ get (dict "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512" "OAUTHBEARER" "oauthbearer") $kafka.sasl.mechanism }}
         {{- end }}
-      {{- if $secrets }}
+        {{- with $kafka.sasl.awsRegion }}
+        saslTokenProvider: aws_msk_iam
+        awsRegion: {{ quote . }}
+        {{- end }}
+      {{- if or $secrets $kafka.sasl.awsRegion }}
       authenticationRef:
         name: {{ include "cmdrift.name" . }}
 ---
@@ -39,6 +43,9 @@ kind: TriggerAuthentication
 metadata:
   {{- include "cmdrift.metadata" . | nindent 2 }}
 spec:
+  {{- if $kafka.sasl.awsRegion }}
+  podIdentity: {provider: aws} # The role of KEDA's operator.
+  {{- end }}
   secretTargetRef: {{ toJson $secrets }}
   {{- with include "cmdrift.kedaParameters" . | fromYaml }}
   configMapTargetRef:
