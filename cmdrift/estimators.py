@@ -46,10 +46,10 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Class probabilities, in the order of `classes_`."""
         check_is_fitted(self, "classes_")
-        by_code = self._chances(self._checked(X, reset=False))
-        chances = np.zeros((len(by_code), len(self.classes_)))
-        chances[:, np.searchsorted(self.classes_, list(self._codes))] = by_code
-        return chances
+        by_code = self._probabilities(self._checked(X, reset=False))
+        probabilities = np.zeros((len(by_code), len(self.classes_)))
+        probabilities[:, np.searchsorted(self.classes_, list(self._codes))] = by_code
+        return probabilities
 
     def predict(self, X: ArrayLike) -> Any:
         likeliest = self.predict_proba(X).argmax(axis=1)
@@ -69,7 +69,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _learn(self, values: Floats, codes: Ints) -> None:
         raise NotImplementedError
 
-    def _chances(self, values: Floats) -> Floats:
+    def _probabilities(self, values: Floats) -> Floats:
         raise NotImplementedError
 
 
@@ -130,7 +130,7 @@ class CMDriftClassifier(_StreamClassifier):
             self.transitions_: list[Transition] = []
         self.transitions_ += self._engine.learn(values, codes).transitions
 
-    def _chances(self, values: Floats) -> Floats:
+    def _probabilities(self, values: Floats) -> Floats:
         return self._engine.predict_proba(values)
 
 
@@ -182,7 +182,7 @@ class AADDClassifier(_StreamClassifier):
             self.verdicts_.append(analysis.verdict)
         self._waiting = subset(rows, np.arange(whole, len(rows.labels)))
 
-    def _chances(self, values: Floats) -> Floats:
+    def _probabilities(self, values: Floats) -> Floats:
         assert self._origin is not None
         learner = copy_of(self._aadd.learner)
         absorb(learner, self._waiting)

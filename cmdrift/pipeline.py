@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import asdict, dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,19 +11,22 @@ from numpy.typing import NDArray
 from cmdrift.config.features import FeatureConfig
 from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
-from cmdrift.features.rows import SCALARS, pick, take
+from cmdrift.features.rows import SCALARS
 from cmdrift.features.tables import to_column, to_features
 from cmdrift.features.values import lacks_label
 from cmdrift.model import Model
 from cmdrift.numeric.arrays import State
 from cmdrift.results import Id, InputWarning, Label
 from cmdrift.state.formats import STREAM
-from cmdrift.stream.learner import Course
-from cmdrift.stream.records import Answer, Examples, Questions
-from cmdrift.stream.reporting import Origin, Report
+from cmdrift.stream.learner import StreamLearner
+from cmdrift.stream.output import Report, StreamOutput
+from cmdrift.stream.records import Records
+from cmdrift.stream.reporting import StreamId
+from cmdrift.stream.unlabelled import UnlabelledRecords
 
 Labels = NDArray[np.object_]
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
+_report_fields = attrgetter(*(declared.name for declared in fields(Report)))
 
 
 class Rejected(NamedTuple):
@@ -59,18 +63,18 @@ class DriftPipeline:
         if config and settings:
             raise ValueError(f"give a Config or {', '.join(settings)}, not both")
         self.config = config or Config.of(**settings)
-        self._course = Course(self.config, FeatureConfig(**chosen), Origin())
+        self._learner = StreamLearner(self.config, FeatureConfig(**chosen), StreamId())
         self._read = 0
 
     @property
     def position(self) -> int:
         """How many rows have been learnt."""
-        return self._course.ledger.end
+        return self._learner.position
 
     @property
     def schema(self) -> list[Field]:
         """What each field was taken to be. Empty until the warm-up ends."""
-        return list(self._course.intake.encoder.fields.values()) if self._course.intake else []
+        return list(self._learner.schema.encoder.fields.values()) if self._learner.schema else []
 
     def process(self, X: Any, y: Any, ids: Any = None, user_predictions: Any = None) -> Result:
         """Predict each row, then learn from it. A row whose label is missing is only predicted.
@@ -80,62 +84,51 @@ class DriftPipeline:
         ids: what regions will call the rows; by default their 0-based numbers.
         user_predictions: your own model's, to see its accuracy inside each region.
         """
-        features = to_features(X, self._course.fields.max_features)
+        features = to_features(X, self._learner.fields.max_features)
         count = len(features)
         labels = to_column(y, "y", count)
-        names = (
-            range(self._read, self._read + count) if ids is None else to_column(ids, "ids", count)
-        )
+        offsets = range(self._read, self._read + count)
+        names = offsets if ids is None else to_column(ids, "ids", count)
         theirs = None
         if user_predictions is not None:
             theirs = to_column(user_predictions, "user_predictions", count)
             theirs = [None if lacks_label(guess) else guess for guess in theirs]
-        self._read += count
-
-        examples = Examples(features, labels, names, theirs)
-        result = Result(predictions=np.empty(count, object))
-        if unlabelled := set(filter(lacks_label, set(labels))):
-            self._feed_and_ask(examples, [label in unlabelled for label in labels], result)
-        else:
-            result.rejected += self._feed(examples, None, result, result.predictions).values()
-        self._speak(result)
-        return result
+        records = Records(offsets, names, features, labels, theirs, _no_original)
+        if not (lacking := set(filter(lacks_label, set(labels)))):
+            return self._learn(records, None, count)
+        has_label = np.array([label not in lacking for label in labels])
+        unlabelled = UnlabelledRecords(records.take(np.flatnonzero(~has_label).tolist()))
+        return self._learn(records.take(np.flatnonzero(has_label).tolist()), unlabelled, count)
 
     def process_one(self, x: Any, y: Any) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
         X = x[None] if isinstance(x, np.ndarray) else [x]
         if type(y) not in SCALARS or lacks_label(y):
             return self.process(X, [y])
-        features = to_features(X, self._course.fields.max_features)
-        result, self._read = Result(predictions=np.empty(1, object)), self._read + 1
-        example = Examples(features, [y], (self._read - 1,))
-        result.rejected += self._feed(example, None, result, result.predictions).values()
-        self._speak(result)
-        return result
+        features = to_features(X, self._learner.fields.max_features)
+        offsets = (self._read,)
+        return self._learn(Records(offsets, offsets, features, [y], None, _no_original), None, 1)
 
     def predict(self, X: Any) -> Labels:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
-        features = to_features(X, self._course.fields.max_features)
-        return np.array(self._course.predict(features), dtype=object)
+        features = to_features(X, self._learner.fields.max_features)
+        return np.array(self._learner.predict(features), dtype=object)
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
-        update = self._course.final_model()
+        update = self._learner.final_model()
         return Model(update).sample() if update else []
 
     def state(self) -> State:
-        return {
-            "config": asdict(self.config),
-            "fields": asdict(self._course.fields),
-            "read": self._read,
-            "course": self._course.state(),
-        }
+        learner, w_p, w_c = self._learner.state()
+        settings = {"config": asdict(self.config), "fields": asdict(self._learner.fields)}
+        return {**settings, "read": self._read, "learner": learner, "w_p": w_p, "w_c": w_c}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         pipeline = cls(Config(**state["config"]), **state["fields"])
         pipeline._read = state["read"]
-        pipeline._course.restore(state["course"])
+        pipeline._learner.restore(state["learner"], state["w_p"], state["w_c"])
         return pipeline
 
     def to_bytes(self) -> bytes:
@@ -148,49 +141,39 @@ class DriftPipeline:
         with STREAM.reading():
             return cls.from_state(STREAM.decode(data))
 
-    def _feed_and_ask(self, rows: Examples, lacking: list[bool], result: Result) -> None:
-        asked = np.flatnonzero(lacking).tolist()
-        labelled = np.flatnonzero(np.logical_not(lacking)).tolist()
-        turns = [row - before for before, row in enumerate(asked)]
-        questions = Questions(take(rows.features, asked), turns, [Answer() for _ in asked])
-        guesses = np.empty(len(labelled), object)
-        refused = self._feed(rows.take(labelled), questions, result, guesses)
-        result.predictions[labelled] = guesses
-        rejected = {labelled[at] if at >= 0 else at: each for at, each in refused.items()}
-        for row, answer in zip(asked, questions.answers, strict=True):
-            result.predictions[row] = answer.label
-            if answer.problem:
-                rejected[row] = Rejected(rows.ids[row], *answer.problem)
-        result.rejected += map(rejected.__getitem__, sorted(rejected))
+    def _learn(self, labelled: Records, unlabelled: UnlabelledRecords | None, count: int) -> Result:
+        """The rows' offsets are their 0-based numbers. Those of earlier calls may come back now."""
+        first, output, predictions = self._read, StreamOutput(), np.empty(count, object)
+        self._read += count
+        self._learner.learn(labelled, output, unlabelled)
+        for run in output.predictions:
+            start, stop = run.offsets[0] - first, run.offsets[-1] - first + 1
+            if start >= 0 and stop - start == len(run.offsets):
+                predictions[start:stop] = run.predictions
+                continue
+            for offset, label in zip(run.offsets, run.predictions, strict=True):
+                if offset >= first:
+                    predictions[offset - first] = label
+        for event in output.events:
+            event.offset = None  # rows have no place in a partition or file
+        output.refused.sort(key=attrgetter("sources"))
+        rejected = [Rejected(each.id, *each.problem) for each in output.refused]
+        result = Result(*_report_fields(output), predictions, rejected)  # type: ignore[call-arg]
+        self._warn(result)
+        return result
 
-    def _feed(
-        self, examples: Examples, questions: Questions | None, report: Report, out: Labels
-    ) -> dict[int, Rejected]:
-        """Returns the refused examples by their index. Those of earlier calls are negative."""
-        held = [record_id for _, _, record_id, _ in self._course.held]
-        step = self._course.feed(examples, questions)
-        guesses, refused = step.predictions, {}
-        if step.problems:
-            ids = [*held, *examples.ids]
-            for at, problem in sorted(step.problems.items()):
-                refused[at - len(held)] = Rejected(ids[at], *problem)
-            learnt = iter(guesses)
-            guesses = [None if at in step.problems else next(learnt) for at in range(step.settled)]
-        guesses = pick(guesses, range(len(held), step.settled))
-        out[: len(guesses)] = guesses
-        for name in ("events", "regions", "views", "model_updates", "readings", "notices"):
-            if found := getattr(step, name):
-                getattr(report, name).extend(found)
-        return refused
-
-    def _speak(self, result: Result) -> None:
+    def _warn(self, result: Result) -> None:
         """Nobody reads a list of notices unprompted, so raise or warn."""
         for notice in result.notices:
-            if notice.level == "warning" or any(f.reason.startswith("looks") for f in self.schema):
-                warnings.warn(notice.text, InputWarning, stacklevel=3)
+            if notice.level == "warning" or any(f.is_left_out_by_guess for f in self.schema):
+                warnings.warn(notice.text, InputWarning, stacklevel=4)
         if result.rejected:
             first = result.rejected[0]
-            if self._course.intake is None:
+            if self._learner.schema is None:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
-            warnings.warn(text, InputWarning, stacklevel=3)
+            warnings.warn(text, InputWarning, stacklevel=4)
+
+
+def _no_original(offset: int) -> bytes:
+    return b""

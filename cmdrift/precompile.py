@@ -23,5 +23,5 @@ def compile_kernels() -> None:
 
 def is_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
-    folder = Path(cast(Any, learn_run).stats.cache_path)
-    return any(folder.glob(f"*.{learn_run.__name__}-*.nbc"))
+    folder = cast(Any, learn_run).stats.cache_path
+    return bool(folder) and any(Path(folder).glob(f"*.{learn_run.__name__}-*.nbc"))

@@ -1,6 +1,7 @@
 """What a pipeline reports, in the user's IDs, names and labels. These are also the messages."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -57,6 +58,7 @@ class Rule(Struct, kw_only=True):
     """One part of a region, and what happened inside it."""
 
     text: str
+    where: str = ""  # the conditions in words, with which `text` begins
     conditions: list[Condition]  # all hold; none means everywhere
     before: Majority | None
     after: Majority | None
@@ -107,6 +109,19 @@ class ModelUpdate(Struct, kw_only=True):
     def rank(self) -> tuple[int, int, int]:
         """Of two updates of one stream, the newer has the greater rank."""
         return self.generation, self.first_offset, self.version
+
+
+class Predictions(NamedTuple):
+    """The predictions for a run of one stream's records, by column."""
+
+    stream: str
+    positions: Sequence[int | None]
+    offsets: Sequence[int]
+    ids: Sequence[str]
+    labels: Sequence[Label | None]
+    predictions: Sequence[Label | None]
+    marks: bytes  # for each row, the flags of `stream/scores.py`: who predicted, who was right
+    released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
 
 
 class Notice(Struct):

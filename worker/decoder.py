@@ -12,10 +12,11 @@ import msgspec
 from cmdrift.features.rows import SCALARS, Features, Row, flatten, plain
 from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
 from cmdrift.results import Label
+from cmdrift.stream.records import Records, any_of
 from worker.formats.envelopes import may_be_envelope, unwrap
 from worker.formats.json import parse_json
 from worker.outputs import Batch, DeadLetter
-from worker.records import Decoded, Records, any_of, stream_name, to_id
+from worker.records import Decoded, stream_name, to_id
 from worker.settings import Settings
 from worker.uniform import Roles, Shape, marked
 
@@ -66,10 +67,10 @@ class Decoder:
             raise ValueError("a message has no label")
         names = list(map(self._id, ids or repeat(None), batch.offsets))
         records = _records(batch, batch.offsets, names, features, labels, predictions or [])
-        return Decoded(records, self._streams(streams or batch.keys), [])
+        return Decoded(batch, records, self._streams(streams or batch.keys), [])
 
     def _learn_shape(self, probe: bytes) -> Shape:
-        records, streams, _, _ = self._decode_each(Batch([0], [None], [probe], []))
+        _, records, streams, _, _ = self._decode_each(Batch([0], [None], [probe], []))
         rows: Any = records.features
         if not (rows and rows[0] and records.labels[0]):
             raise ValueError("the first message lacks features or a label")
@@ -120,7 +121,7 @@ class Decoder:
         offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
         records = _records(batch, offsets, ids, rows, labels, predictions)
         tombstones = len(batch.offsets) - len(offsets) - len(refused)
-        return Decoded(records, self._streams(keys), refused, tombstones)
+        return Decoded(batch, records, self._streams(keys), refused, tombstones)
 
     def _id(self, value: Any, offset: int) -> str:
         if type(value) is str and 0 < len(value) < 100:
@@ -193,7 +194,7 @@ def _records(
     predictions: list[Any],
 ) -> Records:
     theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
-    return Records(batch, offsets, ids, features, labels, theirs)
+    return Records(offsets, ids, features, labels, theirs, batch.original)
 
 
 def too_large(limit: int) -> BadRow:

@@ -4,8 +4,8 @@ import hashlib
 from typing import Any, cast
 
 from cmdrift.features.values import Problem
+from cmdrift.stream.records import Source
 from worker.outputs import Counts, DeadLetter, Outputs
-from worker.records import Source
 
 # Base64 makes the largest whole original about 700 KB.
 _WHOLE_BYTES, _PREFIX_BYTES, _PREVIEW_BYTES = 512 * 1024, 16 * 1024, 200

@@ -1,5 +1,6 @@
 """What goes into the processor, and what comes out."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -8,11 +9,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from cmdrift.results import Event, Label, ModelUpdate, Notice, Region
+from cmdrift.results import Event, Label, ModelUpdate, Notice, Predictions, Region
 
 if TYPE_CHECKING:
-    from cmdrift.detectors import Reading
-    from cmdrift.stream.reporting import RegionView
+    from cmdrift.engine.output import DetectorReading
+    from cmdrift.stream.output import RegionView
 
 Item = TypeVar("Item")
 Cause = Literal[
@@ -47,6 +48,12 @@ class Batch(NamedTuple):
         columns = range(len(cls._fields))
         return cls._make(list(chain.from_iterable(b[at] for b in batches)) for at in columns)
 
+    def original(self, offset: int) -> bytes:
+        return self.values[bisect_left(self.offsets, offset)] or b""
+
+    def timestamp(self, offset: int) -> int | None:
+        return self.timestamps[bisect_left(self.offsets, offset)] if self.timestamps else None
+
     def cut(self, start: int, stop: int | None) -> "Batch":
         return Batch._make(column[start:stop] for column in self)
 
@@ -80,19 +87,6 @@ class Prediction(Struct):
     generation: int
     partition: int
     offset: int
-
-
-class Predictions(NamedTuple):
-    """The predictions for a run of one stream's records, by column."""
-
-    stream: str
-    positions: Sequence[int | None]
-    offsets: Sequence[int]
-    ids: Sequence[str]
-    labels: Sequence[Label | None]
-    predictions: Sequence[Label | None]
-    marks: bytes  # for each row, the flags of `cmdrift.ledger`: who predicted, who was right
-    released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
 
 
 def as_decided(runs: list[Predictions], rows: Iterable[Item]) -> Iterable[Item]:
@@ -151,7 +145,9 @@ class Outputs:
     obsolete: list[bytes] = field(default_factory=list)  # keys to delete once `models` is stored
     dead_letters: list[DeadLetter] = field(default_factory=list)
     predictions: list[Predictions] = field(default_factory=list)
-    readings: list[tuple[str, "Reading"]] = field(default_factory=list)  # with the stream's name
+    readings: list[tuple[str, "DetectorReading"]] = field(
+        default_factory=list
+    )  # with the stream's name
     notices: list[Notice] = field(default_factory=list)
     evicted: list[str] = field(default_factory=list)  # names of streams
 

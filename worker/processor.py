@@ -10,12 +10,13 @@ from cmdrift.engine.monitor import Timer
 from cmdrift.results import ModelUpdate, Notice
 from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
-from cmdrift.stream.reporting import Origin
+from cmdrift.stream.records import Records, Source
+from cmdrift.stream.reporting import StreamId
 from worker.decoder import Decoder
 from worker.messages import split_update
 from worker.outbox import Outbox
 from worker.outputs import Batch, Counts, Outputs, Part, StreamStatus
-from worker.records import Decoded, Records, source_at
+from worker.records import Decoded
 from worker.settings import Settings
 from worker.stream import Stream
 
@@ -43,17 +44,19 @@ class Processor:
         return self.apply(self._decoder.decode(batch))
 
     def apply(self, decoded: Decoded) -> Outputs:
-        records, outbox = decoded.records, self._outbox()
+        batch, records, outbox = decoded.batch, decoded.records, self._outbox()
         self.counts.read += len(records.offsets) + len(decoded.refused)
         self.counts.tombstones += decoded.tombstones
         for offset, problem in decoded.refused:
-            outbox.dead_letter(source_at(records.batch, offset), problem, None)
+            outbox.dead_letter(Source(offset, batch.original(offset)), problem, None)
         if decoded.streams:
             self._route(records, decoded.streams, outbox)
         elif records.offsets:
             self._stream(str(self.partition), records.offsets[0]).apply(records, outbox)
-        if records.batch.offsets:
-            self.offset = records.batch.offsets[-1]
+        for event in outbox.outputs.events:
+            event.timestamp = batch.timestamp(event.offset or 0)
+        if batch.offsets:
+            self.offset = batch.offsets[-1]
         outbox.outputs.dead_letters.sort(key=lambda letter: letter.offset)
         return outbox.outputs
 
@@ -66,7 +69,7 @@ class Processor:
 
     def final_models(self) -> list[ModelUpdate]:
         """Each stream's model as it stands, in parts, for the end of a replay."""
-        updates = (stream.course.final_model() for stream in self.streams.values())
+        updates = (stream.learner.final_model() for stream in self.streams.values())
         return [part for update in updates if update for part in split_update(update)]
 
     def status(self) -> dict[str, StreamStatus]:
@@ -90,7 +93,10 @@ class Processor:
         source: str = "",
         timer: Timer | None = None,
     ) -> Self:
-        """From a snapshot's parts, in any order. Raises `StateError`."""
+        """From a snapshot's parts, in any order. Raises `StateError`.
+
+        The settings may differ from the snapshot's in all but those marked `needs_reset`.
+        """
         state, streams = None, {}
         for part in parts:
             if part.name:
@@ -111,10 +117,12 @@ class Processor:
     def _route(self, records: Records, names: list[str], outbox: Outbox) -> None:
         """Give each stream its records together, except where an eviction comes between them."""
         groups: defaultdict[str, list[int]] = defaultdict(list)
-        streams = self.streams
+        streams, limit = self.streams, self.settings.records.max_streams
+        while names and len(streams) > limit:  # it was lowered
+            self._evict(outbox)
         for at, name in enumerate(names):
             if name not in streams:
-                if len(streams) >= self.settings.records.max_streams:
+                if len(streams) >= limit:
                     self._deliver(records, groups, outbox)
                     self._evict(outbox)
                 self._stream(name, records.offsets[at])
@@ -129,8 +137,8 @@ class Processor:
 
     def _stream(self, name: str, first_offset: int) -> Stream:
         if name not in self.streams:
-            origin = Origin(name, self.generation, self.partition, first_offset)
-            self.streams[name] = Stream(self.settings, origin, self._timer)
+            stream_id = StreamId(name, self.generation, self.partition, first_offset)
+            self.streams[name] = Stream(self.settings, stream_id, self._timer)
         return self.streams[name]
 
     def _evict(self, outbox: Outbox) -> None:
@@ -140,8 +148,9 @@ class Processor:
         self.counts.evicted += 1
         # Keys that are entity IDs evict with every record, so speak ever more rarely.
         if (count := self.counts.evicted) <= 10 or count.bit_count() == 1:
+            limit = self.settings.records.max_streams
             text = (
-                f"Evicted as the longest idle, past max_streams ({len(self.streams) + 1:,}); "
+                f"Evicted as the longest idle, past max_streams ({limit:,}); "
                 f"{count:,} so far. If keys name entities, not streams, use stream_by=partition."
             )
             outbox.outputs.notices.append(Notice(name, "warning", "evicted", text))

@@ -1,194 +1,132 @@
-"""One stream of records: predicts those without a label, and joins labels that come later."""
+"""One stream in the worker: its label join and learner, and their output as messages."""
 
-from collections.abc import Iterator
 from typing import Self
 
-import msgspec
-
 from cmdrift.engine.monitor import Timer
-from cmdrift.features.infer import listed
-from cmdrift.features.rows import blank_rows, named, row_at, take
-from cmdrift.features.values import MAX_TEXT, Problem, quoted
-from cmdrift.numeric.arrays import State
-from cmdrift.results import Level, Notice
+from cmdrift.features.monitor import PATIENCE
+from cmdrift.features.values import Problem
+from cmdrift.results import Notice
 from cmdrift.state.formats import STREAM
-from cmdrift.stream.learner import Course
-from cmdrift.stream.reporting import Origin
-from worker.agenda import Agenda, lesson_of
-from worker.habits import Habits
-from worker.learner import Learner
+from cmdrift.stream.join import LabelJoin
+from cmdrift.stream.learner import StreamLearner
+from cmdrift.stream.output import Refusal, StreamOutput
+from cmdrift.stream.records import Records, Source
+from cmdrift.stream.reporting import StreamId
+from worker.messages import model_key, split_update
 from worker.outbox import Outbox
 from worker.outputs import Part, StreamStatus
-from worker.records import Records, source_at
 from worker.settings import Settings
-from worker.waiting import Waiter, WaitingRoom
 
-# After this many records without a single label, say so at this level.
-_UNLABELLED_ALERTS: dict[int, Level] = {100: "warning", 1000: "error"}
-_EMPTY = Problem("no_features", None, "it has neither features nor a label")
-_ORPHAN = Problem("orphan_label", None, "it has only a label, and no record with its ID is waiting")
-_EXPIRED = Problem("label_expired", None, "its label did not come in time; see max_waiting")
-_DUPLICATE = Problem("duplicate_id", None, "a later record without a label has the same ID")
+_LABEL_CAUSES = ("bad_label", "too_many_classes", "continuous_target")
 _EVICTED = Problem("evicted", None, "its stream was evicted while it waited; see max_streams")
 
 
 class Stream:
-    def __init__(self, settings: Settings, origin: Origin, timer: Timer | None) -> None:
-        self.origin = origin
-        self.offset = origin.first_offset  # of its last record
-        self._label_path = settings.records.label or "label"
-        self.course = Course(settings.method, settings.fields, origin, timer)
-        self._learner = Learner(self.course, self._label_path)
-        self._room = WaitingRoom(settings.records.max_waiting)
-        self._habits = Habits()
+    def __init__(self, settings: Settings, stream_id: StreamId, timer: Timer | None) -> None:
+        self.name = stream_id.stream
+        self.offset = stream_id.first_offset  # of its last record
+        self.learner = StreamLearner(settings.method, settings.fields, stream_id, timer)
+        label_path = settings.records.label or "label"
+        self.join = LabelJoin(self.learner, settings.records.max_waiting, label_path)
+        self._model_keys: list[bytes] = []
+        self._refused_at, self._refused_in_a_row = -1, 0  # a position, and the refusals there
 
     def apply(self, records: Records, outbox: Outbox) -> None:
-        self.offset, features = records.offsets[-1], records.features
-        has_bare_labels = isinstance(features, list) and not all(features)
-        if not (self._habits.may_be_late(records.ids) or has_bare_labels or None in records.labels):
-            self._habits.unmatched += len(records.labels)
-            self._learner.learn(lesson_of(records), outbox)
-            return
-        problems, is_unsure = self._screen(records)
-        if not is_unsure:
-            self._sort_out(records, problems, outbox)
-            return
-        for part in self._while_schema_holds(records):
-            self._sort_out(part, self._screen(part)[0], outbox)
+        self.offset, output = records.offsets[-1], StreamOutput()
+        self.join.process(records, output)
+        self._send(output, outbox)
 
     def finish(self, outbox: Outbox) -> None:
-        self._learner.finish(outbox)
-        if self._room.waiters and not self._habits.has_labels and self._habits.unlabelled < 1000:
-            self._say_unlabelled("error", outbox)
+        output = StreamOutput()
+        self.join.finish(output)
+        self._send(output, outbox)
 
     def evict(self, outbox: Outbox) -> None:
-        self._learner.abandon(_EVICTED, outbox)
-        for waiter in self._room.waiters.values():
-            outbox.dead_letter(waiter.source, _EVICTED, self.origin.stream)
+        """Dead-letter the records that are held or waiting, and withdraw the model."""
+        held = [source for row in self.learner.warmup.held for source in row.sources]
+        for source in held + self.waiting():
+            outbox.dead_letter(source, _EVICTED, self.name)
+        outbox.outputs.obsolete += self._model_keys
 
-    def _screen(self, records: Records) -> tuple[dict[int, Problem], bool]:
-        """The problems of records without a label, and whether new fields could change those."""
-        asking = [at for at, label in enumerate(records.labels) if label is None]
-        if not asking:
-            return {}, False
-        problems, is_unsure = self.course.screen(take(records.features, asking))
-        return {asking[row]: problem for row, problem in problems.items()}, is_unsure
-
-    def _while_schema_holds(self, records: Records) -> Iterator[Records]:
-        """Parts in which only the last record can change the fields. Apply each before the next."""
-        ends = [at + 1 for at, label in enumerate(records.labels) if label is not None]
-        start = labelled = 0
-        while start < len(records.labels):
-            labelled += self.course.rows_to_next_schema()
-            stop = ends[labelled - 1] if labelled <= len(ends) else len(records.labels)
-            yield records.take(range(start, stop))
-            start = stop
-
-    def _sort_out(self, records: Records, problems: dict[int, Problem], outbox: Outbox) -> None:
-        """Decide for each record whether it waits, completes another, or stands alone."""
-        agenda, blank = Agenda(records), blank_rows(records.features)
-        for at, (name, label) in enumerate(zip(records.ids, records.labels, strict=True)):
-            if label is not None:
-                self._take_labelled(agenda, at, at in blank, outbox)
-            elif problem := _EMPTY if at in blank else self._bar_to_waiting(name, problems.get(at)):
-                self._dead_letter(records, at, problem, outbox)
-            else:
-                self._let_wait(name, agenda.ask(at), outbox)
-        self._learner.learn(agenda.lesson(), outbox)
-        outbox.outputs.predictions += agenda.answered(self.origin.stream)
-
-    def _take_labelled(self, agenda: Agenda, at: int, is_blank: bool, outbox: Outbox) -> None:
-        habits, features, name = self._habits, agenda.records.features, agenda.records.ids[at]
-        waiter = self._room.waiters.get(name)
-        if waiter and waiter.is_completed_by(row := row_at(features, at)):
-            habits.note_joined(row, waiter.row)
-            agenda.learn(at, self._room.pop(name))
-            return
-        if is_blank:  # Flat formats cannot omit a field: their bare labels have empty ones.
-            is_orphan = habits.unlabelled > 0 or not row_at(features, at)
-        else:
-            is_orphan = habits.expects_strays and habits.is_bare_label(row_at(features, at))
-        if is_orphan:
-            self._dead_letter(agenda.records, at, _ORPHAN, outbox)
-        else:
-            agenda.learn(at)
-        habits.note_unmatched(name)
-
-    def _bar_to_waiting(self, name: str, problem: Problem | None) -> Problem | None:
-        if problem and not problem.field and self._habits.lets_stranger_wait(name):
-            return None
-        return problem
-
-    def _let_wait(self, name: str, waiter: Waiter, outbox: Outbox) -> None:
-        habits, room = self._habits, self._room
-        if name in room.waiters:
-            outbox.dead_letter(room.pop(name).source, _DUPLICATE, self.origin.stream)
-        room.add(name, waiter)
-        habits.note_waiting(waiter.row)
-        if habits.unlabelled in _UNLABELLED_ALERTS and not habits.has_labels:
-            self._say_unlabelled(_UNLABELLED_ALERTS[habits.unlabelled], outbox)
-        while room.is_overfull:
-            outbox.dead_letter(room.pop_oldest().source, _EXPIRED, self.origin.stream)
-
-    def _say_unlabelled(self, level: Level, outbox: Outbox) -> None:
-        latest = next(reversed(self._room.waiters.values()))
-        fields = listed([name[:MAX_TEXT] for name in named(latest.row)])
-        text = (
-            f"None of {self._habits.unlabelled:,} records has a label at "
-            f"{quoted(self._label_path)}, so nothing is learnt. "
-            f"Unless labels come later, set --label. The fields are {fields}."
-        )
-        outbox.outputs.notices.append(Notice(self.origin.stream, level, "no_labels", text))
-
-    def _dead_letter(self, records: Records, at: int, problem: Problem, outbox: Outbox) -> None:
-        source = source_at(records.batch, records.offsets[at])
-        outbox.dead_letter(source, problem, self.origin.stream)
-
-    def waiting_offsets(self) -> list[int]:
-        """Of the records that await their label."""
-        return [waiter.source.offset for waiter in self._room.waiters.values()]
+    def waiting(self) -> list[Source]:
+        """The records that await their label."""
+        return [record.source for record in self.join.buffer.waiting.values()]
 
     def status(self) -> StreamStatus:
-        course = self.course
-        engine, intake, recent = course.engine, course.intake, course.ledger.recent_score()
+        learner = self.learner
+        engine, schema, recent = learner.engine, learner.schema, learner.index.recent_score()
+        warmup = (learner.position + len(learner.warmup.held)) / learner.config.warmup
         return StreamStatus(
-            position=course.ledger.end,
+            position=learner.position,
             offset=self.offset,
-            warmup=min(1.0, (course.ledger.end + len(course.held)) / course.config.warmup),
-            awaiting_label=len(self._room.waiters),
+            warmup=1.0 if engine else min(1.0, warmup),
+            awaiting_label=len(self.join.buffer.waiting),
             accuracy=recent.accuracy,
             user_accuracy=recent.user_accuracy,
             sample_size=len(engine.sample_rows().positions) if engine else 0,
             version=engine.version if engine else 0,
             open_episodes=engine.open_episodes if engine else 0,
-            missing_values=intake.watch.missing if intake else 0,
-            absent_fields=intake.watch.absent() if intake else [],
+            missing_values=schema.monitor.missing if schema else 0,
+            absent_fields=schema.monitor.absent() if schema else [],
         )
 
     def snapshot(self) -> Part:
+        learner, w_p, w_c = self.learner.state()
         state = {
-            "origin": self.origin,
+            "id": self.learner.id,
             "offset": self.offset,
-            "learner": self._learner.state(),
-            "waiting": self._room.state(),
-            "habits": msgspec.to_builtins(self._habits, order="deterministic"),
+            "learner": learner,
+            "join": self.join.state(),
+            "model_keys": self._model_keys,
+            "refused": [self._refused_at, self._refused_in_a_row],
         }
-        engine = self._engine_state(state)
-        w_p, w_c = (STREAM.encode({name: engine.pop(name, None)}) for name in ("w_p", "w_c"))
-        return Part(self.origin.stream, w_p, w_c, STREAM.encode(state))
+        return Part(self.name, *map(STREAM.encode, ({"w_p": w_p}, {"w_c": w_c}, state)))
 
     @classmethod
     def restore(cls, settings: Settings, part: Part, timer: Timer | None) -> Self:
         state = STREAM.decode(part.model, part.w_p, part.w_c)
         with STREAM.reading():
-            cls._engine_state(state).update(w_p=state["w_p"], w_c=state["w_c"])
-            stream = cls(settings, Origin(*state["origin"]), timer)
-            stream.offset = state["offset"]
-            stream._learner.restore(state["learner"])
-            stream._room.restore(state["waiting"])
-            stream._habits = msgspec.convert(state["habits"], Habits)
+            stream_id = StreamId(*state["id"])
+            stream = cls(settings, stream_id, timer)
+            if not stream.learner.restore(state["learner"], state["w_p"], state["w_c"]):
+                # It begins again as an evicted stream does, so that no ID is given twice.
+                stream = cls(settings, stream_id._replace(first_offset=state["offset"] + 1), timer)
+            stream.join.restore(state["join"])
+            stream.offset, stream._model_keys = state["offset"], state["model_keys"]
+            stream._refused_at, stream._refused_in_a_row = state["refused"]
         return stream
 
-    @staticmethod
-    def _engine_state(state: State) -> State:
-        return state["learner"]["course"]["engine"] or {}
+    def _send(self, output: StreamOutput, outbox: Outbox) -> None:
+        outputs = outbox.outputs
+        outbox.counts.applied += output.applied
+        outputs.predictions += output.predictions
+        outputs.notices += output.notices
+        for refusal in output.refused:
+            self._refuse(refusal, outbox)
+        outputs.events += output.events
+        for update in output.model_updates:
+            parts = split_update(update)
+            outputs.models += parts
+            outputs.obsolete += self._model_keys
+            self._model_keys = list(map(model_key, parts))
+        outputs.readings += [(self.name, reading) for reading in output.readings]
+        outputs.regions += output.regions
+        outputs.views += output.views
+
+    def _refuse(self, refusal: Refusal, outbox: Outbox) -> None:
+        _, sources, problem, position = refusal
+        if problem.cause in _LABEL_CAUSES:
+            problem = problem._replace(field=self.join.label_path)
+        for source in sources:
+            outbox.dead_letter(source, problem, self.name)
+        if position is None:
+            return
+        if position != self._refused_at:
+            self._refused_at, self._refused_in_a_row = position, 0
+        self._refused_in_a_row += 1
+        if self._refused_in_a_row == PATIENCE:
+            text = (
+                f"{PATIENCE} records in a row were dead-lettered, the last because "
+                f"{problem.detail}. If the records changed for good, reset the stream."
+            )
+            outbox.outputs.notices.append(Notice(self.name, "error", "all_refused", text))

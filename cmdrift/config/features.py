@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from cmdrift.config.declare import check, setting
 
 MOST_FEATURES = 20_000
+_PATTERNS = ("features", "drop", "keep", "categorical")
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,14 @@ class FeatureConfig:
 
     def __post_init__(self) -> None:
         check(self)
-        for name in ("features", "drop", "keep", "categorical"):
+        for name in _PATTERNS:
             patterns = getattr(self, name)
             patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
             object.__setattr__(self, name, patterns)
+
+    def choice(self) -> dict[str, list[str]]:
+        """The settings that say which fields are used, and how."""
+        return {name: list(getattr(self, name)) for name in _PATTERNS}
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -1,6 +1,8 @@
 """The method's settings and its two profiles."""
 
+import pkgutil
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any, Literal, Self
 
 from cmdrift.config.declare import check, setting
@@ -10,7 +12,7 @@ Profile = Literal["default", "paper"]
 Metric = Literal["euclidean", "manhattan", "chebyshev"]
 Solve = Literal["nearest_enemy", "neighbors"]
 RegionMethod = Literal["contrast", "cmdrdi"]
-DETECTORS = ("sequential", "cmdd", "aadd")
+DETECTORS = ("sequential", "cmdd", "aadd")  # those that are on by default, in their order
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,20 @@ class Config:
 
     def __post_init__(self) -> None:
         check(self)
-        if unknown := sorted(set(self.detectors) - set(DETECTORS)):
-            raise ValueError(f"detectors must be among {', '.join(DETECTORS)}, not {unknown}")
+        if added := sorted(set(self.detectors) - set(DETECTORS)):
+            known = _detector_modules()
+            if unknown := [name for name in added if name not in known]:
+                raise ValueError(f"detectors must be among {', '.join(known)}, not {unknown}")
         for name in ("warmup", "stride"):
             if getattr(self, name) > self.window:
                 raise ValueError(f"{name} must not exceed window ({self.window})")
         if self.learner not in OWN_LEARNERS:
             check_learner(self.learner, self.learner_params, self.scale)
-        object.__setattr__(self, "detectors", tuple(d for d in DETECTORS if d in self.detectors))
+        in_order = (name for name in (*DETECTORS, *added) if name in self.detectors)
+        object.__setattr__(self, "detectors", tuple(in_order))
 
     @property
-    def is_literal(self) -> bool:
+    def is_paper(self) -> bool:
         """Whether to use the papers' fixed thresholds and their rules for the sample."""
         return self.profile == "paper"
 
@@ -83,3 +88,11 @@ class Config:
                 "sample_size": 10_000,
             }
         return cls(profile=profile, **(preset | chosen))
+
+
+def _detector_modules() -> list[str]:
+    """Each module of `cmdrift/detectors/` is a detector. Listing them imports none."""
+    package = find_spec("cmdrift.detectors")
+    assert package
+    modules = pkgutil.iter_modules(package.submodule_search_locations)
+    return [module.name for module in modules if not module.ispkg]

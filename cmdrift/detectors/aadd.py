@@ -10,7 +10,10 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from cmdrift.config.method import Config
+from cmdrift.detectors import Context, Detector, Evidence
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds, posterior
+from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Flags, Floats, Singles, grown
 from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.neighbors import Points
@@ -92,7 +95,7 @@ class AADD:
             self.tested, self.familiar = self.tested + rows, self.familiar + familiar
             self.correct += int(np.count_nonzero(is_correct))
         if analysis.verdict == "change":
-            self.restart()
+            vars(self).update(vars(self.untrained(len(self.low), len(self.learner.counts))))
         elif analysis.verdict == "extension":
             self.tested = self.correct = self.familiar = 0
         absorb(self.learner, batch)
@@ -100,9 +103,6 @@ class AADD:
         self.low = np.minimum(self.low, batch.columns.min(axis=1))
         self.high = np.maximum(self.high, batch.columns.max(axis=1))
         return analysis
-
-    def restart(self) -> None:
-        vars(self).update(vars(self.untrained(len(self.low), len(self.learner.counts))))
 
     def widen(self, features: int, classes: int) -> None:
         self.learner = self.learner.widened(features, classes)
@@ -135,3 +135,43 @@ class AADD:
 
     def _is_familiar(self, columns: Singles) -> Flags:
         return _within(columns, self.low, self.high)
+
+
+@dataclass
+class AADDDetector(Detector):
+    """AADD on a stream, with half a window as its batch."""
+
+    aadd: AADD
+
+    share = 0.15
+
+    @classmethod
+    def untrained(cls, since: int, predictor: Predictor) -> Self:
+        return cls(since, AADD.untrained(len(predictor.origin), predictor.classes))
+
+    def period(self, config: Config) -> int:
+        return config.window // 2
+
+    def test(self, context: Context) -> Evidence | None:
+        config, predictor, _, false_alarm_rate = context
+        end, rows = predictor.history.end, self.period(config)
+        if end == self.since:
+            return None
+        batch, guard = predictor.history.between(max(end - rows, self.since), end), 0.0
+        if not config.is_paper:
+            guard = guard_for(rows * false_alarm_rate)
+            # One wild value would ruin naive Bayes for good.
+            batch = batch._replace(columns=predictor.scaling.clipped(batch.columns))
+        analysis = self.aadd.analyse(batch, guard)
+        evidence, threshold = _odds_against(analysis.score), _odds_against(guard)
+        if analysis.verdict == "noise":
+            evidence = min(evidence, math.nextafter(threshold, -1))
+        return Evidence(evidence, threshold, end - rows if analysis.verdict == "change" else None)
+
+    def widen(self, features: int, classes: int) -> None:
+        self.aadd.widen(features, classes)
+
+
+def _odds_against(score: float) -> float:
+    """A score in standard errors, as log10 of the odds."""
+    return -math.log10(max(math.erfc(max(score, 0) / math.sqrt(2)), 1e-99))

@@ -9,8 +9,8 @@ from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.cusum import SequentialTest
 from cmdrift.detectors.statistics.kinds import has_moved
 from cmdrift.engine.monitor import Alarm
-from cmdrift.engine.output import Located, Transition
-from cmdrift.learners.network import logits_of, verdicts
+from cmdrift.engine.output import LocatedRegion, Transition
+from cmdrift.learners.network import logits_of, top_classes
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Flags, Floats, Ints, grown
 from cmdrift.numeric.neighbors import Points, as_columns, pooled
@@ -30,7 +30,7 @@ FEWEST_ROWS = 20
 
 
 @dataclass
-class Episode:
+class OpenEpisode:
     number: int
     alarm: Alarm  # its sequential test, frozen, goes on as the trial of a change
     previous: Points  # w_p: the window that ends at the onset
@@ -100,28 +100,28 @@ class Episode:
 
     def locate(
         self, config: Config, predictor: Predictor, end: int, final: bool
-    ) -> tuple[Located, Membership]:
+    ) -> tuple[LocatedRegion, Membership]:
         """Compare w_p with w_c: the rows from the onset up to `end`, or the last window of them."""
         start = max(self.alarm.onset, end - config.window)
         previous, current = self.previous, predictor.history.between(start, end)
         region, inside, expected = self._region(current, config, predictor)
         points = pooled(previous, current)
         is_current = np.arange(len(points.labels)) >= len(previous.labels)
-        stories, conflicts = inside.astype(np.int64), np.zeros(0, np.bool_)
+        groups, conflicts = inside.astype(np.int64), np.zeros(0, np.bool_)
         if self.is_change:
             if expected is None:
                 logits = logits_of(self.alarm.test.reference, points.columns.T.copy())
-                expected = verdicts(logits)[0]
-            stories *= 1 + expected
+                expected = top_classes(logits)[0]
+            groups *= 1 + expected
             conflicts = (inside & (expected != points.labels))[is_current]
         origin, center = predictor.origin, predictor.scaling.center.copy()
-        columns, boxes = rules_of(points, is_current, stories, predictor.scaling, origin)
+        columns, boxes = rules_of(points, is_current, groups, predictor.scaling, origin)
 
         def contains(X: Floats) -> Flags:
             known = X[:, : len(origin)] - origin
             return region(as_columns(np.where(np.isfinite(known), known, center)))
 
-        located = Located(
+        located = LocatedRegion(
             self.number,
             self.alarm.kind,
             predictor.history.end - 1,

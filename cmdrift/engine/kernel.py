@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from cmdrift.detectors.statistics.cusum import Scanner, scan
-from cmdrift.learners.forecast import Forecaster, chances, prepared
+from cmdrift.learners.forecast import PredictorView, prepared, probabilities
 from cmdrift.learners.knn import latest_neighbors
-from cmdrift.numeric.arrays import Batch, Floats, Ints
+from cmdrift.numeric.arrays import Floats, Ints, MiniBatch
 from cmdrift.numeric.compiled import Packed, inner, kernel
 from cmdrift.numeric.history import store
 
 
-class Lookout(NamedTuple):
+class RowTests(NamedTuple):
     """The sequential tests that see each row."""
 
     test: Scanner
@@ -29,17 +29,17 @@ def _rows_before_new_class(labels: Ints, classes: int) -> int:
 
 
 @inner
-def _likeliest(chances: Floats, out: Ints) -> None:
-    for i in range(len(chances)):
+def _likeliest(probabilities: Floats, out: Ints) -> None:
+    for i in range(len(probabilities)):
         out[i] = 0
-        for label in range(chances.shape[1]):
-            out[i] = label if chances[i, label] > chances[i, out[i]] else out[i]
+        for label in range(probabilities.shape[1]):
+            out[i] = label if probabilities[i, label] > probabilities[i, out[i]] else out[i]
 
 
 @kernel
 def learn_run(
-    predictor: Packed[Forecaster],
-    watch: Packed[Lookout],
+    predictor: Packed[PredictorView],
+    row_tests: Packed[RowTests],
     values: Floats,
     labels: Ints,
     position: int,
@@ -49,15 +49,13 @@ def learn_run(
 
     Return how many, and the highest evidence of the test and of the trial.
     """
-    forecaster, lookout = predictor.contents, watch.contents
-    rows = _rows_before_new_class(labels, len(forecaster.tracker.network.output))
-    batch = Batch(
-        prepared(values[:rows], forecaster.origin, forecaster.center), labels[:rows], position
-    )
-    store(forecaster.past, batch)
-    latest = latest_neighbors(forecaster.past, batch, forecaster.space)
-    rows, peak = scan(lookout.test, batch, latest, lookout.limit)
-    batch = Batch(batch.values[:rows], labels[:rows], position)
-    trial_peak = scan(lookout.trial, batch, latest, math.inf)[1] if lookout.is_on_trial else 0.0
-    _likeliest(chances(forecaster, batch, latest), predictions)
+    view, tests = predictor.contents, row_tests.contents
+    rows = _rows_before_new_class(labels, len(view.tracker.network.output))
+    batch = MiniBatch(prepared(values[:rows], view.origin, view.center), labels[:rows], position)
+    store(view.past, batch)
+    latest = latest_neighbors(view.past, batch, view.space)
+    rows, peak = scan(tests.test, batch, latest, tests.limit)
+    batch = MiniBatch(batch.values[:rows], labels[:rows], position)
+    trial_peak = scan(tests.trial, batch, latest, math.inf)[1] if tests.is_on_trial else 0.0
+    _likeliest(probabilities(view, batch, latest), predictions)
     return rows, peak, trial_peak

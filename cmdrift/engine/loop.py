@@ -12,18 +12,20 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.config.method import Config
-from cmdrift.engine.episodes import Episode
-from cmdrift.engine.kernel import Lookout, learn_run
-from cmdrift.engine.monitor import Alarm, Timer, Watch, alarm_limit
-from cmdrift.engine.output import Findings, Publication
+from cmdrift.detectors import detector_class
+from cmdrift.detectors.statistics.cusum import SequentialTest
+from cmdrift.engine.episodes import OpenEpisode
+from cmdrift.engine.kernel import RowTests, learn_run
+from cmdrift.engine.monitor import Alarm, DriftMonitor, Timer
+from cmdrift.engine.output import EngineOutput, Publication
 from cmdrift.engine.repair import admit_latest, repair, repair_by_cmdrdi
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.learners.predictor import Predictor, checked
-from cmdrift.learners.sample import is_among
 from cmdrift.numeric.arrays import Floats, Ints, Rows, State
 from cmdrift.numeric.compiled import Packed, pack
 from cmdrift.numeric.history import History
 from cmdrift.numeric.neighbors import Points, pooled
+from cmdrift.numeric.sets import is_among
 from cmdrift.results import Reason
 from cmdrift.state.storage import restored, state_of
 
@@ -38,21 +40,19 @@ class Progress:
 
 
 @dataclass
-class Parts:
-    """All of a stream's state."""
-
+class EngineState:
     predictor: Predictor
-    watch: Watch
+    monitor: DriftMonitor
     progress: Progress
-    episode: Episode | None = None
+    episode: OpenEpisode | None = None
 
 
-class Asked(NamedTuple):
+class UnlabelledRows(NamedTuple):
     """Rows without a label, each to be predicted when the stream reaches its position."""
 
     values: Floats
     positions: list[int]  # ascending
-    answers: Ints  # filled in
+    predictions: Ints  # filled in
 
 
 def _rows_held(config: Config) -> int:
@@ -60,38 +60,44 @@ def _rows_held(config: Config) -> int:
 
 
 class Engine:
-    """One stream's method. Pass the warm-up rows to `learn` too, before any others."""
+    """One stream's method. Activations the warm-up rows to `learn` too, before any others."""
 
-    def __init__(self, config: Config, start: Floats | Parts) -> None:
-        if not isinstance(start, Parts):
-            predictor = Predictor.untrained(config, start, _rows_held(config) + config.stride)
-            start = Parts(predictor, Watch.untrained(predictor), Progress())
-        self.config, self._parts = config, start
+    def __init__(self, config: Config, start: Floats | EngineState) -> None:
+        if not isinstance(start, EngineState):
+            predictor = Predictor.untrained(config, start)
+            monitor = DriftMonitor(SequentialTest.untrained(predictor))
+            monitor.start_detectors(config, predictor, {})
+            start = EngineState(predictor, monitor, Progress())
+        self.config, self.parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
+        stored = self._history.end - self._history.first
+        self._history.reserve(max(_rows_held(config), stored) + config.stride)
         self.timer: Timer = nullcontext
-        self._stop, self._limit = self._next_stop(), alarm_limit(config)
-        self._lookout: Packed[Lookout] | None = None
+        self._stop, self._limit = self._next_stop(), start.monitor.error_limit(config)
+        if start.monitor.test.peak >= self._limit:  # it was reached under other settings
+            start.monitor.test.peak = 0.0
+        self._tests: Packed[RowTests] | None = None
 
     @classmethod
-    def from_state(cls, config: Config, state: State) -> Self:
-        parts = restored(Parts, state)
+    def from_state(cls, config: Config, state: State, w_p: State, w_c: State) -> Self:
+        """`config` may differ from the one that the state was saved under."""
+        parts = restored(EngineState, state)
         history = parts.predictor.history
-        windows = pooled(restored(Points, state["w_p"]), restored(Points, state["w_c"]))
+        windows = pooled(restored(Points, w_p), restored(Points, w_c))
         history.buffer = pooled(history.buffer, windows)
         history.end += len(windows.labels)
-        history.reserve(_rows_held(config) + config.stride)
+        parts.predictor.configure(config)
+        parts.monitor.start_detectors(config, parts.predictor, state["detectors"])
         return cls(config, parts)
 
-    def state(self) -> State:
-        """Plain data, with the two windows apart under `w_p` and `w_c`."""
-        history, (start, middle, end) = self._history, self._window_edges()
+    def state(self) -> tuple[State, State, State]:
+        """Plain data: all but the two windows, and then w_p and w_c."""
+        history, end, window = self._history, self.position, self.config.window
+        start, middle = max(end - 2 * window, 0), max(end - window, 0)
         older = History(history.between(history.first, start), history.first, start)
-        state: State = state_of(
-            replace(self._parts, predictor=replace(self._predictor, history=older))
-        )
-        state["w_p"] = state_of(history.between(start, middle))
-        state["w_c"] = state_of(history.between(middle, end))
-        return state
+        state = state_of(replace(self.parts, predictor=replace(self._predictor, history=older)))
+        state["detectors"] = {name: state_of(d) for name, d in self.parts.monitor.detectors.items()}
+        return state, state_of(history.between(start, middle)), state_of(history.latest(window))
 
     @property
     def position(self) -> int:
@@ -99,17 +105,14 @@ class Engine:
 
     @property
     def version(self) -> int:
-        return self._parts.progress.version
+        return self.parts.progress.version
 
     @property
     def open_episodes(self) -> int:
-        return int(self._parts.episode is not None)
+        return int(self.parts.episode is not None)
 
     def predict(self, X: Floats) -> Ints:
-        return self._predictor.predict(X)
-
-    def answer(self, X: Floats) -> Ints:
-        """As `predict`, but -1 in the warm-up, and blind to columns that no learnt row has had."""
+        """Class codes, or -1 in the warm-up. Columns that no learnt row has had are ignored."""
         if not self.version:
             return np.full(len(X), -1)
         return self._predictor.predict(X[:, : len(self._predictor.origin)])
@@ -117,168 +120,167 @@ class Engine:
     def predict_proba(self, X: Floats) -> Floats:
         return self._predictor.predict_proba(X)
 
+    def stored_rows(self) -> Rows:
+        first, end = self._history.first, self._history.end
+        return self._predictor.rows_of(self._history.between(first, end), np.arange(first, end))
+
     def sample_rows(self) -> Rows:
         return self._predictor.rows_of(*self._predictor.sample.enabled())
 
     def retained(self) -> Ints:
-        """Every position that a later finding may name, ascending."""
-        parts = self._parts
+        """Every position that later output may name, ascending."""
+        parts = self.parts
         older = [self._predictor.sample.standing.positions, parts.progress.published]
         older += [parts.episode.previous_positions()] if parts.episode else []
         named, first = np.sort(np.concatenate(older)), self._history.first
         is_new = np.diff(named, prepend=-1) > 0
         return np.append(named[is_new & (named < first)], np.arange(first, self.position))
 
-    def learn(self, X: Floats, y: Ints, asked: Asked | None = None) -> Findings:
+    def learn(self, X: Floats, y: Ints, unlabelled: UnlabelledRows | None = None) -> EngineOutput:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        findings, start, first = Findings(np.empty(len(y), np.int64)), self.position, 0
+        output, start, first = EngineOutput(np.empty(len(y), np.int64)), self.position, 0
         X, y = checked(X, max(X.shape[1], len(self._predictor.origin))), np.array(y, np.int64)
-        while asked and first < len(asked.positions):
-            position = asked.positions[first]
-            self._learn_rows(X, y, range(self.position - start, position - start), findings)
-            end = bisect_right(asked.positions, position, first)
-            asked.answers[first:end] = self.answer(asked.values[first:end])
+        while unlabelled and first < len(unlabelled.positions):
+            position = unlabelled.positions[first]
+            self._learn_rows(X, y, range(self.position - start, position - start), output)
+            end = bisect_right(unlabelled.positions, position, first)
+            unlabelled.predictions[first:end] = self.predict(unlabelled.values[first:end])
             first = end
-        self._learn_rows(X, y, range(self.position - start, len(y)), findings)
-        return findings
+        self._learn_rows(X, y, range(self.position - start, len(y)), output)
+        return output
 
-    def _learn_rows(self, X: Floats, y: Ints, rows: range, findings: Findings) -> None:
+    def _learn_rows(self, X: Floats, y: Ints, rows: range, output: EngineOutput) -> None:
         if rows and X.shape[1] > len(self._predictor.origin):
-            self._widen(X.shape[1], self._predictor.classes)
+            self.widen(X.shape[1], self._predictor.classes)
         done = rows.start
         while done < rows.stop:
             run = slice(done, min(done + self._stop - self._history.end, rows.stop))
-            predictions = findings.predictions[run]
+            predictions = output.predictions[run]
             learnt = self._learn_run(X[run], y[run], predictions)
             done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
-            if not self._parts.progress.version:
+            if not self.parts.progress.version:
                 predictions.fill(-1)
-            if self._history.end == self._stop or self._parts.watch.test.peak >= self._limit:
-                self._do_what_is_due(findings)
-                self._stop, self._lookout = self._next_stop(), None
+            if self._history.end == self._stop or self.parts.monitor.test.peak >= self._limit:
+                self._do_what_is_due(output)
+                self._stop, self._tests = self._next_stop(), None
 
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
         """Predict and learn rows, up to an alarm or a new class. Return how many."""
-        predictor, test, episode = self._predictor, self._parts.watch.test, self._parts.episode
+        predictor, test, episode = self._predictor, self.parts.monitor.test, self.parts.episode
         trial = episode and episode.trial()
-        if self._lookout is None:
+        if self._tests is None:
             scanners = test.scanner(), (trial or test).scanner()
-            self._lookout = pack(Lookout(scanners[0], self._limit, scanners[1], bool(trial)))
+            self._tests = pack(RowTests(scanners[0], self._limit, scanners[1], bool(trial)))
         rows, peak, trial_peak = learn_run(
-            predictor.packed(), self._lookout, X, y, self._history.end, predictions
+            predictor.packed(), self._tests, X, y, self._history.end, predictions
         )
         self._history.end += rows
         test.peak = max(test.peak, peak)
         if trial:
             trial.peak = max(trial.peak, trial_peak)
-        if predictor.is_scikit and (theirs := predictor.scikit_chances(X[:rows])) is not None:
+        if predictor.is_scikit and (theirs := predictor.scikit_probabilities(X[:rows])) is not None:
             predictions[:rows] = theirs.argmax(axis=1)
         return rows
 
     def _learn_new_class(self, X: Floats, y: Ints, predictions: Ints) -> int:
         predictions[:1] = self.predict(X)  # before making room for the class gives it away
-        self._widen(X.shape[1], int(y[0]) + 1)
+        self.widen(X.shape[1], int(y[0]) + 1)
         return self._learn_run(X, y, np.empty_like(y))
-
-    def _window_edges(self) -> tuple[int, int, int]:
-        end, window = self.position, self.config.window
-        return max(end - 2 * window, 0), max(end - window, 0), end
 
     def _next_publication(self) -> int:
         """A young model improves quickly, so it is published more often."""
-        config, last = self.config, self._parts.progress.published_at
+        config, last = self.config, self.parts.progress.published_at
         gap = min(max(3 * last, config.window), config.publish_every)
         return last + gap if self.version else config.warmup
 
     def _next_stop(self) -> int:
-        config, parts, position = self.config, self._parts, self.position
+        config, parts, position = self.config, self.parts, self.position
         return min(
             position + config.stride - position % config.stride,
-            self._next_publication(),
-            parts.watch.next_stop(config, position),
+            max(self._next_publication(), position + 1),
+            parts.monitor.next_stop(config, position),
             parts.episode.next_stop(position) if parts.episode else 2**62,
         )
 
-    def _do_what_is_due(self, findings: Findings) -> None:
-        config, parts, position = self.config, self._parts, self.position
-        is_review = position == config.warmup or (
-            position % config.stride == 0 and position > config.warmup
-        )
+    def _do_what_is_due(self, output: EngineOutput) -> None:
+        config, parts, position = self.config, self.parts, self.position
+        ends_warmup = not self.version and position == config.warmup
+        is_review = ends_warmup or (self.version > 0 and position % config.stride == 0)
         if is_review:
             self._predictor.rescale()
-        is_repaired = self._advance_episode(findings)
+        is_repaired = self._advance_episode(output)
         is_drifting = False
-        for alarm in parts.watch.alarms(config, self._predictor, self.timer, findings.readings):
-            is_repaired |= self._on_alarm(alarm, findings)
-            is_drifting |= alarm.reading.detector == "cmdd"
+        for alarm in parts.monitor.alarms(config, self._predictor, self.timer, output.readings):
+            is_repaired |= self._on_alarm(alarm, output)
+            is_drifting |= detector_class(alarm.reading.detector).starts_cmdrdi
         if is_review:
-            if config.is_literal and is_drifting:
+            if config.is_paper and is_drifting:
                 repair_by_cmdrdi(config, self._predictor)
             else:
                 admit_latest(config, self._predictor, parts.progress.admitted_to)
             parts.progress.admitted_to = position
         if is_review or is_repaired:
-            self._predictor.sample.tidy(config.sample_size, protect_classes=not config.is_literal)
+            self._predictor.sample.tidy(config.sample_size, protect_classes=not config.is_paper)
             self._predictor.retrain()
-        if position == config.warmup:
-            self._publish("warmup", findings)
+        if ends_warmup:
+            self._publish("warmup", output)
         elif self.version and is_repaired:
-            self._publish("repair", findings)
-        elif position == self._next_publication():
-            self._publish("periodic", findings)
+            self._publish("repair", output)
+        elif position >= self._next_publication():
+            self._publish("periodic", output)
         if position % config.stride == 0:
             self._predictor.forget_before(position - _rows_held(config))
 
-    def _advance_episode(self, findings: Findings) -> bool:
+    def _advance_episode(self, output: EngineOutput) -> bool:
         """Confirm or close the open episode when that is due. Return whether it repaired."""
-        episode, position = self._parts.episode, self.position
+        episode, position = self.parts.episode, self.position
         if not episode or position != episode.next_stop(position - 1):
             return False
         if not episode.confirmed:
             episode.check(self.config, self._predictor)
             if episode.confirmed:
-                findings.transitions.append(episode.transition("confirmed", position - 1))
-        return position >= episode.deadline and self._close(episode, position, findings)
+                output.transitions.append(episode.transition("confirmed", position - 1))
+        return position >= episode.deadline and self._close(episode, position, output)
 
-    def _on_alarm(self, alarm: Alarm, findings: Findings) -> bool:
+    def _on_alarm(self, alarm: Alarm, output: EngineOutput) -> bool:
         """An open episode takes in further extensions, but a change always opens its own."""
-        parts = self._parts
+        parts = self.parts
         if parts.episode and alarm.kind == "extension":
             parts.episode.note_alarm(self.config, self.position)
             return False
         if parts.episode:
-            self._close(parts.episode, max(alarm.onset, parts.episode.opened), findings)
+            self._close(parts.episode, max(alarm.onset, parts.episode.opened), output)
         parts.progress.episodes += 1
-        parts.episode = Episode.of(parts.progress.episodes, alarm, self.config, self._predictor)
-        findings.transitions.append(parts.episode.transition("opened", self.position - 1))
-        return self._locate(parts.episode, self.position, findings)
+        parts.episode = OpenEpisode.of(parts.progress.episodes, alarm, self.config, self._predictor)
+        output.transitions.append(parts.episode.transition("opened", self.position - 1))
+        return self._locate(parts.episode, self.position, output)
 
-    def _close(self, episode: Episode, end: int, findings: Findings) -> bool:
-        self._parts.episode = None
-        findings.transitions.append(episode.transition("closed", self.position - 1))
-        return self._locate(episode, end, findings)
+    def _close(self, episode: OpenEpisode, end: int, output: EngineOutput) -> bool:
+        self.parts.episode = None
+        output.transitions.append(episode.transition("closed", self.position - 1))
+        return self._locate(episode, end, output)
 
-    def _locate(self, episode: Episode, end: int, findings: Findings) -> bool:
+    def _locate(self, episode: OpenEpisode, end: int, output: EngineOutput) -> bool:
         """Report the episode's region, and repair the sample there if the labels changed."""
-        is_final = self._parts.episode is None
+        is_final = self.parts.episode is None
         located, region = episode.locate(self.config, self._predictor, end, is_final)
-        findings.regions.append(located)
+        output.regions.append(located)
         if not episode.is_change or end < self.position:
             return False
         # RNR needs some rows to go on. The paper repairs at each of CM-DD's alarms instead.
-        if len(located.in_current) >= self.config.window // 4 and not self.config.is_literal:
+        if len(located.in_current) >= self.config.window // 4 and not self.config.is_paper:
             repair(self.config, self._predictor, region, int(located.current.positions[0]))
         return True
 
-    def _publish(self, reason: Reason, findings: Findings) -> None:
-        progress, publication = self._parts.progress, self.publication(reason)
+    def _publish(self, reason: Reason, output: EngineOutput) -> None:
+        progress, publication = self.parts.progress, self.publication(reason)
         progress.version = publication.version
         progress.published_at, progress.published = self.position, publication.sample.copy()
-        findings.publications.append(publication)
+        output.publications.append(publication)
 
     def publication(self, reason: Reason) -> Publication:
         """The model as it stands, as the next version. Changes nothing."""
-        published, sample = self._parts.progress.published, self._predictor.sample.enabled()[1]
+        published, sample = self.parts.progress.published, self._predictor.sample.enabled()[1]
         added = sample[~is_among(sample, published)]
         removed = published[~is_among(published, sample)]
         state = self._predictor.state()
@@ -286,8 +288,8 @@ class Engine:
             self.version + 1, self.position - 1, reason, added, removed, sample, state
         )
 
-    def _widen(self, features: int, classes: int) -> None:
-        for part in (self._predictor, self._parts.watch, self._parts.episode):
+    def widen(self, features: int, classes: int) -> None:
+        for part in (self._predictor, self.parts.monitor, self.parts.episode):
             if part:
                 part.widen(features, classes)
-        self._lookout = None
+        self._tests = None

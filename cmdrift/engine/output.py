@@ -1,16 +1,24 @@
 """What the engine reports, in positions, column numbers and class codes.
 
-`DriftPipeline` turns these into the user's IDs, feature names and labels.
+`stream/reporting.py` turns these into the user's IDs, feature names and labels.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cmdrift.detectors import Reading
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Rows, State
 from cmdrift.region.rules import Box
 from cmdrift.results import Kind, Reason, Status
+
+
+class DetectorReading(NamedTuple):
+    """A detector's evidence at one row. It alarms when evidence reaches the threshold."""
+
+    detector: str
+    position: int
+    evidence: float  # log10 of the odds against "nothing changed"
+    threshold: float
 
 
 class Transition(NamedTuple):
@@ -28,7 +36,7 @@ class Transition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedRegion:
     """An episode's region: provisional when it opens, then final."""
 
     episode: int
@@ -59,11 +67,11 @@ class Publication:
 
 
 @dataclass
-class Findings:
+class EngineOutput:
     """All that came of some rows. Each list is in stream order."""
 
     predictions: Ints  # made before each label was seen; -1 during warm-up
     transitions: list[Transition] = field(default_factory=list)
-    regions: list[Located] = field(default_factory=list)
+    regions: list[LocatedRegion] = field(default_factory=list)
     publications: list[Publication] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[DetectorReading] = field(default_factory=list)

@@ -16,7 +16,7 @@ def _cleaned(config: Config, predictor: Predictor, start: int) -> tuple[Points, 
     history = predictor.history
     window = history.between(start, history.end)
     kept = reduce_noise(window, predictor.space, config.neighbors)
-    if not config.is_literal:
+    if not config.is_paper:
         # Next to a common class, every row of a rare one looks like noise.
         kept |= np.bincount(window.labels)[window.labels] <= 2 * config.neighbors
     rows = np.flatnonzero(kept)
@@ -26,14 +26,14 @@ def _cleaned(config: Config, predictor: Predictor, start: int) -> tuple[Points, 
 def admit_latest(config: Config, predictor: Predictor, since: int) -> None:
     """The no-drift branch, for the rows from `since` on."""
     history = predictor.history
-    if config.is_literal and not since:  # the initial training set, as it is
+    if config.is_paper and not since:  # the initial training set, as it is
         predictor.sample.add(history.latest(history.end), np.arange(history.end))
         return
     clean, positions = _cleaned(config, predictor, history.end - config.window)
     new = np.flatnonzero(positions >= since)
     predictor.sample.add(subset(clean, new), positions[new])
     # This can wear the sample down to one row, so by default a row's own record disables it.
-    if config.is_literal:
+    if config.is_paper:
         predictor.sample.drop_contradicted(since, predictor.space, config.neighbors)
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from cmdrift.features.infer import ENOUGH, finite
 from cmdrift.features.values import BadRow, Problem, class_key, quoted, to_number
+from cmdrift.numeric.arrays import Ints
 from cmdrift.results import Label
 
 
@@ -22,6 +25,14 @@ class Classes:
             return list(map(self._by_spelling.__getitem__, labels))
         except KeyError:
             return list(map({label: self.code(label) for label in set(labels)}.get, labels))
+
+    def encode(self, labels: list[Any]) -> Ints:
+        """As `codes`, with -1 for None."""
+        return np.array([-1 if code is None else code for code in self.codes(labels)], np.int64)
+
+    def decode(self, codes: Ints) -> list[Label | None]:
+        labels = [*self.labels, None]  # the code -1 means no prediction
+        return [labels[code] for code in codes.tolist()]
 
     def code(self, label: Any) -> int | None:
         if label in self._by_spelling:

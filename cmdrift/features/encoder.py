@@ -27,13 +27,12 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """A stream's schema. Columns are only ever added, at the end; `encode` changes nothing."""
+    """A stream's fields. Records only ever add columns, at the end; `encode` changes nothing."""
 
     def __init__(self, fields: list[Field], length: int | None, config: FeatureConfig) -> None:
-        self.fields = {field.name: field for field in fields}
         self.length = length  # of rows that come as lists
-        self._config = config
-        self._index()
+        self.config = config
+        self.set_fields(fields)
 
     @classmethod
     def infer(cls, rows: list[Row], config: FeatureConfig) -> Self:
@@ -52,7 +51,9 @@ class Encoder:
     def from_state(cls, state: State, config: FeatureConfig) -> Self:
         return cls(msgspec.convert(state["fields"], list[Field]), state["length"], config)
 
-    def _index(self) -> None:
+    def set_fields(self, fields: list[Field]) -> None:
+        """Take fields that already have their columns."""
+        self.fields = {field.name: field for field in fields}
         used = sorted((f for f in self.fields.values() if f.used), key=lambda f: f.name)
         self._numeric = sorted((f for f in used if f.kind != "category"), key=lambda f: f.columns)
         self._categorical = [field for field in used if field.kind == "category"]
@@ -75,8 +76,7 @@ class Encoder:
             if field.kind in ("number", "boolean"):
                 field.columns = [self.width]
                 self.width += 1
-            self.fields[field.name] = field
-        self._index()
+        self.set_fields([*self.fields.values(), *fields])
 
     def add_categories(self, row: dict[str, Any]) -> list[Field]:
         """Give a column to each new category of a row. Returns the fields that grew."""
@@ -92,12 +92,12 @@ class Encoder:
         return grown
 
     def has_room(self, field: Field) -> bool:
-        config = self._config
+        config = self.config
         return len(field.columns) < config.max_categories and self.width < 2 * config.max_features
 
     def new_fields(self, row: dict[str, Any]) -> list[str]:
         """A row's fields that have a value, and that the schema has not judged."""
-        if len(self._known) >= 2 * self._config.max_features:
+        if len(self._known) >= 2 * self.config.max_features:
             return []
         names = row.keys() - self._known
         return [name for name in names if len(name) <= MAX_TEXT and not is_missing(row[name])]
@@ -130,13 +130,7 @@ class Encoder:
 
     def decode(self, values: Floats) -> list[dict[str, Any]]:
         """The engine's rows in the user's names and units."""
-        columns: dict[str, list[Any]] = {}
-        for field in self._numeric:
-            numbers = values[:, field.columns[0]] * field.spread + field.center
-            columns[field.name] = [None if is_missing(n) else n for n in numbers.tolist()]
-        for field in self._categorical:
-            hot = np.column_stack([values[:, field.columns] > 0.5, np.ones(len(values), bool)])
-            columns[field.name] = [[*field.categories, None][at] for at in hot.argmax(axis=1)]
+        columns = {name: decoded(self.fields[name], values) for name in self.used}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _same_shape(self, rows: list[Row], problems: dict[int, Problem]) -> Features:
@@ -224,6 +218,16 @@ class Encoder:
     def _no_features(self) -> Problem:
         detail = f"it has none of this stream's features ({listed(self.used, 5)})"
         return Problem("no_features", None, detail)
+
+
+def decoded(field: Field, values: Floats) -> list[Any]:
+    """One field's value in each of the engine's rows, or None."""
+    if field.kind == "category":
+        hot = np.column_stack([values[:, field.columns] > 0.5, np.ones(len(values), bool)])
+        categories = [*field.categories, None]
+        return [categories[at] for at in hot.argmax(axis=1)]
+    numbers = values[:, field.columns[0]] * field.spread + field.center
+    return [None if is_missing(number) else number for number in numbers.tolist()]
 
 
 def _number(value: Any, name: str, row: int, problems: dict[int, Problem]) -> float:

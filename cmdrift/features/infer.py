@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from cmdrift.numeric.arrays import Floats
 from cmdrift.results import Label
 
 ENOUGH = 20  # values that it takes to call a field a counter, an ID or continuous
+NOT_CHOSEN = "not chosen"  # the one reason for leaving a field out that is no guess
 _DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b|\d\d?:\d\d:\d\d|\d{8}T\d"
     r"|(\w{3,9},? )?(\d\d?\.?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )\d{2,4})"
@@ -40,6 +41,10 @@ class Field(Struct):
     @property
     def used(self) -> bool:
         return self.kind not in ("left_out", "unseen")
+
+    @property
+    def is_left_out_by_guess(self) -> bool:
+        return self.kind == "left_out" and self.reason != NOT_CHOSEN
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -82,10 +87,15 @@ def is_dropped(name: str, config: FeatureConfig) -> bool:
     return not wanted or matches(name, config.drop)
 
 
+def is_insisted_on(name: str, config: FeatureConfig) -> bool:
+    """A pattern in `features` only narrows the choice. A field named in full is insisted on."""
+    return name.casefold() in map(str.casefold, config.features) or matches(name, config.keep)
+
+
 def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     """What a field is, from its values that are not missing, in stream order."""
     if is_dropped(name, config):
-        return Field(name, "left_out", "not chosen")
+        return Field(name, "left_out", NOT_CHOSEN)
     if matches(name, config.categorical):
         return Field(name, "category")
     all_numbers = {int, float}.issuperset(map(type, values))
@@ -98,8 +108,7 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     few_numbers = texts >= max(3, 0.1 * len(values)) and len(set(numbers)) <= ENOUGH
     numeric = len(numbers) > texts and not few_numbers
     field = Field(name, "number" if numeric else "category")
-    # A pattern in `features` narrows the choice; only a field named in full is insisted on.
-    if name.casefold() in map(str.casefold, config.features) or matches(name, config.keep):
+    if is_insisted_on(name, config):
         return field
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     different = set(readings if all_numbers else map(to_category, values))
@@ -156,7 +165,7 @@ def unmatched(fields: Iterable[Field], config: FeatureConfig) -> list[str]:
     return [wanted for wanted in patterns if not any(matches(name, (wanted,)) for name in names)]
 
 
-def describe(fields: Iterable[Field]) -> str:
+def describe(fields: Collection[Field]) -> str:
     """A schema in a sentence or two."""
     groups: dict[str, list[str]] = {}
     unused: dict[str, list[str]] = {}
@@ -170,7 +179,7 @@ def describe(fields: Iterable[Field]) -> str:
     sentences = [f"Using {used}."] if used else []
     if unused:
         left = "; ".join(f"{listed(names)} ({reason})" for reason, names in unused.items())
-        hint = any(reason.startswith("looks") for reason in unused)
+        hint = any(field.is_left_out_by_guess for field in fields)
         sentences.append(f"Leaving out {left}." + " The setting `keep` overrules that." * hint)
     return " ".join(sentences)
 

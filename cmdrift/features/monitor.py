@@ -12,7 +12,7 @@ from cmdrift.numeric.arrays import Flags, State
 PATIENCE = 100  # rows that make a change a lasting one
 
 
-class FieldWatch:
+class FieldMonitor:
     def __init__(self, config: FeatureConfig, state: State | None = None) -> None:
         state = state or {"missing": 0, "runs": {}, "told": [], "newcomers": {}}
         self.missing: int = state["missing"]  # values, in all rows so far

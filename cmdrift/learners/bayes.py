@@ -69,5 +69,5 @@ def log_odds(model: NaiveBayes, columns: Singles) -> Floats:
 def posterior(model: NaiveBayes, columns: Singles) -> Floats:
     """P(class | row), as (classes, rows)."""
     odds = log_odds(model, columns)
-    chances = np.exp(odds - odds.max(axis=0))
-    return np.asarray(chances / chances.sum(axis=0))
+    probabilities = np.exp(odds - odds.max(axis=0))
+    return np.asarray(probabilities / probabilities.sum(axis=0))

@@ -6,10 +6,16 @@ import numpy as np
 
 from cmdrift.learners.forest import NODES, TREES, forest_scores, regrow
 from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
-from cmdrift.learners.network import Network, Pace, pass_through, rescale, score_then_learn
+from cmdrift.learners.network import (
+    LearningRate,
+    Network,
+    activations_for,
+    rescale,
+    score_then_learn,
+)
 from cmdrift.learners.stacking import Stack, combine
 from cmdrift.learners.tree import Trees
-from cmdrift.numeric.arrays import Batch, Floats, Singles, grown
+from cmdrift.numeric.arrays import Floats, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import Scaling
@@ -31,11 +37,11 @@ MEMBERS = (
 VOTE_UNITS = (0.3, 0.3, 0.3, 2.0, 0.3, 0.05, 0.05)
 SHARP = (LONG[0], LONG[0] + 4)
 MIX_MEMORIES = (3, 30)
-SLOW, FAST = Pace(0.03), Pace(0.5)
+SLOW, FAST = LearningRate(0.03), LearningRate(0.5)
 
 
 @inner
-def _class_mixes(mixes: Floats, batch: Batch, out: Singles) -> None:
+def _class_mixes(mixes: Floats, batch: MiniBatch, out: Singles) -> None:
     """Each class's share of the latest labels, whatever the features say."""
     for which, memory in enumerate(MIX_MEMORIES):
         for i in range(len(batch.values)):
@@ -48,7 +54,7 @@ def _class_mixes(mixes: Floats, batch: Batch, out: Singles) -> None:
 
 @kernel
 def _count_votes(
-    batch: Batch, latest: Neighbors, sampled: Neighbors, mixes: Floats, out: Singles
+    batch: MiniBatch, latest: Neighbors, sampled: Neighbors, mixes: Floats, out: Singles
 ) -> None:
     closest = np.empty(len(batch.values), np.float32)
     for i in range(len(closest)):
@@ -94,8 +100,8 @@ class Committee(NamedTuple):
 
 
 @kernel
-def committee_chances(
-    committee: Committee, batch: Batch, neighbors: tuple[Neighbors, Neighbors], tracked: Singles
+def committee_probabilities(
+    committee: Committee, batch: MiniBatch, neighbors: tuple[Neighbors, Neighbors], tracked: Singles
 ) -> Floats:
     """Class probabilities, each made before the row's label, if any, is learnt.
 
@@ -104,9 +110,9 @@ def committee_chances(
     """
     scores = np.zeros((len(MEMBERS), len(batch.values), committee.mixes.shape[1]), np.float32)
     _count_votes(batch, neighbors[0], neighbors[1], committee.mixes, scores)
-    way = pass_through(committee.slow)
-    score_then_learn(committee.slow, batch, SLOW, way, scores[7])
-    score_then_learn(committee.fast, batch, FAST, way, scores[8])
+    activations = activations_for(committee.slow)
+    score_then_learn(committee.slow, batch, SLOW, activations, scores[7])
+    score_then_learn(committee.fast, batch, FAST, activations, scores[8])
     for i in range(len(tracked)):
         for label in range(tracked.shape[1]):
             scores[9, i, label] = tracked[i, label]

@@ -4,23 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.learners.committee import Committee, committee_chances
+from cmdrift.learners.committee import Committee, committee_probabilities
 from cmdrift.learners.knn import Neighbors, latest_neighbors, plain_vote
-from cmdrift.learners.sample import Standing, consult
+from cmdrift.learners.sample import Standing, query_sample
 from cmdrift.learners.tracker import Tracker, track
-from cmdrift.numeric.arrays import Batch, Floats, Singles
+from cmdrift.numeric.arrays import Floats, MiniBatch, Singles
 from cmdrift.numeric.compiled import Packed, kernel
-from cmdrift.numeric.history import Past
+from cmdrift.numeric.history import HistoryView
 from cmdrift.numeric.neighbors import LARGEST, Points, Space
 
 
-class Forecaster(NamedTuple):
+class PredictorView(NamedTuple):
     """A predictor as the kernels take it. It shares the predictor's arrays."""
 
     origin: Floats
     center: Singles
     space: Space
-    past: Past
+    past: HistoryView
     sample: Points
     standing: Standing
     voters: int  # rows of the sample that are consulted
@@ -56,20 +56,20 @@ def _shares(sampled: Neighbors, classes: int) -> Floats:
 
 
 @kernel
-def chances(forecaster: Forecaster, batch: Batch, latest: Neighbors) -> Floats:
+def probabilities(view: PredictorView, batch: MiniBatch, latest: Neighbors) -> Floats:
     """Class probabilities, each made before the row's label, if any, is learnt."""
-    _, _, space, past, sample, standing, voters, tracker, committee, by_committee = forecaster
-    sampled = consult(sample, standing, batch, space, voters)
+    _, _, space, past, sample, standing, voters, tracker, committee, by_committee = view
+    sampled = query_sample(sample, standing, batch, space, voters)
     tracked = track(tracker, batch, past)  # the detectors need it, whoever predicts
     if by_committee:
-        return committee_chances(committee, batch, (latest, sampled), tracked)
+        return committee_probabilities(committee, batch, (latest, sampled), tracked)
     return _shares(sampled, tracked.shape[1])
 
 
 @kernel
-def forecast(packed: Packed[Forecaster], values: Floats, position: int) -> Floats:
+def forecast(packed: Packed[PredictorView], values: Floats, position: int) -> Floats:
     """Class probabilities of rows that come at `position`. Nothing is learnt."""
-    forecaster = packed.contents
-    rows = prepared(values, forecaster.origin, forecaster.center)
-    batch = Batch(rows, np.empty(0, np.int64), position)
-    return chances(forecaster, batch, latest_neighbors(forecaster.past, batch, forecaster.space))
+    view = packed.contents
+    rows = prepared(values, view.origin, view.center)
+    batch = MiniBatch(rows, np.empty(0, np.int64), position)
+    return probabilities(view, batch, latest_neighbors(view.past, batch, view.space))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
+from cmdrift.learners.tree import TreeParams, Trees, grow, leaves_of
 from cmdrift.numeric.arrays import Singles
 from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.neighbors import Points
@@ -38,7 +38,7 @@ def regrow(trees: Trees, points: Points, scaling: Scaling, seed: Any) -> None:
     for part in (trees.child, trees.feature, trees.threshold):
         part[TREES_REGROWN:] = part[:-TREES_REGROWN]
     for tree in range(TREES_REGROWN):
-        growth = Growth(
+        params = TreeParams(
             classes, DEPTH, SMALLEST_LEAF, BINS, tried, 0.0, int(random.integers(2**31))
         )
-        grow(trees, tree, points, random.integers(size, size=(size,)), scaling, growth)
+        grow(trees, tree, points, random.integers(size, size=(size,)), scaling, params)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.numeric.arrays import Batch, Ints, Singles
+from cmdrift.numeric.arrays import Ints, MiniBatch, Singles
 from cmdrift.numeric.compiled import inner, kernel
-from cmdrift.numeric.history import Past
+from cmdrift.numeric.history import HistoryView
 from cmdrift.numeric.neighbors import Space, distances, nearest, search_among
 
 SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
@@ -29,7 +29,7 @@ def no_neighbors(rows: int, k: int) -> Neighbors:
 
 
 @kernel
-def latest_neighbors(past: Past, batch: Batch, space: Space) -> Neighbors:
+def latest_neighbors(past: HistoryView, batch: MiniBatch, space: Space) -> Neighbors:
     """Each row's neighbours in a short, a medium and a long view of the rows before it.
 
     A labelled batch must be in the history already. Distances are measured once for all views.

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.numeric.arrays import Batch, Ints, Singles, grown
+from cmdrift.numeric.arrays import Ints, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import FARTHEST
 from cmdrift.numeric.simd import WIDTH, filled, greatest, least, load, store, total
 
-HIDDEN_PACE = 6  # the hidden layer's rate, relative to the output layer's
+HIDDEN_RATE = 6  # the hidden layer's rate, relative to the output layer's
 LOWEST_SCORE = -8
 NEGLIGIBLE = 0.01  # errors that are not worth a step
 
@@ -41,12 +41,12 @@ class Network(NamedTuple):
         )
 
 
-class Pace(NamedTuple):
+class LearningRate(NamedTuple):
     rate: float
     doubt: float = 0.0  # labels that are less likely than this are taken for noise
 
 
-class Pass(NamedTuple):
+class Activations(NamedTuple):
     """Working memory for one row's way through a network."""
 
     signals: Singles  # what the output layer sees
@@ -54,9 +54,9 @@ class Pass(NamedTuple):
 
 
 @kernel
-def pass_through(network: Network) -> Pass:
+def activations_for(network: Network) -> Activations:
     classes, width = network.output.shape
-    return Pass(np.empty(width, np.float32), np.empty(classes, np.float32))
+    return Activations(np.empty(width, np.float32), np.empty(classes, np.float32))
 
 
 @kernel
@@ -107,9 +107,11 @@ def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) 
 
 
 @inner
-def _backward(network: Network, way: Pass, truth: int, pace: Pace) -> None:
+def _backward(
+    network: Network, activations: Activations, truth: int, learning_rate: LearningRate
+) -> None:
     """One gradient step after `_forward`. It uses up the logits."""
-    hidden, output, (signals, logits) = network.hidden, network.output, way
+    hidden, output, (signals, logits) = network.hidden, network.output, activations
     units = hidden.shape[1]
     activity, inputs = signals[1 : 1 + units], signals[1 + units :]
     weight = np.float32(0)
@@ -117,41 +119,48 @@ def _backward(network: Network, way: Pass, truth: int, pace: Pace) -> None:
         logits[label] = np.exp(logits[label]) if logits[label] > LOWEST_SCORE else 0
         weight += logits[label]
     likelihood = logits[truth] / weight
-    rate = pace.rate * (likelihood / (likelihood + pace.doubt) if pace.doubt else 1)
-    if rate * (1 - likelihood) < NEGLIGIBLE * pace.rate:
+    rate = learning_rate.rate * (
+        likelihood / (likelihood + learning_rate.doubt) if learning_rate.doubt else 1
+    )
+    if rate * (1 - likelihood) < NEGLIGIBLE * learning_rate.rate:
         return
     input_power = 1 + _dot(inputs, inputs)
     output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
-    blame = filled(np.float32(0))
+    gradient = filled(np.float32(0))
     for label in range(len(logits)):
         error = np.float32((label == truth) - logits[label] / weight)
         if abs(error) > NEGLIGIBLE:
             weights = output[label]
-            blame += load(weights, 1, 0) * error
+            gradient += load(weights, 1, 0) * error
             for at in range(0, len(signals), WIDTH):
                 step = load(signals, at, 0) * (output_rate * error)
                 store(weights, at, load(weights, at, 0) + step)
     if units:
         is_active = least(load(activity, 0, 0) * 1e30, 1)  # 1 above 0, and else 0
-        blame = blame * is_active * (HIDDEN_PACE * rate / np.sqrt(input_power))
-        store(hidden[0], 0, load(hidden[0], 0, 0) + blame)
+        gradient = gradient * is_active * (HIDDEN_RATE * rate / np.sqrt(input_power))
+        store(hidden[0], 0, load(hidden[0], 0, 0) + gradient)
         for feature in range(len(inputs)):
             weights = hidden[unsigned(1 + feature)]
-            store(weights, 0, load(weights, 0, 0) + blame * inputs[feature])
+            store(weights, 0, load(weights, 0, 0) + gradient * inputs[feature])
 
 
 @inner
 def rehearse(
-    network: Network, points: Points, rows: range, draws: range, pace: Pace, way: Pass
+    network: Network,
+    points: Points,
+    rows: range,
+    draws: range,
+    learning_rate: LearningRate,
+    activations: Activations,
 ) -> None:
     """Learn from one of `rows`, chosen at random, for each number in `draws`."""
-    inputs = way.signals[1 + network.hidden.shape[1] :]
+    inputs = activations.signals[1 + network.hidden.shape[1] :]
     for draw in draws:
         chosen = rows.start + int(uniform(draw) * (rows.stop - rows.start))
         for feature in range(len(inputs)):
             inputs[feature] = points.columns[feature, unsigned(chosen)]
-        _forward(network, inputs, way.signals, way.logits)
-        _backward(network, way, points.labels[chosen], pace)
+        _forward(network, inputs, activations.signals, activations.logits)
+        _backward(network, activations, points.labels[chosen], learning_rate)
 
 
 @inner
@@ -164,13 +173,15 @@ def blend(mean: Network, latest: Network, share: float) -> None:
 
 
 @kernel
-def fit(network: Network, points: Points, steps: int, pace: Pace, seed: int) -> None:
+def fit(
+    network: Network, points: Points, steps: int, learning_rate: LearningRate, seed: int
+) -> None:
     """Train on random rows, and end on the mean weights of the second half, which jitter less."""
-    rounds, way = 16, pass_through(network)
+    rounds, activations = 16, activations_for(network)
     moving = Network(network.center, network.gain, network.hidden.copy(), network.output.copy())
     for done in range(rounds):
         draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
-        rehearse(moving, points, range(len(points.labels)), draws, pace, way)
+        rehearse(moving, points, range(len(points.labels)), draws, learning_rate, activations)
         if done >= rounds // 2:
             blend(network, moving, 1 / (done + 1 - rounds // 2))
 
@@ -186,24 +197,30 @@ def logits_of(network: Network, values: Singles) -> Singles:
 
 
 @inner
-def score_then_learn(network: Network, batch: Batch, pace: Pace, way: Pass, out: Singles) -> None:
+def score_then_learn(
+    network: Network,
+    batch: MiniBatch,
+    learning_rate: LearningRate,
+    activations: Activations,
+    out: Singles,
+) -> None:
     """Score each row, and then learn its label, if any."""
     for i in range(len(batch.values)):
-        _forward(network, batch.values[i], way.signals, way.logits)
-        for label in range(len(way.logits)):
-            out[i, label] = max(way.logits[label], LOWEST_SCORE)
+        _forward(network, batch.values[i], activations.signals, activations.logits)
+        for label in range(len(activations.logits)):
+            out[i, label] = max(activations.logits[label], LOWEST_SCORE)
         if len(batch.labels):
-            _backward(network, way, batch.labels[i], pace)
+            _backward(network, activations, batch.labels[i], learning_rate)
 
 
 @kernel
-def verdicts(logits: Singles) -> tuple[Ints, Singles]:
+def top_classes(logits: Singles) -> tuple[Ints, Singles]:
     """Each row's likeliest class, and its lead over the next."""
-    best, leads = np.zeros(len(logits), np.int64), np.full(len(logits), 1e9, np.float32)
+    best, margins = np.zeros(len(logits), np.int64), np.full(len(logits), 1e9, np.float32)
     for i in range(len(logits)):
         for label in range(logits.shape[1]):
             best[i] = label if logits[i, label] > logits[i, best[i]] else best[i]
         for label in range(logits.shape[1]):
             if label != best[i]:
-                leads[i] = min(leads[i], logits[i, best[i]] - logits[i, label])
-    return best, leads
+                margins[i] = min(margins[i], logits[i, best[i]] - logits[i, label])
+    return best, margins

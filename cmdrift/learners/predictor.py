@@ -9,13 +9,13 @@ from cmdrift.config.learner import OWN_LEARNERS, unfitted
 from cmdrift.config.method import Config
 from cmdrift.learners import scikit
 from cmdrift.learners.committee import Committee
-from cmdrift.learners.forecast import Forecaster, forecast, prepared
+from cmdrift.learners.forecast import PredictorView, forecast, prepared
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.learners.sample import Sample
 from cmdrift.learners.tracker import Tracker
 from cmdrift.numeric.arrays import Floats, Ints, Rows, Singles, State, grown
 from cmdrift.numeric.compiled import Packed, pack
-from cmdrift.numeric.history import History, Past
+from cmdrift.numeric.history import History, HistoryView
 from cmdrift.numeric.neighbors import LARGEST, Points, Space, space_of
 from cmdrift.numeric.scaling import Scaling, scaling_of
 from cmdrift.numeric.windows import origin_of
@@ -52,15 +52,15 @@ class Predictor:
     classes: int = 1
     concept_start: int = 0
     _fitted: list[Any] = field(default_factory=list, init=False)  # a scikit-learn learner, lazily
-    _packed: Packed[Forecaster] | None = field(default=None, init=False)
+    _packed: Packed[PredictorView] | None = field(default=None, init=False)
 
     @classmethod
-    def untrained(cls, config: Config, warmup_values: Floats, capacity: int) -> Self:
+    def untrained(cls, config: Config, warmup_values: Floats) -> Self:
         rows, features = warmup_values.shape
         origin = origin_of(warmup_values)
         values = prepared(warmup_values, origin, np.zeros(features, np.float32))
         scaling = scaling_of(Points(values.T.copy(), np.zeros(rows, np.int64)))
-        history = History.empty(features, capacity)
+        history = History(Points(np.empty((features, 0), np.float32), np.empty(0, np.int64)))
         return cls(
             config.learner,
             config.learner_params,
@@ -80,6 +80,19 @@ class Predictor:
     def from_state(cls, state: State) -> Self:
         return restored(cls, state)
 
+    def configure(self, config: Config) -> None:
+        """Go on under settings that may be new. The history and the sample suit any of them."""
+        self.learner, self.learner_params = config.learner, config.learner_params
+        self.neighbors, self.seed = config.neighbors, config.seed
+        weights = self.space.weights
+        if config.scale != self.is_scaled:
+            weights = self.scaling.by_relevance() if config.scale else np.ones_like(weights)
+        self.is_scaled, self.space = config.scale, space_of(weights, config.metric)
+        if config.learner != "committee":
+            self.committee = None
+        elif not self.committee:
+            self.committee = Committee.untrained(self.scaling).widened(len(weights), self.classes)
+
     @property
     def is_scikit(self) -> bool:
         return self.learner not in OWN_LEARNERS
@@ -97,16 +110,16 @@ class Predictor:
             parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
             return np.concatenate([self.predict_proba(part) for part in parts])
         values = checked(X, len(self.origin))
-        if self.is_scikit and (chances := self.scikit_chances(values)) is not None:
-            return chances
+        if self.is_scikit and (probabilities := self.scikit_probabilities(values)) is not None:
+            return probabilities
         return forecast(self.packed(), values, self.history.end)
 
-    def scikit_chances(self, values: Floats) -> Floats | None:
+    def scikit_probabilities(self, values: Floats) -> Floats | None:
         """None where the learner cannot be fitted. The sample's vote then stands in."""
         if not len(values) or (learner := self._scikit_learner()) is None:
             return None
         rows = prepared(values, self.origin, self.scaling.center)
-        return scikit.chances_of(learner, self._inputs(rows.T).T, self.classes)
+        return scikit.probabilities_of(learner, self._inputs(rows.T).T, self.classes)
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
@@ -115,12 +128,12 @@ class Predictor:
         """The reverse of `prepared`, to single precision."""
         return Rows(positions, points.columns.T + self.origin, points.labels)
 
-    def packed(self) -> Packed[Forecaster]:
+    def packed(self) -> Packed[PredictorView]:
         """The predictor for the kernels. A changed sample shows there only after `retrain`."""
         if self._packed is None:
-            past = Past(self.history.buffer, self.history.first, self.concept_start)
+            past = HistoryView(self.history.buffer, self.history.first, self.concept_start)
             self._packed = pack(
-                Forecaster(
+                PredictorView(
                     self.origin,
                     self.scaling.center,
                     self.space,

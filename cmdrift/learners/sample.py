@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cmdrift.learners.knn import Neighbors, no_neighbors
-from cmdrift.numeric.arrays import Batch, Flags, Ints, Members, Singles, grown
+from cmdrift.numeric.arrays import Flags, Int32s, Ints, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel, unsigned
 from cmdrift.numeric.neighbors import (
     Points,
@@ -19,6 +19,7 @@ from cmdrift.numeric.neighbors import (
     search_among,
     subset,
 )
+from cmdrift.numeric.sets import is_among
 
 RECORD_LENGTH = 10
 CONFIDENCE_Z = 1.96
@@ -29,7 +30,7 @@ class Standing(NamedTuple):
     """What is known of each sampled row."""
 
     positions: Ints  # ascending
-    records: Members  # its latest predictions as bits (1 = right), under a leading 1
+    records: Int32s  # its latest predictions as bits (1 = right), under a leading 1
     enabled: Flags
     surplus: Singles  # grows while its neighbours would do as well without it
 
@@ -64,7 +65,9 @@ def _retrieve(gaps: Singles, reach: float, voters: int, found: Ints) -> int:
 
 
 @kernel
-def consult(points: Points, standing: Standing, batch: Batch, space: Space, k: int) -> Neighbors:
+def query_sample(
+    points: Points, standing: Standing, batch: MiniBatch, space: Space, k: int
+) -> Neighbors:
     """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
     neighbors = no_neighbors(len(batch.values), k)
     rows, enabled = len(points.labels), standing.enabled
@@ -105,17 +108,6 @@ def _newest_of_each_class(labels: Ints, classes: int, count: int) -> Flags:
         seen[labels[row]] += 1
         newest[row] = seen[labels[row]] <= count
     return newest
-
-
-@kernel
-def is_among(positions: Ints, others: Ints) -> Flags:
-    """Which of the positions are also among the others. Both must ascend."""
-    found, at = np.empty(len(positions), np.bool_), 0
-    for i, position in enumerate(positions):
-        while at < len(others) and others[at] < position:
-            at += 1
-        found[i] = at < len(others) and others[at] == position
-    return found
 
 
 @dataclass

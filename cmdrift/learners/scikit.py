@@ -20,10 +20,10 @@ def fitted(learner: Any, sample: Points) -> Any:
     return learner
 
 
-def chances_of(learner: Any, values: Singles, classes: int) -> Floats:
-    chances = np.zeros((len(values), classes))
+def probabilities_of(learner: Any, values: Singles, classes: int) -> Floats:
+    probabilities = np.zeros((len(values), classes))
     if hasattr(learner, "predict_proba"):
-        chances[:, learner.classes_] = learner.predict_proba(values.astype(np.float64))
+        probabilities[:, learner.classes_] = learner.predict_proba(values.astype(np.float64))
     else:
-        chances[np.arange(len(values)), learner.predict(values.astype(np.float64))] = 1
-    return chances
+        probabilities[np.arange(len(values)), learner.predict(values.astype(np.float64))] = 1
+    return probabilities

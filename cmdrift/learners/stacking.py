@@ -47,10 +47,10 @@ def _correct(stack: Stack, support: Floats, likelihood: float, direction: Floats
 def combine(stack: Stack, scores: Singles, labels: Ints) -> Floats:
     """Class probabilities from scores of (members, rows, classes), learning from any labels."""
     members, rows, classes = scores.shape
-    chances = np.zeros((rows, classes))
+    probabilities = np.zeros((rows, classes))
     support, direction = np.empty(members), np.empty(members)
     for i in range(rows):
-        chance, top, total = chances[i], -np.inf, 0.0
+        chance, top, total = probabilities[i], -np.inf, 0.0
         for member in range(members):
             for label in range(classes):
                 chance[label] += stack.weights[member] * scores[member, i, label]
@@ -70,4 +70,4 @@ def combine(stack: Stack, scores: Singles, labels: Ints) -> Floats:
                     lead = scores[member, i, truth] - scores[member, i, label]
                     support[member] += lead * (chance[label] / (1 - chance[truth]))
             _correct(stack, support, chance[truth], direction)
-    return chances
+    return probabilities

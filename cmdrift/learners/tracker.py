@@ -8,23 +8,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.learners.network import (
+    LearningRate,
     Network,
-    Pace,
+    activations_for,
     blend,
-    pass_through,
     rehearse,
     rescale,
     score_then_learn,
 )
-from cmdrift.numeric.arrays import Batch, Singles
+from cmdrift.numeric.arrays import MiniBatch, Singles
 from cmdrift.numeric.compiled import kernel
-from cmdrift.numeric.history import Past
+from cmdrift.numeric.history import HistoryView
 from cmdrift.numeric.scaling import Scaling
 from cmdrift.state.storage import copy_of
 
 HIDDEN_UNITS = 32
-FRESH = Pace(0.1)
-REHEARSAL = Pace(0.1, doubt=0.2)  # an old row that is still missed is most likely noise
+FRESH = LearningRate(0.1)
+REHEARSAL = LearningRate(0.1, doubt=0.2)  # an old row that is still missed is most likely noise
 REHEARSALS = 2  # earlier rows learnt again for each new one
 REHEARSED_ROWS = 1500
 ROUND = 8  # rows between rehearsals
@@ -49,19 +49,19 @@ class Tracker(NamedTuple):
 
 
 @kernel
-def track(tracker: Tracker, batch: Batch, past: Past) -> Singles:
+def track(tracker: Tracker, batch: MiniBatch, past: HistoryView) -> Singles:
     """Score each row, and then learn its label, if any."""
-    start, rows, way = 0, len(batch.values), pass_through(tracker.network)
-    scores = np.empty((rows, len(way.logits)), np.float32)
+    start, rows, activations = 0, len(batch.values), activations_for(tracker.network)
+    scores = np.empty((rows, len(activations.logits)), np.float32)
     while start < rows:
         stop = min(start + ROUND - (batch.position + start) % ROUND, rows)
-        part = Batch(batch.values[start:stop], batch.labels[start:stop], batch.position + start)
-        score_then_learn(tracker.network, part, FRESH, way, scores[start:stop])
+        part = MiniBatch(batch.values[start:stop], batch.labels[start:stop], batch.position + start)
+        score_then_learn(tracker.network, part, FRESH, activations, scores[start:stop])
         start, end = stop, batch.position + stop
         if end % ROUND == 0 and len(batch.labels):
             earlier = range(max(past.since, end - REHEARSED_ROWS) - past.first, end - past.first)
             draws = range(REHEARSALS * (end - ROUND), REHEARSALS * end)
-            rehearse(tracker.network, past.points, earlier, draws, REHEARSAL, way)
+            rehearse(tracker.network, past.points, earlier, draws, REHEARSAL, activations)
             memory = min((end - past.since) / 4, MEAN_MEMORY)
             blend(tracker.mean, tracker.network, min(ROUND / memory, 1.0))
     return scores

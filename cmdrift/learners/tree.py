@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.numeric.arrays import Floats, Ints, Members, Singles
+from cmdrift.numeric.arrays import Floats, Int32s, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import FARTHEST, Scaling
@@ -15,8 +15,8 @@ LEAF = 0  # as a node's child: the root is no one's child
 class Trees(NamedTuple):
     """Arrays of (trees, nodes). Rows above a node's threshold go to `child` + 1."""
 
-    child: Members
-    feature: Members  # at a leaf, its commonest class
+    child: Int32s
+    feature: Int32s  # at a leaf, its commonest class
     threshold: Singles  # at a leaf, that class's share
 
     @classmethod
@@ -27,7 +27,7 @@ class Trees(NamedTuple):
         )
 
 
-class Growth(NamedTuple):
+class TreeParams(NamedTuple):
     classes: int
     depth: int
     smallest_leaf: int
@@ -38,7 +38,7 @@ class Growth(NamedTuple):
 
 
 @inner
-def _best_cut(table: Members, totals: Members, smallest: int) -> tuple[float, int]:
+def _best_cut(table: Int32s, totals: Int32s, smallest: int) -> tuple[float, int]:
     """The last bin on the left of the purest cut, and the sum over both sides of count² / size."""
     size = 0
     for count in totals:
@@ -75,9 +75,9 @@ def _gather(
 def _try_feature(
     values: Singles,
     span: tuple[float, float],
-    labels: Members,
-    totals: Members,
-    table: Members,
+    labels: Int32s,
+    totals: Int32s,
+    table: Int32s,
     smallest: int,
 ) -> tuple[float, float]:
     """The purity of one feature's best cut, and its threshold."""
@@ -119,7 +119,7 @@ def _partition(column: Singles, rows: Ints, threshold: float) -> tuple[int, floa
 
 @kernel
 def grow(
-    trees: Trees, tree: int, points: Points, rows: Ints, scaling: Scaling, growth: Growth
+    trees: Trees, tree: int, points: Points, rows: Ints, scaling: Scaling, params: TreeParams
 ) -> Floats:
     """Grow one of `trees` anew on `rows`, reordering them. Return each feature's gain in purity."""
     child, feature_at, threshold_at = trees.child[tree], trees.feature[tree], trees.threshold[tree]
@@ -130,8 +130,8 @@ def grow(
     spans = np.zeros((len(child), 3), np.int64)  # each node's first row, end row and depth
     spans[0, 1], nodes = len(rows), 1
     values, labels = np.empty(len(rows), np.float32), np.empty(len(rows), np.int32)
-    totals = np.empty(growth.classes, np.int32)
-    table = np.empty((growth.bins, growth.classes), np.int32)
+    totals = np.empty(params.classes, np.int32)
+    table = np.empty((params.bins, params.classes), np.int32)
     for node in range(len(child)):
         start, end, depth = spans[node, 0], spans[node, 1], spans[node, 2]
         inside, size = rows[start:end], end - start
@@ -140,26 +140,26 @@ def grow(
             labels[i] = points.labels[unsigned(inside[i])]
             totals[unsigned(labels[i])] += 1
         commonest, purity = 0, 0.0
-        for label in range(growth.classes):
+        for label in range(params.classes):
             commonest = label if totals[label] > totals[commonest] else commonest
             purity += float(totals[label]) ** 2 / max(size, 1)
         child[node], feature_at[node] = LEAF, commonest
         threshold_at[node] = totals[commonest] / max(size, 1)
-        is_mixed = totals[commonest] < size and size >= 2 * growth.smallest_leaf
-        if not is_mixed or depth == growth.depth or nodes + 2 > len(child):
+        is_mixed = totals[commonest] < size and size >= 2 * params.smallest_leaf
+        if not is_mixed or depth == params.depth or nodes + 2 > len(child):
             continue
 
-        best, chosen, threshold = purity + growth.significance * (1 - purity / size) + 1e-9, -1, 0.0
+        best, chosen, threshold = purity + params.significance * (1 - purity / size) + 1e-9, -1, 0.0
         bins = table[: max(size // 2, 8)]
-        for tried in range(growth.features_tried or features):
-            draw = growth.seed + node * features + tried
-            feature = _drawn_feature(odds, draw) if growth.features_tried else tried
+        for tried in range(params.features_tried or features):
+            draw = params.seed + node * features + tried
+            feature = _drawn_feature(odds, draw) if params.features_tried else tried
             center, reach = scaling.center[feature], np.float32(FARTHEST) * scaling.scale[feature]
             span = _gather(
                 points.columns[feature], inside, (center - reach, center + reach), values
             )
             after, cut = _try_feature(
-                values[:size], span, labels, totals, bins, growth.smallest_leaf
+                values[:size], span, labels, totals, bins, params.smallest_leaf
             )
             if after > best:
                 best, chosen, threshold = after, feature, cut

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
-Members = NDArray[np.int32]
+Int32s = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 Number = TypeVar("Number", bound=np.generic)
 
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     labels: Ints  # (n,) class codes
 
 
-class Batch(NamedTuple):
+class MiniBatch(NamedTuple):
     """Consecutive rows as the kernels take them: finite, and measured from the stream's origin."""
 
     values: Singles  # (n, features)

@@ -1,6 +1,8 @@
 """How hot loops are compiled."""
 
+import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numba
@@ -20,8 +22,19 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba, and cache on disk."""
-    return cast(Function, numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function))
+    """Compile with numba, and cache on disk if there is a place for it."""
+    compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _warn_of_no_cache()
+    return cast(Function, compiled)
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    text = "No cache folder is writable, so each start compiles cmdrift anew. Set NUMBA_CACHE_DIR."
+    warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
 def inner(function: Function) -> Function:

@@ -1,16 +1,14 @@
 """A stream's latest rows, of which w_p and w_c are the last two stretches."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import numpy as np
-
-from cmdrift.numeric.arrays import Batch, grown
+from cmdrift.numeric.arrays import MiniBatch, grown
 from cmdrift.numeric.compiled import inner, unsigned
 from cmdrift.numeric.neighbors import Points
 
 
-class Past(NamedTuple):
+class HistoryView(NamedTuple):
     """A history as the kernels take it."""
 
     points: Points
@@ -19,7 +17,7 @@ class Past(NamedTuple):
 
 
 @inner
-def store(past: Past, batch: Batch) -> None:
+def store(past: HistoryView, batch: MiniBatch) -> None:
     """Write rows into the buffer. They count once the history's `end` has moved past them."""
     (columns, labels), start = past.points, batch.position - past.first
     for feature in range(len(columns)):
@@ -36,10 +34,6 @@ class History:
     buffer: Points
     first: int = 0
     end: int = 0
-
-    @classmethod
-    def empty(cls, features: int, capacity: int) -> Self:
-        return cls(Points(np.zeros((features, capacity), np.float32), np.zeros(capacity, np.int64)))
 
     def reserve(self, capacity: int) -> None:
         columns, labels = self.buffer

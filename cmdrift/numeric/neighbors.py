@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from cmdrift.config.method import Metric
-from cmdrift.numeric.arrays import Floats, Ints, Members, Singles
+from cmdrift.numeric.arrays import Floats, Int32s, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, unsigned
 from cmdrift.numeric.simd import (
     WIDTH,
@@ -81,7 +81,7 @@ def subset(points: Points, rows: Ints) -> Points:
 
 @inner
 def _gaps(columns: Singles, start: int, query: Singles, space: Space, place: int) -> Any:
-    """Lanes of the weighted differences in one of the used features."""
+    """A vector of the weighted differences in one of the used features."""
     feature = unsigned(space.used[place])
     return (load(columns[feature], start, 0) - query[feature]) * space.weights[feature]
 
@@ -120,7 +120,7 @@ def search_among(rows: int) -> Search:
 
 
 @inner
-def _bound(bits: Members, wanted: int) -> int:
+def _bound(bits: Int32s, wanted: int) -> int:
     """A value that is at or a little above the `wanted` smallest, and finite.
 
     The rows are dealt into lanes. Bisection finds where `wanted` of the lanes' minima lie.
@@ -137,7 +137,7 @@ def _bound(bits: Members, wanted: int) -> int:
 
 
 @inner
-def _candidates(bits: Members, bound: int, search: Search) -> int:
+def _candidates(bits: Int32s, bound: int, search: Search) -> int:
     """Make a key for each row within the bound, and return how many.
 
     A key orders by gap, and then puts the later row first. To keep the loops free of branches,

@@ -1,10 +1,10 @@
-"""Sets of rows, stored end to end in one array."""
+"""Sets of rows, as arrays."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.numeric.arrays import Ints, Members
+from cmdrift.numeric.arrays import Flags, Int32s, Ints
 from cmdrift.numeric.compiled import kernel
 
 
@@ -12,7 +12,7 @@ class Sets(NamedTuple):
     """Sets of rows: set j is members[starts[j] : starts[j + 1]]."""
 
     starts: Ints
-    members: Members
+    members: Int32s
 
 
 @kernel
@@ -31,3 +31,18 @@ def inverted(sets: Sets) -> Sets:
             members[free[member]] = row
             free[member] += 1
     return Sets(starts, members)
+
+
+@kernel
+def places_among(positions: Ints, others: Ints) -> Ints:
+    """Where each position stands among the others, or -1. Both must ascend."""
+    places, at = np.empty_like(positions), 0
+    for i, position in enumerate(positions):
+        while at < len(others) and others[at] < position:
+            at += 1
+        places[i] = at if at < len(others) and others[at] == position else -1
+    return places
+
+
+def is_among(positions: Ints, others: Ints) -> Flags:
+    return places_among(positions, others) >= 0

@@ -1,7 +1,7 @@
-"""Arithmetic on 32 numbers at once, for kernels.
+"""SIMD: arithmetic on vectors of 32 numbers, for kernels.
 
 Most of the method's loops are too short for the compiler to vectorise well, and it may not reorder
-a sum. Lanes fix the order, so every processor gets the same result, whatever its vector width.
+a sum. Vectors fix the order, so every processor gets the same result, whatever its vector width.
 
 They take `+`, `-` and `*`. The right side of those, and of `least`, `greatest` and `at_most`, may
 be a single number.
@@ -22,15 +22,15 @@ _intrinsic = cast(Callable[[Callable[..., Any]], Callable[..., Any]], extending.
 _INDEX = ir.IntType(32)
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"lanes({dtype})")
+        super().__init__(f"vector({dtype})")
 
 
-@extending.register_model(_Lanes)
+@extending.register_model(_Vector)
 class _Model(extending.models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
+    def __init__(self, manager: Any, kind: _Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, WIDTH))
 
@@ -44,8 +44,8 @@ def _repeated(builder: Any, number: Any) -> Any:
     return _shuffled(builder, single, [0] * WIDTH)
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
-    if isinstance(kind, _Lanes):
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
+    if isinstance(kind, _Vector):
         return value
     return _repeated(builder, context.cast(builder, value, kind, dtype))
 
@@ -53,7 +53,7 @@ def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> 
 def _transfer(context: Any, builder: Any, kind: Any, args: Any, vector: Any, is_load: bool) -> Any:
     """Load or store at `args`, an array and a place in it. Lanes past its end are left alone."""
     if (kind.ndim, kind.layout) != (1, "C"):
-        raise TypeError(f"lanes need a contiguous row, not {kind}")
+        raise TypeError(f"a vector needs a contiguous row, not {kind}")
     array = context.make_array(kind)(context, builder, args[0])
     left = builder.sub(array.nitems, args[1])
     address = builder.bitcast(builder.gep(array.data, [args[1]]), vector.type.as_pointer())
@@ -87,31 +87,31 @@ def load(_: Any, array: Any, start: Any, fill: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _transfer(context, builder, array, args, _repeated(builder, args[2]), is_load=True)
 
-    return _Lanes(array.dtype)(array, types.int64, array.dtype), emit
+    return _Vector(array.dtype)(array, types.int64, array.dtype), emit
 
 
 @_intrinsic
-def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """Set `array[start : start + WIDTH]`, as far as the array goes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _transfer(context, builder, array, args, args[2], is_load=False)
 
-    return types.none(array, types.int64, _Lanes(array.dtype)), emit
+    return types.none(array, types.int64, _Vector(array.dtype)), emit
 
 
 @_intrinsic
 def filled(_: Any, number: Any) -> Any:
     """One number in every lane."""
-    return _Lanes(number)(number), lambda _, builder, __, args: _repeated(builder, args[0])
+    return _Vector(number)(number), lambda _, builder, __, args: _repeated(builder, args[0])
 
 
 @_intrinsic
-def absolute(_: Any, lanes: Any) -> Any:
+def absolute(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"fabs.v{WIDTH}f32", args[0].type, list(args))
 
-    return lanes(lanes), emit
+    return vector(vector), emit
 
 
 @_intrinsic
@@ -141,7 +141,7 @@ def _at_most(builder: Any, left: Any, right: Any) -> Any:
 def _pairwise(step: Step, result: Any = None) -> Callable[..., Any]:
     def operation(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return step(builder, args[0], _as_lanes(context, builder, args[1], right, left.dtype))
+            return step(builder, args[0], _as_vector(context, builder, args[1], right, left.dtype))
 
         return (result or left)(left, right), emit
 
@@ -149,7 +149,7 @@ def _pairwise(step: Step, result: Any = None) -> Callable[..., Any]:
 
 
 def _folding(step: Step) -> Callable[..., Any]:
-    def operation(_: Any, lanes: Any) -> Any:
+    def operation(_: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             vector = args[0]
             while half := vector.type.count // 2:
@@ -157,7 +157,7 @@ def _folding(step: Step) -> Callable[..., Any]:
                 vector = step(builder, *sides)
             return builder.extract_element(vector, _INDEX(0))
 
-        return lanes.dtype(lanes), emit
+        return vector.dtype(vector), emit
 
     return _intrinsic(operation)
 
@@ -165,11 +165,11 @@ def _folding(step: Step) -> Callable[..., Any]:
 def _define(function: Any, step: Step) -> None:
     @extending.type_callable(function)  # type: ignore[untyped-decorator]
     def _(context: Any) -> Any:
-        return lambda left, right: left if left == _Lanes(types.float32) else None
+        return lambda left, right: left if left == _Vector(types.float32) else None
 
-    @extending.lower_builtin(function, _Lanes, types.Any)  # type: ignore[untyped-decorator]
+    @extending.lower_builtin(function, _Vector, types.Any)  # type: ignore[untyped-decorator]
     def _(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        right = _as_lanes(context, builder, args[1], signature.args[1], types.float32)
+        right = _as_vector(context, builder, args[1], signature.args[1], types.float32)
         return step(builder, args[0], right)
 
 

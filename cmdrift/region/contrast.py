@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.learners.network import Network, Pace, fit, logits_of, rescale, verdicts
+from cmdrift.learners.network import LearningRate, Network, fit, logits_of, rescale, top_classes
 from cmdrift.learners.tracker import HIDDEN_UNITS
-from cmdrift.learners.tree import Growth, Trees, grow, leaves_of
+from cmdrift.learners.tree import TreeParams, Trees, grow, leaves_of
 from cmdrift.numeric.arrays import Flags, Ints, Singles
 from cmdrift.numeric.neighbors import Points, pooled
 from cmdrift.numeric.scaling import Scaling, scaling_of
@@ -43,18 +43,18 @@ def _leaves(tree: Trees, columns: Singles) -> Ints:
 def _described(columns: Singles, old: Network, new: Network) -> tuple[Singles, Ints]:
     """The features, the old model's class and lead, and the new model's dissent from that class."""
     values = columns.T.copy()
-    best, leads = verdicts(logits_of(old, values))
+    best, margins = top_classes(logits_of(old, values))
     logits = logits_of(new, values)
-    new_best, new_leads = verdicts(logits)
-    dissent = np.where(new_best == best, -new_leads, -logits[np.arange(len(best)), best])
-    opinions = np.array([best, leads, dissent], np.float32)
+    new_best, new_margins = top_classes(logits)
+    dissent = np.where(new_best == best, -new_margins, -logits[np.arange(len(best)), best])
+    opinions = np.array([best, margins, dissent], np.float32)
     return np.vstack([columns, opinions]), best
 
 
 def _grown(points: Points, scaling: Scaling) -> Trees:
     tree, rows = Trees.empty(1, NODES), len(points.labels)
-    growth = Growth(2, DEPTH, 4, 96, 0, SIGNIFICANCE)
-    grow(tree, 0, points, np.arange(rows), scaling, growth)
+    params = TreeParams(2, DEPTH, 4, 96, 0, SIGNIFICANCE)
+    grow(tree, 0, points, np.arange(rows), scaling, params)
     return tree
 
 
@@ -64,12 +64,12 @@ def fitted_models(previous: Points, current: Points, seed: int) -> tuple[Network
     scaling = scaling_of(previous)
     gain = scaling.relevance**3 / scaling.scale  # one window is too little to unlearn dull features
     old = Network.untrained(scaling.center, gain, HIDDEN_UNITS, seed).widened(len(gain), classes)
-    fit(old, previous, 4000, Pace(RATE), seed)
-    fit(old, previous, 12_000, Pace(RATE, DOUBT), seed + 4000)
+    fit(old, previous, 4000, LearningRate(RATE), seed)
+    fit(old, previous, 12_000, LearningRate(RATE, DOUBT), seed + 4000)
     new, scaling = copy_of(old), scaling_of(current)
     rescale(new, scaling.center, scaling.relevance**3 / scaling.scale)
-    fit(new, current, 4000, Pace(RATE), seed)
-    fit(new, current, 8000, Pace(RATE, DOUBT), seed + 4000)
+    fit(new, current, 4000, LearningRate(RATE), seed)
+    fit(new, current, 8000, LearningRate(RATE, DOUBT), seed + 4000)
     return old, new
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.learners.tree import LEAF, Growth, Trees, grow, leaves_of
+from cmdrift.learners.tree import LEAF, TreeParams, Trees, grow, leaves_of
 from cmdrift.numeric.arrays import Flags, Floats, Ints, grown
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import Scaling
-from cmdrift.region.slant import slant_of
+from cmdrift.region.oblique import oblique_weights
 
 DEPTH = 3
 MOST_RULES = 4
@@ -26,7 +26,7 @@ class Bound(NamedTuple):
     high: float
 
 
-class Slant(NamedTuple):
+class Oblique(NamedTuple):
     """low < a weighted sum of columns <= high."""
 
     weights: dict[int, float]
@@ -34,22 +34,15 @@ class Slant(NamedTuple):
     high: float
 
 
-class Majority(NamedTuple):
-    """The commonest class among some rows."""
-
-    label: int
-    share: float
-
-
 class Box(NamedTuple):
     """One rule of a region, and what happened inside it."""
 
     bounds: tuple[Bound, ...]  # none: everywhere
-    before: Majority | None  # None: that window has no row here
-    after: Majority | None
+    before: list[int]  # rows of w_p in it, by class
+    after: list[int]
     traffic_before: float  # share of w_p
     traffic: float  # share of w_c
-    slant: Slant | None = None
+    oblique: Oblique | None = None
 
 
 def _paths(
@@ -66,7 +59,7 @@ def _paths(
 
 
 def _merge_alike_leaves(tree: Trees) -> None:
-    """A split whose sides tell the same story only makes the rules longer."""
+    """A split whose sides are of the same group only makes the rules longer."""
     child, label = tree.child[0], tree.feature[0]
     for node in np.flatnonzero(child)[::-1]:
         left, right = child[node], child[node] + 1
@@ -74,32 +67,27 @@ def _merge_alike_leaves(tree: Trees) -> None:
             child[node], label[node] = LEAF, label[left]
 
 
-def _majority(counts: list[int]) -> Majority | None:
-    most = max(counts)
-    return Majority(counts.index(most), most / sum(counts)) if most else None
-
-
 def _bounds(
     sides: dict[int, Bound], weights: dict[int, float], origin: list[float]
-) -> tuple[tuple[Bound, ...], Slant | None]:
-    """A path's tests, measured from 0 again. The column after the features is the slant."""
+) -> tuple[tuple[Bound, ...], Oblique | None]:
+    """A path's tests, measured from 0 again. The column after the features is the oblique one."""
     offsets = [*origin, sum(weight * origin[column] for column, weight in weights.items())]
     bounds = {c: Bound(c, low + offsets[c], high + offsets[c]) for c, low, high in sides.values()}
     across = bounds.pop(len(origin), None)
-    return tuple(bounds.values()), across and Slant(weights, across.low, across.high)
+    return tuple(bounds.values()), across and Oblique(weights, across.low, across.high)
 
 
 def rules_of(
-    points: Points, is_current: Flags, stories: Ints, scaling: Scaling, origin: Floats
+    points: Points, is_current: Flags, groups: Ints, scaling: Scaling, origin: Floats
 ) -> tuple[tuple[int, ...], tuple[Box, ...]]:
     """The columns that matter, and the boxes that cover most of a region.
 
-    `stories` is 0 for rows outside the region. Inside, rows with different numbers get different
+    `groups` is 0 for rows outside the region. Inside, rows with different numbers get different
     rules, as when two classes swap.
     """
-    rows, features = len(stories), len(origin)
-    main_story = 1 + np.bincount(stories, minlength=2)[1:].argmax()
-    weights = slant_of(points.columns, np.flatnonzero(stories == main_story), scaling)
+    rows, features = len(groups), len(origin)
+    main_group = 1 + np.bincount(groups, minlength=2)[1:].argmax()
+    weights = oblique_weights(points.columns, np.flatnonzero(groups == main_group), scaling)
     columns, scaling = grown(points.columns, features + 1), scaling.widened(features + 1)
     for column, weight in weights.items():
         columns[-1] += weight * columns[column]
@@ -107,15 +95,15 @@ def rules_of(
     scaling.scale[-1] = sum(abs(weight) * scaling.scale[c] for c, weight in weights.items())
 
     tree = Trees.empty(1, 2 ** (DEPTH + 1) - 1)
-    growth = Growth(int(stories.max()) + 1, DEPTH, max(rows // 100, 2), 64, 0, 15.0)
-    gains = grow(tree, 0, Points(columns, stories), np.arange(rows), scaling, growth)
+    params = TreeParams(int(groups.max()) + 1, DEPTH, max(rows // 100, 2), 64, 0, 15.0)
+    gains = grow(tree, 0, Points(columns, groups), np.arange(rows), scaling, params)
     gains[list(weights)] += gains[-1]
     ranked = np.argsort(-gains[:-1], kind="stable")
     telling = ranked[gains[ranked] > LEAST_GAIN * gains.max()].tolist()
     if (tree.feature[0][tree.child[0] == LEAF] > 0).any():
         _merge_alike_leaves(tree)
     leaves = leaves_of(tree, columns.T.copy())[:, 0]
-    inside = np.bincount(leaves, stories > 0, tree.child.size)
+    inside = np.bincount(leaves, groups > 0, tree.child.size)
     shares = inside / np.maximum(np.bincount(leaves, None, tree.child.size), 1)
     paths = sorted(_paths(tree, 0, {}), key=lambda path: -inside[path[0]])
     # Rows by window, leaf and class.
@@ -126,8 +114,8 @@ def rules_of(
     boxes: list[Box] = []
     for leaf, sides in paths:
         if inside[leaf] and shares[leaf] >= least and len(boxes) < MOST_RULES:
-            bounds, slant = _bounds(sides, weights, origin.tolist())
+            bounds, oblique = _bounds(sides, weights, origin.tolist())
             before, after = counts[:, leaf].tolist()
             traffic = sum(before) / max(sizes[0], 1), sum(after) / max(sizes[1], 1)
-            boxes.append(Box(bounds, _majority(before), _majority(after), *traffic, slant))
+            boxes.append(Box(bounds, before, after, *traffic, oblique))
     return tuple(telling), tuple(boxes)

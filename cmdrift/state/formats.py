@@ -4,10 +4,11 @@ docs/upgrading.md says how to change one.
 """
 
 from cmdrift.state.codec import Format
+from cmdrift.state.migrations import stream_2
 
 # A worker's commit record, its journal, and what a snapshot holds besides the streams.
 CHECKPOINT = Format("checkpoint")
 # One stream: in a worker's snapshot, or as a saved pipeline.
-STREAM = Format("stream state")
+STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.
 MODEL = Format("model")

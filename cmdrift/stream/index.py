@@ -1,75 +1,16 @@
 """Remembers the ID of each row that the engine may still name, and who predicted it rightly."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cmdrift.numeric.arrays import Ints, State
-from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.sets import places_among
 from cmdrift.results import Id
-
-# A row's mark is the sum of these.
-SCORED, CORRECT, USER_SCORED, USER_CORRECT = 1, 2, 4, 8
+from cmdrift.stream.scores import Score, score
 
 
-class Score(NamedTuple):
-    """Rows that our model and the user's own predicted, and how many rightly."""
-
-    scored: int = 0
-    correct: int = 0
-    user_scored: int = 0
-    user_correct: int = 0
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.correct / self.scored if self.scored else None
-
-    @property
-    def user_accuracy(self) -> float | None:
-        return self.user_correct / self.user_scored if self.user_scored else None
-
-
-# For each flag, the marks that lack it.
-_WITHOUT = [
-    bytes(mark for mark in range(16) if not mark & flag)
-    for flag in (SCORED, CORRECT, USER_SCORED, USER_CORRECT)
-]
-
-
-@kernel
-def marks_of(guesses: Ints, truths: Ints) -> NDArray[np.uint8]:
-    """Our model's marks. A guess of -1 is no prediction."""
-    marks = np.empty(len(guesses), np.uint8)
-    for row, guess in enumerate(guesses):
-        marks[row] = SCORED * (guess >= 0) + CORRECT * (guess == truths[row])
-    return marks
-
-
-@kernel
-def _places(positions: Ints, kept: Ints, start: int) -> Ints:
-    """Where ascending positions stand among the `kept` ones, followed by all from `start`."""
-    places, at = np.empty_like(positions), 0
-    for i, position in enumerate(positions):
-        while at < len(kept) and kept[at] < position:
-            at += 1
-        if position < start and (at == len(kept) or kept[at] != position):
-            raise LookupError("the engine named a row that it had not retained")
-        places[i] = at + max(position - start, 0)
-    return places
-
-
-def score(marks: bytes) -> Score:
-    """Add up marks.
-
-    >>> score(bytes([0, SCORED, SCORED + CORRECT])).accuracy
-    0.5
-    """
-    return Score(*[len(marks.translate(None, others)) for others in _WITHOUT])
-
-
-class Ledger:
+class RowIndex:
     """Positions are always given in ascending order."""
 
     def __init__(self, window: int, state: State | None = None) -> None:
@@ -110,12 +51,19 @@ class Ledger:
 
     def ids(self, positions: Ints) -> list[Id]:
         ids = self._ids
-        return [ids[place] for place in _places(positions, self._kept, self._start).tolist()]
+        return [ids[place] for place in self._places(positions).tolist()]
 
     def marks(self, positions: Ints) -> bytes:
-        places = _places(positions, self._kept, self._start)
+        places = self._places(positions)
         return np.array(self._marks, dtype=np.uint8)[places].tobytes()
 
     def recent_score(self) -> Score:
         """Over the last window of rows."""
         return score(bytes(self._latest))
+
+    def _places(self, positions: Ints) -> Ints:
+        recent = positions - self._start + len(self._kept)
+        places = np.where(positions < self._start, places_among(positions, self._kept), recent)
+        if places.min(initial=0) < 0:
+            raise LookupError("the engine named a row that it had not retained")
+        return places

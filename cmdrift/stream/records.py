@@ -1,52 +1,60 @@
-"""What a stream is fed: labelled examples, and between them questions that have no label."""
+"""What a stream is fed: records, the same whether they came from Kafka, a file or Python."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cmdrift.features.rows import Features, pick, take
-from cmdrift.features.values import Problem
-from cmdrift.results import Id, Label
+from cmdrift.features.rows import Features, Row, pick, take
+from cmdrift.results import Label
+
+
+class Source(NamedTuple):
+    """What a dead letter needs of a record."""
+
+    offset: int
+    original: bytes
 
 
 @dataclass(slots=True)
-class Answer:
-    """Filled in when its question's turn comes, so an example of the same call can refer to it."""
+class WaitingRecord:
+    """A record that awaits its label."""
 
-    label: Label | None = None  # None: there was no model, or the row has a problem
-    problem: Problem | None = None
+    source: Source
+    row: Row
+    user_prediction: Label | None = None
+    prediction: Label | None = None  # ours, made when the record came
 
 
-class Examples(NamedTuple):
+class Records(NamedTuple):
+    """Records by column, in rising offsets."""
+
+    offsets: Sequence[int]
+    ids: Sequence[Any]
     features: Features
-    labels: list[Any]
-    ids: Sequence[Id]
-    user_predictions: list[Any] | None = None
-    answers: list[Answer | None] | None = None  # given to those that came before their labels
+    labels: list[Any]  # None for a record without one
+    user_predictions: list[Any] | None  # None if no record has one
+    original: Callable[[int], bytes]  # the bytes of the record at an offset
+    joined: list[WaitingRecord | None] | None = None  # for a late label, the record that waited
 
-    def take(self, rows: range | list[int]) -> "Examples":
-        if len(rows) == len(self.labels):
+    def take(self, rows: range | list[int]) -> "Records":
+        if len(rows) == len(self.offsets):
             return self
-        columns: list[Any] = [column and pick(column, rows) for column in self[1:]]
-        return Examples(take(self.features, rows), *columns)
+        return Records(
+            pick(self.offsets, rows),
+            pick(self.ids, rows),
+            take(self.features, rows),
+            pick(self.labels, rows),
+            self.user_predictions and pick(self.user_predictions, rows),
+            self.original,
+            self.joined and pick(self.joined, rows),
+        )
+
+    def sources(self, at: int) -> list[Source]:
+        """The records that make up one row: two if its label came late, the label's last."""
+        own = Source(self.offsets[at], self.original(self.offsets[at]))
+        waited = self.joined[at] if self.joined else None
+        return [waited.source, own] if waited else [own]
 
 
-class Questions(NamedTuple):
-    features: Features
-    turns: list[int]  # how many of the examples come before each
-    answers: list[Answer]
-
-    def following(self, examples: range) -> "Questions | None":
-        """Those that come right after one of these examples. Example -1 is the start."""
-        first, end = (bisect_right(self.turns, edge) for edge in (examples.start, examples.stop))
-        if first == end:
-            return None
-        rows = range(first, end)
-        return Questions(take(self.features, rows), self.turns[first:end], self.answers[first:end])
-
-    def fill_in(self, labels: list[Label | None], problems: dict[int, Problem]) -> None:
-        for answer, label in zip(self.answers, labels, strict=True):
-            answer.label = label
-        for row, problem in problems.items():
-            self.answers[row].label, self.answers[row].problem = None, problem
+def any_of(predictions: list[Label | None]) -> list[Label | None] | None:
+    return predictions if predictions.count(None) < len(predictions) else None

@@ -1,23 +1,23 @@
-"""The engine's findings in the user's IDs, names and labels."""
+"""The engine's output in the user's IDs, names and labels."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.detectors import Reading
-from cmdrift.engine.output import Findings, Located, Publication, Transition
-from cmdrift.features.encoder import Encoder
-from cmdrift.features.infer import Field
+from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Transition
+from cmdrift.features.schema import Schema
 from cmdrift.numeric.arrays import grown
-from cmdrift.results import Event, Id, Label, ModelUpdate, Notice, Region
+from cmdrift.results import Event, ModelUpdate, Region
 from cmdrift.state.formats import MODEL
-from cmdrift.stream.index import Ledger, score
+from cmdrift.stream.index import RowIndex
+from cmdrift.stream.output import RegionView, Report
 from cmdrift.stream.rules import column_owners, to_rule
+from cmdrift.stream.scores import score
 
 
-class Origin(NamedTuple):
+class StreamId(NamedTuple):
     """Which stream this is. No two streams share the three numbers, so IDs are made of them."""
 
     stream: str = "0"
@@ -30,49 +30,27 @@ class Origin(NamedTuple):
         return f"g{self.generation}-p{self.partition}-o{self.first_offset}"
 
 
-class RegionView(NamedTuple):
-    """What it takes to draw a region."""
-
-    located: Located  # both windows, in the engine's columns and class codes
-    fields: dict[int, Field]  # by column
-    labels: list[Label]  # by class code
-    previous_ids: list[Id]  # of every row of w_p
-    current_ids: list[Id]
-
-
-@dataclass
-class Report:
-    """What some rows set off. Each list is in stream order."""
-
-    events: list[Event] = field(default_factory=list)
-    regions: list[Region] = field(default_factory=list)
-    views: list[RegionView] = field(default_factory=list)  # one for each region
-    model_updates: list[ModelUpdate] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
-
-
 class Reporter(NamedTuple):
-    origin: Origin
-    encoder: Encoder
-    labels: list[Label]
-    ledger: Ledger
+    id: StreamId
+    schema: Schema
+    rows: RowIndex
 
-    def add(self, findings: Findings, report: Report) -> None:
-        report.readings += findings.readings
-        report.events += map(self._event, findings.transitions)
-        report.model_updates += map(self.model_update, findings.publications)
-        for view in map(self._view, findings.regions):
+    def add(self, found: EngineOutput, offsets: Sequence[int], report: Report) -> None:
+        """`offsets` are those of the latest rows, which the output came of."""
+        report.readings += found.readings
+        report.events += (self._event(each, offsets) for each in found.transitions)
+        report.model_updates += map(self.model_update, found.publications)
+        for view in map(self._view, found.regions):
             report.regions.append(self._region(view))
             report.views.append(view)
 
-    def _event(self, transition: Transition) -> Event:
-        episode = f"{self.origin.prefix}-e{transition.episode}"
+    def _event(self, transition: Transition, offsets: Sequence[int]) -> Event:
+        episode = f"{self.id.prefix}-e{transition.episode}"
         return Event(
             id=f"{episode}-{transition.status}",
             episode=episode,
             status=transition.status,
-            stream=self.origin.stream,
+            stream=self.id.stream,
             kind=transition.kind,
             detector=transition.detector,
             position=int(transition.position),
@@ -80,58 +58,59 @@ class Reporter(NamedTuple):
             evidence=float(transition.evidence),
             threshold=float(transition.threshold),
             confirmed=bool(transition.confirmed),
-            record_id=self.ledger.ids(np.array([transition.position]))[0],
+            record_id=self.rows.ids(np.array([transition.position]))[0],
+            offset=offsets[max(transition.position - self.rows.end, -len(offsets))],
         )
 
     def _region(self, view: RegionView) -> Region:
         located, owners = view.located, view.fields
-        episode = f"{self.origin.prefix}-e{located.episode}"
+        episode = f"{self.id.prefix}-e{located.episode}"
         values = np.vstack([located.previous.values, located.current.values])
-        if values.shape[1] < self.encoder.width:
-            values = grown(values, len(values), self.encoder.width)
+        if values.shape[1] < self.schema.encoder.width:
+            values = grown(values, len(values), self.schema.encoder.width)
         inside = located.current.positions[located.in_current]
-        scores = score(self.ledger.marks(inside))
+        scores = score(self.rows.marks(inside))
         return Region(
             id=f"{episode}-{'final' if located.final else 'provisional'}",
             episode=episode,
-            stream=self.origin.stream,
+            stream=self.id.stream,
             kind=located.kind,
             final=bool(located.final),
             position=int(located.position),
             previous_ids=list(compress(view.previous_ids, located.in_previous.tolist())),
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
-            conflict_ids=self.ledger.ids(located.conflicts),
+            conflict_ids=self.rows.ids(located.conflicts),
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
-            rules=[to_rule(box, owners, self.labels, values) for box in located.boxes],
+            rules=[to_rule(box, owners, view.labels, values) for box in located.boxes],
             share=len(inside) / max(1, len(located.in_current)),
             accuracy=scores.accuracy,
             user_accuracy=scores.user_accuracy,
         )
 
-    def _view(self, located: Located) -> RegionView:
+    def _view(self, located: LocatedRegion) -> RegionView:
         return RegionView(
             located,
-            column_owners(self.encoder.fields.values()),
-            list(self.labels),
-            self.ledger.ids(located.previous.positions),
-            self.ledger.ids(located.current.positions),
+            column_owners(self.schema.encoder.fields.values()),
+            list(self.schema.classes.labels),
+            self.rows.ids(located.previous.positions),
+            self.rows.ids(located.current.positions),
         )
 
     def model_update(self, publication: Publication) -> ModelUpdate:
         model = {
-            "schema": self.encoder.state(),
-            "labels": self.labels,
+            "schema": self.schema.encoder.state(),
+            "labels": self.schema.classes.labels,
             "predictor": publication.predictor,
-            "sample_ids": self.ledger.ids(publication.sample),
+            "sample_ids": self.rows.ids(publication.sample),
         }
         return ModelUpdate(
-            id=f"{self.origin.prefix}-v{publication.version}",
-            **self.origin._asdict(),
+            id=f"{self.id.prefix}-v{publication.version}",
+            **self.id._asdict(),
             version=int(publication.version),
             position=int(publication.position),
             reason=publication.reason,
-            added_ids=self.ledger.ids(publication.added),
-            removed_ids=self.ledger.ids(publication.removed),
+            added_ids=self.rows.ids(publication.added),
+            removed_ids=self.rows.ids(publication.removed),
             data=MODEL.encode(model),
             format=MODEL.version,
         )

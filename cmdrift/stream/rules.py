@@ -8,7 +8,7 @@ import numpy as np
 from cmdrift.features.infer import Field
 from cmdrift.features.values import shown
 from cmdrift.numeric.arrays import Floats
-from cmdrift.region.rules import Bound, Box, Slant
+from cmdrift.region.rules import Bound, Box, Oblique
 from cmdrift.results import Condition, Label, Majority, Rule
 
 
@@ -28,10 +28,10 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
     for bound in box.bounds:
         bounds.setdefault(owners[bound.column].name, []).append(bound)
     conditions, tests = [], []
-    if box.slant:
-        conditions.append(_slant_condition(box.slant, owners))
-        sums = values[:, list(box.slant.weights)] @ list(box.slant.weights.values())
-        tests.append(_test(conditions[0], sums * owners[min(box.slant.weights)].spread))
+    if box.oblique:
+        conditions.append(_oblique_condition(box.oblique, owners))
+        sums = values[:, list(box.oblique.weights)] @ list(box.oblique.weights.values())
+        tests.append(_test(conditions[0], sums * owners[min(box.oblique.weights)].spread))
     for group in bounds.values():
         field = owners[group[0].column]
         if field.kind == "category":
@@ -42,14 +42,13 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
         tests += [
             _test(condition, values[:, field.columns[0]] * field.spread) for condition in found
         ]
-    before, after = (
-        Majority(labels[side.label], float(side.share)) if side else None
-        for side in (box.before, box.after)
-    )
-    was = f"was mostly {_majority(before)}" if before else "had no rows"
-    now = f"now mostly {_majority(after)}" if after else "now has no rows"
+    before, after = majority(box.before, labels), majority(box.after, labels)
+    where = " and ".join(tests) or "everywhere"
+    was = f"was mostly {_with_share(before)}" if before else "had no rows"
+    now = f"now mostly {_with_share(after)}" if after else "now has no rows"
     return Rule(
-        text=f"{' and '.join(tests) or 'everywhere'}: {was}, {now}, {box.traffic:.0%} of traffic",
+        text=f"{where}: {was}, {now}, {box.traffic:.0%} of traffic",
+        where=where,
         conditions=conditions,
         before=before,
         after=after,
@@ -58,8 +57,14 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
     )
 
 
-def _majority(majority: Majority) -> str:
-    return f"{shown(majority.label)} ({majority.share:.0%})"
+def majority(counts: list[int], labels: list[Label]) -> Majority | None:
+    """From the rows of each class. None if there are no rows."""
+    most = max(counts, default=0)
+    return Majority(labels[counts.index(most)], most / sum(counts)) if most else None
+
+
+def _with_share(side: Majority) -> str:
+    return f"{shown(side.label)} ({side.share:.0%})"
 
 
 def _number_condition(field: Field, bound: Bound) -> Condition:
@@ -69,7 +74,7 @@ def _number_condition(field: Field, bound: Bound) -> Condition:
 
 
 def _in_units(
-    sides: Bound | Slant, spread: float, center: float
+    sides: Bound | Oblique, spread: float, center: float
 ) -> tuple[float | None, float | None]:
     """The low and the high side in the user's units, or None where a side is open."""
     low, high = (
@@ -79,16 +84,16 @@ def _in_units(
     return low, high
 
 
-def _slant_condition(slant: Slant, owners: dict[int, Field]) -> Condition:
-    fields = [owners[column] for column in slant.weights]
+def _oblique_condition(oblique: Oblique, owners: dict[int, Field]) -> Condition:
+    fields = [owners[column] for column in oblique.weights]
     unit = fields[0].spread
-    weights = {f.name: slant.weights[f.columns[0]] * unit / f.spread for f in fields}
+    weights = {f.name: oblique.weights[f.columns[0]] * unit / f.spread for f in fields}
     offset = sum(weights[field.name] * field.center for field in fields)
     terms = (
         f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):.3g}*'}{name}"
         for name, weight in weights.items()
     )
-    return Condition(" ".join(terms)[2:], *_in_units(slant, unit, offset), weights=weights)
+    return Condition(" ".join(terms)[2:], *_in_units(oblique, unit, offset), weights=weights)
 
 
 def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> list[Condition]:

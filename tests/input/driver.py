@@ -97,7 +97,7 @@ class Driver:
         return [notice for notice in self.notices if notice.level != "info"]
 
     def schema(self, stream="0"):
-        found = self.processor.streams[stream].course.intake.encoder.fields.values()
+        found = self.processor.streams[stream].learner.schema.encoder.fields.values()
         return {field.name: field.kind for field in found}
 
     def status(self, stream="0"):
@@ -114,8 +114,10 @@ class Driver:
         counts, places = self.processor.counts, [letter.offset for letter in self.dead_letters]
         assert len(places) == counts.dead_lettered
         for stream in self.processor.streams.values():
-            places += [waiter.source.offset for waiter in stream._room.waiters.values()]
-            places += [source.offset for pair in stream._learner._held for source in pair]
+            places += [source.offset for source in stream.waiting()]
+            places += [
+                source.offset for row in stream.learner.warmup.held for source in row.sources
+            ]
         assert len(places) - counts.dead_lettered == counts.waiting
         runs = self.outputs.predictions
         learnt = [o for run in runs if run.positions[0] is not None for o in run.offsets]

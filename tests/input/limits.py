@@ -34,7 +34,7 @@ def main():
         message["features"] |= {f"once {row} {n}": n for n in range(50 * (row > 100))}
     driver = Driver().send(messages)
     assert driver.counts == (1000, 0, 0)
-    assert driver.processor.streams["0"].course.intake.encoder.width == 102
+    assert driver.processor.streams["0"].learner.schema.encoder.width == 102
 
     driver = Driver(stream_by="key").send(records(10_000), [b"%d" % n for n in range(10_000)])
     assert (len(driver.processor.streams), driver.processor.counts.evicted) == (2000, 8000)

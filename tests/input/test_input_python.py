@@ -10,7 +10,7 @@ from cmdrift import DriftPipeline, InputWarning, Model
 from cmdrift.config.features import FeatureConfig
 from cmdrift.features.infer import Field, infer_field
 from cmdrift.generators import sea
-from cmdrift.region.rules import Bound, Box, Majority
+from cmdrift.region.rules import Bound, Box
 from cmdrift.stream.rules import column_owners, to_rule
 from tests.input.driver import SMALL
 
@@ -61,7 +61,7 @@ def test_a_rule_uses_the_users_names_and_units():
     ]
     values = np.array([[-1, 0, 1, 0], [3, 1, 0, 1]], dtype=float)
     bounds = Bound(0, 0.123456, 1.9643), Bound(1, 0.5, np.inf), Bound(2, -np.inf, 0.5)
-    box = Box(bounds, Majority(0, 0.912), Majority(1, 0.88), 0.2, 0.19)
+    box = Box(bounds, [912, 88], [12, 88], 0.2, 0.19)
     assert to_rule(box, column_owners(fields), ["A", "B"], values).text == (
         "1001.2 < hPa <= 1019.6 and wet = true and sky = blue: "
         "was mostly A (91%), now mostly B (88%), 19% of traffic"

@@ -32,6 +32,10 @@ def eventful(seed, rows=1200):
     return X, y
 
 
+def saved(engine):
+    return STREAM.encode({"parts": engine.state()})
+
+
 def summary(parts):
     regions = [region for found in parts for region in found.regions]
     updates = [update for found in parts for update in found.publications]
@@ -57,10 +61,10 @@ def test_any_split_with_restarts_gives_the_same_results_and_state(name, seed, cu
         parts.append(engine.learn(X[engine.position : cut], y[engine.position : cut]))
         engine.predict(X[:3])
         if cuts.get(cut):
-            engine = Engine.from_state(config, STREAM.decode(STREAM.encode(engine.state())))
+            engine = Engine.from_state(config, *STREAM.decode(saved(engine))["parts"])
     assert expected.transitions
     assert summary(parts) == summary([expected])
-    assert STREAM.encode(engine.state()) == STREAM.encode(whole.state())
+    assert saved(engine) == saved(whole)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -31,9 +31,9 @@ def test_partial_fits_add_up_to_one_fit(kind):
     y, model = np.array(["up", "down"])[codes], kind()
     for rows in np.split(np.arange(len(y)), [1, 40, 99, 101, 777]):
         model.partial_fit(X[rows], y[rows], classes=["up", "down", "never"])
-    chances = model.predict_proba(X)
+    probabilities = model.predict_proba(X)
     assert model.classes_.tolist() == ["down", "never", "up"]
-    assert (chances[:, [0, 2]] == kind().fit(X, y).predict_proba(X)).all()
+    assert (probabilities[:, [0, 2]] == kind().fit(X, y).predict_proba(X)).all()
 
 
 @pytest.mark.parametrize("learner", ["knn", "nb", "tree", "svm", LogisticRegression(C=5)])

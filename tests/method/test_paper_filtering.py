@@ -12,7 +12,7 @@ from cmdrift.engine.loop import Engine
 from cmdrift.learners import sample as sampling
 from cmdrift.learners.noise import reduce_noise
 from cmdrift.learners.sample import Sample
-from cmdrift.numeric.arrays import Batch
+from cmdrift.numeric.arrays import MiniBatch
 from cmdrift.numeric.neighbors import as_columns
 from cmdrift.numeric.windows import origin_of
 from cmdrift.region.cmdrdi import discrepancy_density
@@ -27,10 +27,10 @@ def sample_of(case, rows):
     return Sample.of(case.points(rows), np.array(rows))
 
 
-def consult(sample, case, row, k):
+def query_sample(sample, case, row, k):
     """Predict and note one row, switch rows on or off, and return the voters' labels."""
-    batch = Batch(case.X[[row]].astype(np.float32), case.y[[row]], row)
-    labels = sampling.consult(sample.points, sample.standing, batch, case.space, k).labels[0]
+    batch = MiniBatch(case.X[[row]].astype(np.float32), case.y[[row]], row)
+    labels = sampling.query_sample(sample.points, sample.standing, batch, case.space, k).labels[0]
     sample.tidy(10_000, protect_classes=False)
     return labels[labels >= 0].tolist()
 
@@ -60,7 +60,7 @@ def test_rows_vote_and_are_switched_by_their_histories(case, size, k):
     sample, expected = sample_of(case, data.rows[:size]), oracle.CMDrift(data, range(size), k)
     for row in data.rows[size:]:
         voters = data.knn(row, expected.enabled(), k)
-        assert consult(sample, case, row, k) == [data.y[voter] for voter in voters]
+        assert query_sample(sample, case, row, k) == [data.y[voter] for voter in voters]
         expected.predict_and_note(row)
         expected.enable_or_disable()
         assert sample.enabled()[1].tolist() == expected.enabled()
@@ -70,7 +70,7 @@ def test_four_misses_disable_a_row_and_nine_hits_in_ten_enable_it():
     case = Case(np.zeros((15, 1)), np.array([0] + [1] * 4 + [0] * 10), "euclidean")
     sample, states = sample_of(case, [0]), []
     for row in range(1, 15):
-        consult(sample, case, row, K)
+        query_sample(sample, case, row, K)
         states.append(bool(sample.standing.enabled[0]))
     assert states == [True] * 3 + [False] * 9 + [True] * 2
 

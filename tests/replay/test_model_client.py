@@ -78,7 +78,7 @@ def test_the_client_predicts_as_the_worker_at_every_version(chosen):
         shelve(shelf, feed(worker, values[worker.offset + 1 : update.position + 1]))
         model = shelf.choose("0")
         assert model.update.version == update.version
-        assert model.predict(PROBES).tolist() == worker.streams["0"].course.predict(PROBES)
+        assert model.predict(PROBES).tolist() == worker.streams["0"].learner.predict(PROBES)
 
 
 def test_any_order_with_duplicates_ends_at_the_newest_and_never_goes_back(versions):
@@ -175,7 +175,7 @@ def test_a_replays_folder_holds_the_model_at_its_end(tmp_path):
     for folder in (out, out / "model"):
         model = ModelClient.open(folder).model()
         assert (model.update.position, model.update.reason) == (1110, "final")
-        assert model.predict(PROBES).tolist() == worker.streams["0"].course.predict(PROBES)
+        assert model.predict(PROBES).tolist() == worker.streams["0"].learner.predict(PROBES)
 
     script = (
         "import sys; from worker.client import ModelClient\n"

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.detectors import Reading
-from cmdrift.stream.index import CORRECT, SCORED, score
+from cmdrift.engine.output import DetectorReading
+from cmdrift.results import Predictions
+from cmdrift.stream.scores import CORRECT, SCORED, score
 from tests.replay.history import Replay, rows
-from worker.outputs import Predictions
 from worker.replay import results
 from worker.report.trace import Place, Trace
 
@@ -44,7 +44,7 @@ def test_every_tick_holds_the_true_totals(count, first, rng):
 def test_a_long_stream_keeps_few_points_and_its_one_peak():
     trace = traced(bytes(1_000_000), list(range(10_000, 1_000_000, 10_000)))
     for row in range(0, 1_000_000, 50):
-        trace.add_reading(Reading("cmdd", row, 9.0 if row == 123_450 else 1.0, 3.0))
+        trace.add_reading(DetectorReading("cmdd", row, 9.0 if row == 123_450 else 1.0, 3.0))
     assert 250 < len(trace.ticks()) < 1500
     assert len(trace.evidence["cmdd"].peaks) <= 512
     assert max(trace.evidence["cmdd"].peaks.values()) == (9.0, 123_450)

@@ -78,7 +78,7 @@ class Table:
         start = 0
         for lines in filter(None, map(self._records, self._lines.chunks())):
             decoded = self._decode(lines, start)
-            start += len(decoded.records.batch.offsets)
+            start += len(decoded.batch.offsets)
             yield decoded
 
     def _decode(self, lines: list[str], start: int) -> Decoded:

@@ -10,9 +10,10 @@ from cmdrift.features.infer import listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Floats
+from cmdrift.stream.records import Records
 from worker.errors import UserError
 from worker.outputs import Batch
-from worker.records import Decoded, Records, stream_name, to_id
+from worker.records import Decoded, stream_name, to_id
 from worker.settings import FileSettings, Settings
 
 Column = Floats | list[Any]
@@ -122,15 +123,15 @@ def to_decoded(
         except BadRow as error:
             bad[at] = error.problem
     records = Records(
-        batch,
         offsets,
         ids,
         Block(layout.features, np.ascontiguousarray(numbers.T), others),
         columns[layout.label],
         columns[layout.prediction] if layout.prediction else None,
+        batch.original,
     )
     streams = list(map(stream_name, columns[layout.stream])) if layout.stream else None
     if bad:
         good = [at for at in range(len(offsets)) if at not in bad]
         records, streams = records.take(good), streams and [streams[at] for at in good]
-    return Decoded(records, streams, refused + [(offsets[at], bad[at]) for at in bad])
+    return Decoded(batch, records, streams, refused + [(offsets[at], bad[at]) for at in bad])

@@ -17,7 +17,7 @@ from worker.errors import UserError
 from worker.files.layout import Reading
 from worker.files.lines import Lines
 from worker.messages import to_json
-from worker.records import Decoded, source_at
+from worker.records import Decoded
 from worker.settings import FileSettings, Settings
 
 _NO_ALIAS = (None, "id", "features", "label", "prediction")
@@ -61,10 +61,10 @@ class FileSource:
 
     def messages(self) -> Iterator[tuple[bytes | None, bytes]]:
         """Each record as a Kafka key and value. An unreadable one keeps its original bytes."""
-        for records, streams, refused, _ in self.chunks():
+        for batch, records, streams, refused, _ in self.chunks():
             found: dict[int, tuple[bytes | None, bytes]] = {}
             for offset, _ in refused:
-                found[offset] = None, source_at(records.batch, offset).original
+                found[offset] = None, batch.original(offset)
             for at, offset in enumerate(records.offsets):
                 message: dict[str, Any] = {
                     "id": records.ids[at],

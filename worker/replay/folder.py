@@ -16,10 +16,10 @@ from typing import Any, Self
 import msgspec
 
 from cmdrift.features.values import shown
-from cmdrift.results import Label, ModelUpdate
+from cmdrift.results import Label, ModelUpdate, Predictions
 from worker.errors import UserError
 from worker.messages import to_json
-from worker.outputs import Outputs, Predictions, as_decided
+from worker.outputs import Outputs, as_decided
 from worker.text import FORMULA_STARTS, spreadsheet_cell
 
 _LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")

@@ -12,7 +12,8 @@ from msgspec import structs
 
 from cmdrift.config.learner import OWN_LEARNERS, unfitted
 from cmdrift.precompile import compile_kernels
-from worker.outputs import Batch, Counts, Outputs, Predictions
+from cmdrift.results import Predictions
+from worker.outputs import Batch, Counts, Outputs
 from worker.processes import collect_rarely
 from worker.processor import Processor
 from worker.records import Decoded
@@ -47,13 +48,13 @@ class Run:
     def lead_in(self, decoded: Decoded) -> None:
         self._recorder.add_notices(self._processor.apply(decoded).notices)
         self._before = structs.replace(self._processor.counts)
-        self._batch = decoded.records.batch
+        self._batch = decoded.batch
 
     def apply(self, decoded: Decoded) -> Outputs:
         began = time.thread_time()
         outputs = self._processor.apply(decoded)
         self._seconds += time.thread_time() - began
-        self._batch = decoded.records.batch
+        self._batch = decoded.batch
         return self._keep(outputs)
 
     def finish(self) -> Outputs:
@@ -65,7 +66,7 @@ class Run:
     def outcome(self) -> Outcome:
         recording, streams = self._recorder.finish(), self._processor.streams
         now, before = self._processor.counts, self._before
-        waiting = sum(at >= self._first for s in streams.values() for at in s.waiting_offsets())
+        waiting = sum(at >= self._first for s in streams.values() for at, _ in s.waiting())
         counts = Counts(
             read=now.read - before.read,
             applied=now.read - before.read - recording.causes.total() - waiting,

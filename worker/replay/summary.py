@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cmdrift.features.infer import Field
 from cmdrift.results import Label, Notice
-from cmdrift.stream.index import Score
+from cmdrift.stream.scores import Score
 from worker.outputs import Counts
 from worker.report.recorder import MOST_NOTICES, Recording
 from worker.report.trace import Trace
@@ -28,17 +28,17 @@ class StreamSummary(Struct, kw_only=True):
     @classmethod
     def of(cls, stream: Stream, trace: Trace | None) -> Self:
         score = trace.score if trace else Score()
-        status, intake = stream.status(), stream.course.intake
+        status, schema = stream.status(), stream.learner.schema
         return cls(
-            stream=stream.origin.stream,
-            partition=stream.origin.partition,
+            stream=stream.name,
+            partition=stream.learner.id.partition,
             rows=trace.rows if trace else 0,
             accuracy=score.accuracy,
             user_accuracy=score.user_accuracy,
             model_version=status.version,
             missing_values=status.missing_values,
-            labels=intake.classes.labels if intake else [],
-            schema=list(intake.encoder.fields.values()) if intake else [],
+            labels=schema.classes.labels if schema else [],
+            schema=list(schema.encoder.fields.values()) if schema else [],
         )
 
 

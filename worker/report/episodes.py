@@ -30,7 +30,7 @@ class Episode:
     confirmed: bool = False
     closed: int | None = None  # the row; None if it was still open at the end
     share: float = 0.0  # of w_c, inside the region
-    gist: str = ""  # of the region, in a sentence
+    headline: str = ""  # of the region, in a sentence
     detail: Detail | None = None
     # For each other variant, how many rows sooner it raised the alarm; None if it raised none.
     rivals: list[tuple[str, int | None]] = field(default_factory=list)

@@ -6,13 +6,12 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from operator import add
 
-from cmdrift.results import Event, Notice, Region
-from cmdrift.stream.index import Score, score
-from cmdrift.stream.reporting import RegionView
-from worker.outputs import Batch, DeadLetter, Outputs, Predictions
-from worker.records import timestamp_at
+from cmdrift.results import Event, Notice, Predictions, Region
+from cmdrift.stream.output import RegionView
+from cmdrift.stream.scores import Score, score
+from worker.outputs import Batch, DeadLetter, Outputs
 from worker.report.episodes import Detail, Episode, Story
-from worker.report.gist import gist
+from worker.report.headline import headline
 from worker.report.trace import NO_TIME, Clock, Place, Trace
 from worker.report.windows import Windows
 
@@ -42,7 +41,7 @@ class Recorder:
     def add(self, outputs: Outputs, batch: Batch, live_streams: Container[str]) -> None:
         def clock(offset: int) -> int:
             # A warm-up row may come from an earlier batch, whose times are gone.
-            return (offset >= batch.offsets[0] and timestamp_at(batch, offset)) or NO_TIME
+            return (offset >= batch.offsets[0] and batch.timestamp(offset)) or NO_TIME
 
         labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
         traces = {self._follow(run, outputs.partition, clock) for run in labelled}
@@ -104,7 +103,7 @@ class Recorder:
 
     def _settle(self, name: str) -> None:
         episode, (region, view) = self._open.pop(name), self._provisional.pop(name)
-        episode.share, episode.gist = region.share, gist(region, view)
+        episode.share, episode.headline = region.share, headline(region, view)
         heapq.heappush(self._detailed, (episode.weight, name, episode))
         if len(self._detailed) > MOST_DETAILS:
             if (lightest := heapq.heappop(self._detailed)[2]) is episode:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.detectors import Reading
+from cmdrift.engine.output import DetectorReading
 from cmdrift.numeric.arrays import Ints
-from cmdrift.stream.index import Score, score
-from worker.outputs import Predictions
+from cmdrift.results import Predictions
+from cmdrift.stream.scores import Score, score
 
 Clock = Callable[[int], int]
 """A record's timestamp in milliseconds, from its offset."""
@@ -75,7 +75,7 @@ class Trace:
         self._marks += run.marks[done:]
         self.end = Place(start + len(run.marks), run.offsets[-1] + 1, clock(run.offsets[-1]))
 
-    def add_reading(self, reading: Reading) -> None:
+    def add_reading(self, reading: DetectorReading) -> None:
         if reading.detector not in self.evidence:
             self.evidence[reading.detector] = Evidence(reading.threshold)
         self.evidence[reading.detector].add(reading.evidence, reading.position)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints
 from cmdrift.results import Label
-from cmdrift.stream.reporting import RegionView
+from cmdrift.stream.output import RegionView
 from cmdrift.stream.rules import column_name
 
 MOST_POINTS = 600  # of each window

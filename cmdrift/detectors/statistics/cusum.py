@@ -13,18 +13,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cmdrift.detectors.statistics.kinds import has_moved
 from cmdrift.learners.knn import MEDIUM, MEDIUM_MEMORY, Neighbors, no_neighbors
-from cmdrift.learners.network import Network, logits_of, verdicts
+from cmdrift.learners.network import Network, logits_of, top_classes
 from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import Batch, Flags, Floats, Ints, Singles, grown
+from cmdrift.numeric.arrays import Flags, Floats, Ints, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel
 from cmdrift.numeric.history import History
 from cmdrift.state.storage import copy_of
 
 CELLS = 6  # in each group. Group 0 is recent misses, 1 + 2c is class c, 2 + 2j is feature j.
 RISES = (0.15, 0.4, 0.8)  # the shares of a cell's hits that turn to misses, one per CUSUM
-LEAD_QUANTILES = np.array([0.12, 0.2, 0.32, 0.48, 0.68])
-LEAD_ROWS = 100
+MARGIN_QUANTILES = np.array([0.12, 0.2, 0.32, 0.48, 0.68])
+MARGIN_ROWS = 100
 SLAB_EDGES = (-1.04, -0.35, 0.35, 1.04)  # fifths of a uniform feature, in scales
 FAMILY_WEIGHTS = (0.2, 0.6, 0.2)  # recent misses, classes, features
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
@@ -39,7 +40,7 @@ CAUTION = 1.0  # standard errors added to each cell's rate
 class Grid(NamedTuple):
     """What places a row in its cells."""
 
-    lead_edges: Singles
+    margin_edges: Singles
     center: Singles
     scale: Singles
     missed: Flags  # of the latest rows, by position modulo their number
@@ -64,7 +65,9 @@ class Scanner(NamedTuple):
 
 
 @inner
-def _bet(cells: Cells, group: int, first: int, end: int, missed: bool, position: int) -> float:
+def _update_cusums(
+    cells: Cells, group: int, first: int, end: int, missed: bool, position: int
+) -> float:
     """Enter a row in some cells of one group, and return their evidence."""
     evidence = 0.0
     for cell in range(first, end):
@@ -98,27 +101,27 @@ def _streak(missed: Flags, latest: Neighbors, i: int) -> int:
 
 
 @kernel
-def scan(scanner: Scanner, batch: Batch, latest: Neighbors, limit: float) -> tuple[int, float]:
+def scan(scanner: Scanner, batch: MiniBatch, latest: Neighbors, limit: float) -> tuple[int, float]:
     """Enter rows until the evidence reaches `limit`. Return how many, and the highest evidence."""
     cells, grid, reference = scanner
-    best, leads = verdicts(logits_of(reference, batch.values))
+    best, margins = top_classes(logits_of(reference, batch.values))
     peak = 0.0
     for i in range(len(batch.labels)):
         row, position, missed = batch.values[i], batch.position + i, best[i] != batch.labels[i]
         depth = 0
-        for edge in grid.lead_edges:
-            depth += leads[i] > edge
+        for edge in grid.margin_edges:
+            depth += margins[i] > edge
         is_clear = depth > 0  # misses always cluster along the boundary
         streak_cells = min(1 + _streak(grid.missed, latest, i), CELLS) if is_clear else 0
-        evidence = _bet(cells, 0, 0, streak_cells, missed, position)
+        evidence = _update_cusums(cells, 0, 0, streak_cells, missed, position)
         grid.missed[position % MEDIUM_MEMORY] = missed and is_clear
-        evidence += _bet(cells, 1 + 2 * best[i], depth, CELLS, missed, position)
+        evidence += _update_cusums(cells, 1 + 2 * best[i], depth, CELLS, missed, position)
 
         for feature in range(len(row)):
             slab = 0
             for edge in SLAB_EDGES:
                 slab += row[feature] - grid.center[feature] > edge * grid.scale[feature]
-            evidence += _bet(cells, 2 + 2 * feature, slab, slab + 1, missed, position)
+            evidence += _update_cusums(cells, 2 + 2 * feature, slab, slab + 1, missed, position)
         peak = max(peak, evidence)
         if evidence >= limit:
             return i + 1, peak
@@ -126,7 +129,7 @@ def scan(scanner: Scanner, batch: Batch, latest: Neighbors, limit: float) -> tup
 
 
 @kernel
-def _settle(cells: Cells, memory: float) -> None:
+def _roll_counts(cells: Cells, memory: float) -> None:
     """Pass each period's counts on, and take the rates from the oldest."""
     counts, shorter = cells.counts, 0.0
     for group in range(len(counts)):
@@ -200,21 +203,25 @@ class SequentialTest:
         """Learn from all but the period just ended, so that a change has time to show."""
         age = predictor.history.end - self.counted_from
         is_young = age < 2 * LONGEST_PERIOD
-        _settle(self.cells, 0.6 if is_young else 0.95)
+        _roll_counts(self.cells, 0.6 if is_young else 0.95)
         if is_young:
             self.grid.center[:], self.grid.scale[:], _ = predictor.scaling
         period = LONGEST_PERIOD // 2 if is_young else LONGEST_PERIOD
         self._start_period(predictor, SHORTEST_PERIOD if age < 2.5 * SHORTEST_PERIOD else period)
 
-    def restarted(self, predictor: Predictor) -> "SequentialTest":
-        """A test that counts afresh, with the latest model as its reference."""
-        cells = _fresh_cells(len(predictor.origin), predictor.classes)
-        latest, grid = copy_of(predictor.tracker.network), copy_of(self.grid)
-        test = SequentialTest(
-            latest, latest, grid, cells, predictor.concept_start, predictor.history.end
-        )
-        test._start_period(predictor, SHORTEST_PERIOD)
-        return test
+    def restart(self, predictor: Predictor) -> None:
+        """Count afresh, with the latest model as the reference."""
+        self.cells, self.peak = _fresh_cells(len(predictor.origin), predictor.classes), 0.0
+        self.concept_start, self.counted_from = predictor.concept_start, predictor.history.end
+        self.upcoming = copy_of(predictor.tracker.network)
+        self._start_period(predictor, SHORTEST_PERIOD)
+
+    def has_moved(self, onset: int, predictor: Predictor, window: int) -> bool:
+        """Whether the rows since the onset are unlike those that the rates come from."""
+        history, onset = predictor.history, max(onset, predictor.history.end - window)
+        before = history.between(max(onset - window, self.counted_from), onset)
+        after = history.between(onset, history.end)
+        return has_moved(before, after, predictor.scaling, self.reference)
 
     def recount(self, history: History) -> None:
         """Check an alarm, as this reference may be worse in a cell than those that set its rate.
@@ -225,12 +232,12 @@ class SequentialTest:
         onset = max(self.onset(), history.end - RECOUNTED_ROWS)
         again = copy_of(self)
         again.cells.counts[:] = 0
-        again._rescan(history, max(onset - RECOUNTED_ROWS, self.counted_from), onset)
+        again.rescan(history, max(onset - RECOUNTED_ROWS, self.counted_from), onset)
         for _ in range(2):
-            _settle(again.cells, 1.0)
+            _roll_counts(again.cells, 1.0)
         again.cells.rates[:] = np.maximum(self.cells.rates, again.cells.rates, out=self.cells.rates)
         again.cells.ratios[:] = 0
-        again._rescan(history, onset, history.end)
+        again.rescan(history, onset, history.end)
         ratios = self.cells.ratios[1:]
         np.minimum(ratios, RECOUNT_ALLOWANCE * again.cells.ratios[1:], out=ratios)
         self.peak = min(self.peak, self.evidence())
@@ -253,15 +260,16 @@ class SequentialTest:
     def _weighted_ratios(self) -> Floats:
         return self.cells.weights[..., None] * self.cells.ratios
 
-    def _rescan(self, history: History, start: int, end: int) -> None:
+    def rescan(self, history: History, start: int, end: int) -> float:
+        """Enter stored rows, without their streaks. Return the highest evidence."""
         columns, labels = history.between(start, end)
-        batch = Batch(columns.T.copy(), labels, start)
-        scan(self.scanner(), batch, no_neighbors(len(labels), MEDIUM[1]), math.inf)
+        batch = MiniBatch(columns.T.copy(), labels, start)
+        return scan(self.scanner(), batch, no_neighbors(len(labels), MEDIUM[1]), math.inf)[1]
 
     def _start_period(self, predictor: Predictor, period: int) -> None:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)
         self.period_end = round(predictor.history.end / period + 1) * period
-        latest = predictor.history.latest(LEAD_ROWS).columns.T.copy()
-        leads = verdicts(logits_of(self.reference, latest))[1]
-        leads.sort()
-        self.grid.lead_edges[:] = leads[(LEAD_QUANTILES * len(leads)).astype(np.int64)]
+        latest = predictor.history.latest(MARGIN_ROWS).columns.T.copy()
+        margins = top_classes(logits_of(self.reference, latest))[1]
+        margins.sort()
+        self.grid.margin_edges[:] = margins[(MARGIN_QUANTILES * len(margins)).astype(np.int64)]

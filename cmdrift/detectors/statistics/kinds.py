@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cmdrift.learners.network import Network, logits_of, verdicts
+from cmdrift.learners.network import Network, logits_of, top_classes
 from cmdrift.numeric.arrays import Ints, Singles
 from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.neighbors import Points, Space, distances, nearest, pooled, search_among
@@ -58,8 +58,8 @@ def has_moved(
     bar = math.sqrt(score**2 + 2 * math.log(len(columns) + 0.5))
     if min(old, len(after.labels)) < 2 or _any_feature_moved(columns, old, scaling, bar):
         return True
-    leads = verdicts(logits_of(reference, columns.T.copy()))[1]
-    return _is_uneven((leads < np.sort(leads)[len(leads) // 2]).astype(np.float32), old, bar)
+    margins = top_classes(logits_of(reference, columns.T.copy()))[1]
+    return _is_uneven((margins < np.sort(margins)[len(margins) // 2]).astype(np.float32), old, bar)
 
 
 def onset_of_move(points: Points, scaling: Scaling) -> int:
@@ -118,8 +118,8 @@ def is_relabelled(before: Points, after: Points, space: Space, reference: Networ
         return False
     twins = _twins(before.columns, after.columns, space)
     new = np.flatnonzero(twins >= 0)
-    best, leads = verdicts(logits_of(reference, after.columns.T[new].copy()))
-    order = leads.argsort(kind="stable")
+    best, margins = top_classes(logits_of(reference, after.columns.T[new].copy()))
+    order = margins.argsort(kind="stable")
     old_labels, new_labels = before.labels[twins[new[order]]], after.labels[new[order]]
     return (
         _highest_score(old_labels, new_labels, best[order], len(reference.output))

@@ -27,7 +27,7 @@ def _thinnest_direction(overall: Floats, inside: Floats) -> Floats:
     return np.asarray(whitening @ np.linalg.eigh(whitening.T @ inside @ whitening)[1][:, 0])
 
 
-def slant_of(columns: Singles, inside: Ints, scaling: Scaling) -> dict[int, float]:
+def oblique_weights(columns: Singles, inside: Ints, scaling: Scaling) -> dict[int, float]:
     """Weights, the first of them 1, of a sum of two or three features. Empty if one will do."""
     if len(inside) < FEWEST_ROWS:
         return {}

@@ -1,26 +1,23 @@
 """A region in one sentence."""
 
-import re
-
 import numpy as np
 
 from cmdrift.features.infer import in_order
 from cmdrift.features.values import shown
-from cmdrift.numeric.arrays import Ints
-from cmdrift.results import Label, Majority, Region, Rule
-from cmdrift.stream.reporting import RegionView
+from cmdrift.results import Region, Rule
+from cmdrift.stream.output import RegionView
+from cmdrift.stream.rules import majority
 from worker.text import counted
 
-_AFTER_CONDITIONS = re.compile(": (was mostly|had no rows)")
 _FEW_ROWS = 50  # in w_c, of which a share would say little
 
 
-def gist(region: Region, view: RegionView) -> str:
+def headline(region: Region, view: RegionView) -> str:
     """Its figures are those of the rule that it quotes, or else of the whole region."""
     if not region.current_ids:
         return "No part of the inputs stands out."
     rule = _main_rule(region)
-    where = f"with {_AFTER_CONDITIONS.split(rule.text)[0]}" if rule else _roughly_where(region)
+    where = f"with {rule.where}" if rule else _roughly_where(region)
     part, rows = rule or _as_a_whole(region, view), len(view.current_ids)
     if region.kind == "extension":
         now = f"{part.traffic:.0%}" + f" (of only {rows})" * (rows < _FEW_ROWS)
@@ -54,16 +51,13 @@ def _roughly_where(region: Region) -> str:
 
 def _as_a_whole(region: Region, view: RegionView) -> Rule:
     located = view.located
+    before = np.bincount(located.previous.labels[located.in_previous]).tolist()
+    after = np.bincount(located.current.labels[located.in_current]).tolist()
     return Rule(
         text="",
         conditions=[],
-        before=_majority(located.previous.labels[located.in_previous], view.labels),
-        after=_majority(located.current.labels[located.in_current], view.labels),
+        before=majority(before, view.labels),
+        after=majority(after, view.labels),
         traffic_before=len(region.previous_ids) / max(len(view.previous_ids), 1),
         traffic=region.share,
     )
-
-
-def _majority(codes: Ints, labels: list[Label]) -> Majority | None:
-    counts = np.bincount(codes)
-    return Majority(labels[counts.argmax()], counts.max() / len(codes)) if len(codes) else None

@@ -4,10 +4,12 @@ A label may bring fields of its own, such as an author, and some that records ha
 time. In Protobuf it also has a zero for each feature that it leaves out.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from cmdrift.config.features import MOST_FEATURES
-from cmdrift.features.rows import Row, filled, named, present
+from cmdrift.features.rows import Row, filled, named, present, spelt
 from cmdrift.features.values import MAX_TEXT
 
 _STRAY_RECORDS = 2  # this many without a label may be accidents
@@ -15,7 +17,7 @@ _STUDIED_RECORDS = 100
 _MOST_SHARED = 2  # fields that a label is thought to share with records, until one has been seen
 
 
-class Habits(Struct):
+class LabelPattern(Struct):
     unlabelled: int = 0  # records that have waited
     unmatched: int = 0  # labelled records that completed none
     has_joined: bool = False
@@ -37,7 +39,7 @@ class Habits(Struct):
     def expects_strays(self) -> bool:
         return self.has_joined or self.unlabelled > max(_STRAY_RECORDS, self.unmatched / 2)
 
-    def may_be_late(self, ids: list[str]) -> bool:
+    def may_be_late(self, ids: Sequence[str]) -> bool:
         """Whether labelled records of these IDs could be the labels of earlier ones."""
         return bool(self.unlabelled or (self.strangers and not self.strangers.isdisjoint(ids)))
 
@@ -85,3 +87,19 @@ class Habits(Struct):
 def _add(known: set[str], names: set[str]) -> None:
     if len(known) < MOST_FEATURES:
         known.update(name for name in names if len(name) <= MAX_TEXT)
+
+
+def completes(row: Row, waiting: Row) -> bool:
+    """Whether a labelled record is the label of a waiting one of its ID, and not a new instance.
+
+    A label may bring a few fields of its own, such as a timestamp, or repeat the features.
+    """
+    if not row:
+        return True
+    ours = named(waiting)
+    shared = {name: value for name, value in present(row).items() if name in ours}
+    if 2 * len(shared) <= len(ours):
+        return True
+    if 2 * len(filled(shared)) < len(filled(ours)):  # Protobuf gives zeros for what is absent.
+        return True
+    return all(spelt(ours[name]) == spelt(value) for name, value in shared.items())

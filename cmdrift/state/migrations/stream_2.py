@@ -1,0 +1,60 @@
+"""Stream state from version 1 to 2."""
+
+import json
+from typing import Any
+
+State = dict[str, Any]
+
+
+def migrate(state: State) -> State:
+    return _saved_pipeline(state) if "course" in state else _workers_stream(state)
+
+
+def _saved_pipeline(state: State) -> State:
+    course = state.pop("course")
+    # Rows had no offsets. These are only told from later ones, and put in order.
+    held = len(json.loads(course["held"]))
+    sources = [[[offset, b""]] for offset in range(state["read"] - held, state["read"])]
+    windows = {name: (course["engine"] or {}).pop(name, None) for name in ("w_p", "w_c")}
+    return {**state, **windows, "learner": _learner(course, sources)}
+
+
+def _workers_stream(state: State) -> State:
+    learner = state["learner"]
+    return {
+        "id": state["origin"],
+        "offset": state["offset"],
+        "learner": _learner(learner["course"], learner["held"]),
+        "join": {"buffer": state["waiting"], "pattern": state["habits"]},
+        "model_keys": learner["model_keys"],
+        "refused": [learner["course"]["ledger"]["end"], learner["refused_in_a_row"]],
+        "w_p": state["w_p"],
+        "w_c": state["w_c"],
+    }
+
+
+def _learner(course: State, sources: list[Any]) -> State:
+    return {
+        "warmup": {"sources": sources, "rows": course["held"], "encoded": course["early"]},
+        "failures": course["told"],
+        "index": course["ledger"],
+        "schema": course["intake"] and _schema(course["intake"]),
+        "engine": course["engine"] and _engine(course["engine"]),
+    }
+
+
+def _schema(intake: State) -> State:
+    # The choice of features was not stored. Each field is then checked against the settings.
+    choice: State = {name: [] for name in ("features", "drop", "keep", "categorical")}
+    encoder, labels, monitor = intake["schema"], intake["labels"], intake["watch"]
+    return {"encoder": encoder, "labels": labels, "monitor": monitor, "choice": choice}
+
+
+def _engine(engine: State) -> State:
+    monitor = engine["monitor"] = engine.pop("watch")
+    engine["detectors"] = {"aadd": {"since": monitor["last_change"], "aadd": monitor.pop("aadd")}}
+    alarms = [each["alarm"] for each in (*monitor["suspects"], engine["episode"]) if each]
+    for holder in (monitor, *alarms):
+        grid = holder["test"]["grid"]
+        grid["margin_edges"] = grid.pop("lead_edges")
+    return engine

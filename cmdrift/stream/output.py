@@ -1,0 +1,50 @@
+"""What comes of a stream's records."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cmdrift.engine.output import DetectorReading, LocatedRegion
+from cmdrift.features.infer import Field
+from cmdrift.features.values import Problem
+from cmdrift.results import Event, Id, Label, ModelUpdate, Notice, Predictions, Region
+from cmdrift.stream.records import Source
+
+
+class Refusal(NamedTuple):
+    """A row that was left out."""
+
+    id: Id
+    sources: list[Source]
+    problem: Problem
+    position: int | None = None  # that it would have had, if it was labelled and past the warm-up
+
+
+class RegionView(NamedTuple):
+    """What it takes to draw a region."""
+
+    located: LocatedRegion  # both windows, in the engine's columns and class codes
+    fields: dict[int, Field]  # by column
+    labels: list[Label]  # by class code
+    previous_ids: list[Id]  # of every row of w_p
+    current_ids: list[Id]
+
+
+@dataclass
+class Report:
+    """What some rows set off. Each list is in stream order."""
+
+    events: list[Event] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    views: list[RegionView] = field(default_factory=list)  # one for each region
+    model_updates: list[ModelUpdate] = field(default_factory=list)
+    readings: list[DetectorReading] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass
+class StreamOutput(Report):
+    """A report, and what became of each record that is no longer held or waiting."""
+
+    predictions: list[Predictions] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    applied: int = 0  # records; a row whose label came late is two
