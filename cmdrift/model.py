@@ -77,10 +77,17 @@ def read_update(part: ModelUpdate | bytes | str) -> ModelUpdate:
 
 def join_parts(parts: Iterable[ModelUpdate]) -> ModelUpdate:
     """One version's parts as a whole update. Duplicates do no harm."""
-    found = {(part.stream, part.partition, part.rank, part.part): part for part in parts}
-    if len({key[:3] for key in found}) != 1:
+    found = list(parts)
+    if len({(part.stream, part.partition, part.rank) for part in found}) != 1:
         raise StateError("the parts must all be of one version of one stream's model")
-    ordered = [found[key] for key in sorted(found)]
+    # Two workers may each have sent this version, with sums rounded in their own way.
+    copies: dict[str, dict[int, ModelUpdate]] = {}
+    for part in found:
+        copies.setdefault(part.digest, {})[part.part] = part
+    ordered = min(
+        ([copy[number] for number in sorted(copy)] for copy in copies.values()),
+        key=lambda copy: copy[0].parts - len(copy),
+    )
     first = ordered[0]
     if len(ordered) != first.parts:
         raise StateError(f"the model is incomplete: {len(ordered)} of {first.parts} parts")
@@ -91,4 +98,5 @@ def join_parts(parts: Iterable[ModelUpdate]) -> ModelUpdate:
         added_ids=[name for part in ordered for name in part.added_ids],
         removed_ids=[name for part in ordered for name in part.removed_ids],
         parts=1,
+        digest="",
     )

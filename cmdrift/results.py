@@ -104,6 +104,7 @@ class ModelUpdate(Struct, kw_only=True):
     format: int
     part: int = 0  # on Kafka, `data` and the IDs are spread over several messages
     parts: int = 1
+    digest: str = ""  # of the whole `data`, if in parts; only parts that share it fit together
 
     @property
     def rank(self) -> tuple[int, int, int]:

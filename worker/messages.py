@@ -1,5 +1,6 @@
 """Outputs as JSON messages that each fit Kafka's default limit of 1 MB."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -51,11 +52,15 @@ def each_prediction(outputs: Outputs) -> Iterable[Prediction]:
 
 
 def split_update(update: ModelUpdate) -> list[ModelUpdate]:
+    if _size(update) > MAX_BYTES:
+        # Processors round differently, so the next owner's copy of this version may differ.
+        digest = hashlib.sha256(update.data).hexdigest()[:12]
+        update = msgspec.structs.replace(update, id=f"{update.id}.{digest}", digest=digest)
     return _split(update, ("data", "added_ids", "removed_ids"))
 
 
 def model_key(part: ModelUpdate) -> bytes:
-    """Each part of each version has its own key, so compaction never mixes versions."""
+    """Each part has its own key, so compaction never mixes versions, or two copies of one."""
     return f"{part.stream}/{part.id}".encode()
 
 

@@ -11,7 +11,7 @@ from cmdrift.model import Model
 from cmdrift.numeric.arrays import Floats
 from cmdrift.results import ModelUpdate
 
-Rank = tuple[int, int, int]
+Copy = tuple[tuple[int, int, int], str]  # a version's rank, and the digest of one worker's bytes
 _MOST_UNFINISHED = 4  # versions of a stream; a writer finishes one before it starts the next
 
 
@@ -45,7 +45,7 @@ class _Slot:
 
     model: Model | None = None
     arrived: int = 0
-    unfinished: dict[Rank, dict[int, ModelUpdate]] = field(default_factory=dict)
+    unfinished: dict[Copy, dict[int, ModelUpdate]] = field(default_factory=dict)
 
 
 class Shelf:
@@ -61,13 +61,14 @@ class Shelf:
         slot = self._slots.setdefault(part.stream, {}).setdefault(part.partition, _Slot())
         if slot.model and part.rank <= slot.model.update.rank:
             return
-        parts = slot.unfinished.setdefault(part.rank, {})
+        copy = part.rank, part.digest
+        parts = slot.unfinished.setdefault(copy, {})
         parts[part.part] = part
         slot.unfinished = dict(sorted(slot.unfinished.items())[-_MOST_UNFINISHED:])
         if len(parts) == part.parts:
-            slot.unfinished[part.rank] = {}  # If it is damaged, a second copy starts afresh.
+            slot.unfinished[copy] = {}  # If it is damaged, a second copy starts afresh.
             slot.model, slot.arrived = Model.from_update(parts.values()), timestamp
-            slot.unfinished = {r: each for r, each in slot.unfinished.items() if r > part.rank}
+            slot.unfinished = {c: each for c, each in slot.unfinished.items() if c[0] > part.rank}
 
     def withdraw(self, key: bytes) -> None:
         """A tombstone. With no newer version in sight, it means that the stream was evicted."""

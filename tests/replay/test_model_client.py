@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 from msgspec import structs
 
-from cmdrift.model import read_update
+from cmdrift.model import Model, join_parts, read_update
 from cmdrift.state.codec import StateError
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import SMALL
@@ -58,6 +58,21 @@ def versions(monkeypatch):
     assert len(found) >= 3
     assert all(len(parts) > 1 for parts in found.values())
     return list(found.values())
+
+
+def test_parts_of_one_version_from_two_owners_are_never_joined(versions):
+    ours = [read_update(message.value) for message in versions[0]]
+    whole = join_parts(ours)
+    theirs = messages.split_update(structs.replace(whole, data=whole.data[::-1]))
+    assert {part.id for part in ours}.isdisjoint(part.id for part in theirs)
+    mixed, shelf = [*ours[:-1], *theirs[1:]], Shelf()
+    with pytest.raises(StateError, match="incomplete"):
+        Model.from_update(mixed)
+    for part in mixed:
+        shelf.offer(part)
+    assert not shelf.has(None)
+    shelf.offer(ours[-1])
+    assert shelf.choose(None).update == Model.from_update([*mixed, ours[-1]]).update
 
 
 @pytest.mark.parametrize(
