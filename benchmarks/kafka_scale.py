@@ -1,11 +1,20 @@
-"""A worker on Apache Kafka: memory and recovery with many streams, and a long run's changelog."""
+"""A worker on Apache Kafka: many streams, a long run's changelog, and a compressed backlog."""
 
 import argparse
+import json
+import random
+import sys
+import tempfile
 import time
+from contextlib import suppress
+from subprocess import DEVNULL, Popen
+
+from confluent_kafka import Producer
 
 from benchmarks.kafka_rig import feed, hyperplane, megabytes, messages, new_pipe, start_worker
 from cmdrift.precompile import compile_kernels
 from tests.kafka.apache import ApacheKafka
+from tests.kafka.traffic import Pipe
 from worker.changelogs import read_changelogs
 from worker.feed import paced
 from worker.kafka.settings import TABLES
@@ -51,6 +60,37 @@ def many_streams(kafka, keys):
         pass
 
 
+def compressed_backlog(kafka, rows, partitions):
+    """Records of 19 KB, mostly a field that repeats, as logs and traces have them."""
+    pipe, rng = Pipe(kafka.address, kafka.create_topic(partitions=partitions)), random.Random(0)
+    options = {"compression.type": "zstd", "linger.ms": 100, "queue.buffering.max.kbytes": 1 << 20}
+    producer = Producer({"bootstrap.servers": kafka.address} | options)
+    for row in range(rows):
+        features = {f"x{number}": round(rng.random(), 4) for number in range(10)}
+        record = {"features": features, "label": features["x0"] > 0.5, "trace": "GET /a " * 2700}
+        producer.produce(pipe.topic, json.dumps(record), partition=row % partitions)
+        if row % 20_000 == 0:
+            producer.flush()
+    producer.flush()
+    with start_worker(pipe) as worker:
+        worker.wait(lambda: pipe.committed() == pipe.ends(), "the last checkpoint", timeout=3600)
+        assert worker.metric("records_total", outcome="applied") == rows
+        peak = megabytes(worker, "VmHWM")
+    with tempfile.TemporaryDirectory() as out:
+        where = ["--brokers", kafka.address, "--topic", pipe.topic, "--jobs", "1", "--out", out]
+        replay = Popen([sys.executable, "-m", "worker", "replay", *where], stdout=DEVNULL)
+        with suppress(TypeError):  # A process that has ended has no memory to report.
+            while True:
+                replay_peak = megabytes(replay, "VmHWM")
+                time.sleep(0.05)
+        assert replay.wait() == 0
+    print(
+        f"{rows:,} zstd records of 19 KB in {partitions} partitions: the worker peaks at "
+        f"{peak:,.0f} MB, and a replay at {replay_peak:,.0f} MB",
+        flush=True,
+    )
+
+
 def changelog_ratio(worker, before=(0, 0)):
     """Changelog bytes for each input byte since `before`, and the totals now."""
     now = worker.metric("changelog_bytes_total"), worker.metric("input_bytes_total")
@@ -81,10 +121,11 @@ def long_run(kafka, rows, slow_seconds):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    parts = ["streams", "long"]
+    parts = ["streams", "long", "backlog"]
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments.add_argument("--streams", type=int, default=1000)
     arguments.add_argument("--rows", type=int, default=5_000_000)
+    arguments.add_argument("--backlog", type=int, default=120_000)
     arguments.add_argument("--slow-seconds", type=int, default=300)
     options = arguments.parse_args()
     compile_kernels()
@@ -93,6 +134,9 @@ def main():
             many_streams(kafka, options.streams)
         if "long" in options.only:
             long_run(kafka, options.rows, options.slow_seconds)
+        if "backlog" in options.only:
+            for partitions in (1, 12):
+                compressed_backlog(kafka, options.backlog, partitions)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ import structlog
 
 from worker.errors import ProcessingError, UserError
 from worker.kafka.cluster import connect, kafka_errors
+from worker.kafka.output import OutputWriter
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics, WorkerSettings
-from worker.kafka.topics import prepare
 from worker.logs import configure_logs
 from worker.processes import collect_rarely
 from worker.settings import Settings
@@ -36,6 +36,8 @@ def run_worker(
     """Run until a signal (exit 0) or a failure (exit 1)."""
     configure_logs(worker)
     faulthandler.enable()
+    for name in [name for name in os.environ if name.startswith(("FAUST_", "F_"))]:
+        del os.environ[name]  # Faust reads these on import, and they are meant for another app.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: _exit(0))  # So far there is nothing to save.
     loop = asyncio.new_event_loop()
@@ -55,25 +57,23 @@ async def _start(
 ) -> "Service":
     from worker.metrics import Metrics
     from worker.probes import Health, serve
+    from worker.source import SourceTopic
 
     health = Health(worker.stall_timeout)
     metrics = Metrics(topics.topic, settings.method.detectors, worker.metric_streams, health)
     port = serve(worker.http_host, worker.http_port, health, metrics.registry)
     log.info("Starting", topic=topics.topic, group=topics.group_id, http_port=port)
-    admin = connect(connection)
-    layout = prepare(admin, topics, worker)
+    source = SourceTopic(connection, connect(connection), topics, worker)
 
     # Slow imports come after the checks, so that a wrong setting is refused at once.
     from cmdrift.precompile import compile_kernels, is_cached
     from worker.app import build
     from worker.publisher import Publisher
-    from worker.source import SourceTopic
 
-    source = SourceTopic(connection, admin, topics, layout, worker.start)
     if not is_cached():
         log.info("Compiling the kernels, once for this installation")
     compile_kernels()
-    publisher = Publisher(Sender(connection), layout, metrics)
+    publisher = Publisher(OutputWriter(Sender(connection), source.targets), metrics)
     service = build(connection, topics, worker, settings, source, publisher, metrics, health)
     gc.freeze()
     collect_rarely()
@@ -121,7 +121,12 @@ def _begin_stop(stop: "asyncio.Future[None]") -> None:
 
 
 def _report(error: BaseException) -> None:
-    from aiokafka.errors import GroupAuthorizationFailedError, TopicAuthorizationFailedError
+    from aiokafka.errors import (
+        GroupAuthorizationFailedError,
+        InvalidSessionTimeoutError,
+        KafkaError,
+        TopicAuthorizationFailedError,
+    )
 
     if isinstance(error, ProcessingError):
         log.error(str(error), exc_info=error.__cause__)
@@ -129,6 +134,15 @@ def _report(error: BaseException) -> None:
         log.error(str(error))
     elif isinstance(error, GroupAuthorizationFailedError | TopicAuthorizationFailedError):
         log.error(f"This user is not authorized to use {error.args[0]}. Check its ACLs.")
+    elif isinstance(error, InvalidSessionTimeoutError):
+        log.error(
+            "Kafka refuses this --session-timeout. It must be within the brokers' "
+            "group.min.session.timeout.ms (6 s by default) and group.max.session.timeout.ms."
+        )
+    elif isinstance(error, KafkaError):
+        log.error(
+            f"A request to Kafka failed: {error}. {getattr(error, 'description', '')}".strip()
+        )
     else:
         log.error(f"The worker failed: {error!r}", exc_info=error)
 

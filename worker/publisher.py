@@ -6,11 +6,10 @@ from functools import partial
 
 import structlog
 
-from worker.kafka.sender import Sender
-from worker.kafka.topics import Layout
+from worker.kafka.output import OutputWriter
 from worker.messages import to_messages
 from worker.metrics import Metrics
-from worker.outputs import Message, Outputs
+from worker.outputs import Outputs
 
 log = structlog.get_logger()
 
@@ -18,19 +17,15 @@ _DEAD_LETTER_LOG_SECONDS = 60
 
 
 class Publisher:
-    def __init__(self, sender: Sender, layout: Layout, metrics: Metrics) -> None:
-        self._sender, self._layout, self._metrics = sender, layout, metrics
-        self._deletions: list[tuple[int, Message]] = []
+    def __init__(self, writer: OutputWriter, metrics: Metrics) -> None:
+        self._writer, self._metrics = writer, metrics
         self._dead_letters_logged: dict[tuple[int, str], float] = {}
-        sender.prepare(layout.outputs["events"][0])
 
     def publish(self, partition: int, outputs: Outputs) -> None:
         """Queue the outputs. They are safe only after `flush`."""
-        for message in to_messages(outputs, predictions="predictions" in self._layout.outputs):
-            if message.value is None:
-                self._deletions.append((partition, message))
-            else:
-                self._send(partition, message)
+        for message in to_messages(outputs, predictions="predictions" in self._writer.targets):
+            timed = None if message.timestamp is None else partial(self._time, message.timestamp)
+            self._writer.write(partition, message, timed)
         for event in outputs.events:
             if event.status == "opened":
                 self._metrics.delay(event.detector).observe(event.position - event.onset)
@@ -43,17 +38,7 @@ class Publisher:
         self._log_dead_letters(partition, outputs)
 
     def flush(self) -> None:
-        """Wait until all is stored, and only then delete the models that were replaced."""
-        self._sender.flush()
-        while self._deletions:
-            self._send(*self._deletions.pop())
-        self._sender.flush()
-
-    def _send(self, partition: int, message: Message) -> None:
-        topic, partitions = self._layout.outputs[message.kind]
-        timed = None if message.timestamp is None else partial(self._time, message.timestamp)
-        # One partition for one source partition keeps each stream's outputs in order.
-        self._sender.send(topic, partition % partitions, message.key, message.value, timed)
+        self._writer.flush()
 
     def _time(self, timestamp: int) -> None:
         self._metrics.latency.observe(max(0.0, time.time() - timestamp / 1000))

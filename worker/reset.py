@@ -12,8 +12,8 @@ from worker.checkpoints import Checkpoint, Commit, Entries, Slot, newest
 from worker.errors import UserError
 from worker.kafka import cluster
 from worker.kafka.sender import Sender
-from worker.kafka.settings import Connection, Topics, WorkerSettings
-from worker.kafka.topics import prepare
+from worker.kafka.settings import Connection, Topics, TopicSettings
+from worker.kafka.topics import TopicAdmin
 
 _IDLE = (ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD)
 
@@ -37,12 +37,14 @@ class Reset:
                 "one that was killed leaves after its session timeout."
             )
 
-    def apply(self, resume_at: str) -> tuple[int, dict[int, int]]:
+    def apply(self, resume_at: str, new_topics: TopicSettings) -> tuple[int, dict[int, int]]:
         """Gives the new generation, and the offset at which each partition resumes."""
         self.require_no_workers()
         topics = self._topics
-        layout = prepare(self._admin, topics, WorkerSettings())
-        bounds = cluster.bounds(self._admin, topics.topic, range(layout.source_partitions))
+        TopicAdmin(self._connection, self._admin, new_topics).provide(topics, changelogs=True)
+        source_id = cluster.topic_ids(self._admin, [topics.topic])[topics.topic]
+        partitions = cluster.require(self._admin, topics.topic).partitions
+        bounds = cluster.bounds(self._admin, topics.topic, sorted(partitions))
         found = {number: read_changelogs(self._connection, topics, number) for number in bounds}
         commits = {number: self._last_commit(number, found[number]) for number in bounds}
         generation = self._next_generation(commits)
@@ -51,14 +53,14 @@ class Reset:
             for number, (start, end) in bounds.items():
                 current = self._committed.get(number, start)
                 if commit := commits[number]:
-                    current = commit.next_offset if commit.topic_id == layout.source_id else start
+                    current = commit.next_offset if commit.topic_id == source_id else start
                 current = current if start <= current <= end else start
                 offsets[number] = {"current": current, "earliest": start, "latest": end}[resume_at]
                 blank = Checkpoint.blank(
                     number,
                     found[number],
                     topic=topics.topic,
-                    topic_id=layout.source_id,
+                    topic_id=source_id,
                     generation=generation,
                     next_offset=offsets[number],
                 )

@@ -1,4 +1,4 @@
-"""Watches the source topic: its bounds, its partitions, and whether a broker answers."""
+"""Watches the source topic's bounds and partitions, and that no topic of ours is deleted."""
 
 from contextlib import closing
 
@@ -10,8 +10,8 @@ from worker.changelogs import read_changelogs
 from worker.checkpoints import Checkpoint, Commit, Entries
 from worker.errors import RESET, UserError
 from worker.kafka import cluster
-from worker.kafka.settings import Connection, Topics
-from worker.kafka.topics import Layout, match_changelogs
+from worker.kafka.settings import TABLES, Connection, Topics, WorkerSettings
+from worker.kafka.topics import TopicAdmin
 
 log = structlog.get_logger()
 
@@ -22,22 +22,34 @@ class SourceTopic:
     """Every method blocks on the network."""
 
     def __init__(
-        self, connection: Connection, admin: AdminClient, topics: Topics, layout: Layout, start: str
+        self, connection: Connection, admin: AdminClient, topics: Topics, worker: WorkerSettings
     ) -> None:
-        self._connection = connection
+        """Creates or repairs the worker's topics."""
+        self._connection, self._admin, self._topics = connection, admin, topics
         self.bounds: dict[int, cluster.Bounds] = {}
-        self._admin, self._topics, self._id = admin, topics, layout.source_id
-        self._partitions = layout.source_partitions
+        self._partitions = len(cluster.require(admin, topics.topic).partitions)
+        self._topic_admin = TopicAdmin(connection, admin, worker.new_topics)
+        self.targets = self._topic_admin.provide(topics, worker.predictions, changelogs=True)
+        self._changelogs = list(map(topics.changelog, TABLES))
+        outputs = [name for name, _ in self.targets.values()]
+        self._ids = cluster.topic_ids(admin, [topics.topic, *self._changelogs, *outputs])
+        self._id = self._ids[topics.topic]
         # A partition that joins a running group is read whole, whatever `start` says.
-        is_new_group = not self._committed(*range(self._partitions))
-        self._start_at_end = range(self._partitions if start == "latest" and is_new_group else 0)
+        skips = worker.start == "latest" and not self._committed(*range(self._partitions))
+        self._start_at_end = range(self._partitions if skips else 0)
 
     def look(self, partitions: list[int]) -> None:
         """Refresh `bounds`, and follow new partitions. Raises KafkaException in an outage."""
         self._admin.poll(0)
         count = len(cluster.require(self._admin, self._topics.topic, _PATIENCE).partitions)
+        ids = cluster.topic_ids(self._admin, list(self._ids), _PATIENCE)
+        for name, known in self._ids.items():
+            if ids.get(name) != known:
+                holds_state = name in (self._topics.topic, *self._changelogs)
+                cure = f"The state is lost: {RESET}" if holds_state else "A restart creates it"
+                raise UserError(f"Topic {name} was deleted while the worker ran. {cure}.")
         if count > self._partitions:
-            match_changelogs(self._admin, self._topics)
+            self._topic_admin.provide(self._topics, changelogs=True)
             self._partitions = count
         self.bounds |= cluster.bounds(self._admin, self._topics.topic, partitions, _PATIENCE)
 

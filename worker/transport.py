@@ -1,4 +1,4 @@
-"""Every use of the private parts of Faust and aiokafka, whose versions are pinned for this.
+"""Every use of the private parts of Faust, whose version is pinned for this.
 
 Stock Faust makes an event of each record, commits offsets by its own rules, and can drop fetched
 records around a rebalance. Here an event is a whole fetched batch, and the listener says where
@@ -9,25 +9,22 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
 import aiokafka
 import faust
-from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from worker.kafka.fetching import Row, SourceFetcher, batch_of
 from worker.kafka.sender import DELIVERY_TIMEOUT
 from worker.outputs import Batch
 
 _POLL_SECONDS = 0.2
 _POLL_MS = int(_POLL_SECONDS * 1000)
-# Large batches are quicker when many keys interleave.
-_FETCH_RECORDS = 120_000
-_FETCH_BYTES, _LEAST_FETCH_BYTES = 64 << 20, 1 << 20  # shared by all assigned partitions
+_FETCH_BYTES, _LEAST_FETCH_BYTES = 32 << 20, 1 << 20  # compressed, for all assigned partitions
 # A fetch costs as much as 50 records, so on a busy topic the broker gathers some first.
 _LINGER_MS, _ENOUGH_BYTES = 5, 1 << 16
 
@@ -65,7 +62,9 @@ class App(faust.App):
         self.unread: asyncio.Queue[Any] | None = None
         self.taken = asyncio.Event()
         self._between_assignments = True
-        super().__init__(group, TableManager=_TableManager, **settings)
+        self.fetcher = SourceFetcher(source)
+        # Faust would let some eighty unprefixed variables, such as APP_VERSION, overrule us.
+        super().__init__(group, TableManager=_TableManager, env={}, **settings)
 
     def source_topic(self) -> faust.TopicT:
         return self.topic(self.source, schema=_AsFetched(), acks=False)
@@ -103,6 +102,10 @@ class App(faust.App):
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)
+
+    def _init_fixups(self) -> list[Any]:
+        """Faust would start Django if DJANGO_SETTINGS_MODULE is set."""
+        return []
 
     def _create_directories(self) -> None:
         """The tables live in memory, and the file system may be read-only."""
@@ -142,18 +145,6 @@ class _TableManager(TableManager):
         await self.recovery.start()
 
 
-class _Unpacker(fetcher.PartitionRecords):  # type: ignore[misc]
-    """Gives the source topic's records as they were parsed, which takes a third of the time."""
-
-    def __init__(self, source: str, tp: TP, *arguments: Any) -> None:
-        super().__init__(tp, *arguments)
-        if tp.topic == source:
-            self._consumer_record = lambda _, record: record
-
-    def __iter__(self) -> Any:
-        return self._records_iterator
-
-
 class _Reader(driver.AIOKafkaConsumerThread):
     """Runs aiokafka's consumer on its own thread, so heartbeats never wait for our work."""
 
@@ -170,7 +161,6 @@ class _Reader(driver.AIOKafkaConsumerThread):
         self.is_up = True
 
     def _create_worker_consumer(self, transport: Any) -> Any:
-        fetcher.PartitionRecords = partial(_Unpacker, self.app.source)
         session_ms = int(self.app.conf.broker_session_timeout * 1000)
         return aiokafka.AIOKafkaConsumer(
             **self.app.client_arguments,
@@ -235,7 +225,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
             await asyncio.sleep(0.01)
             return {}
         wanted = (aiokafka.TopicPartition(*tp) for tp in active_partitions)
-        poll = consumer.getmany(*wanted, timeout_ms=timeout * 1000, max_records=_FETCH_RECORDS)
+        poll = self.app.fetcher.poll(consumer, wanted, timeout)
         self._polling = polling = asyncio.ensure_future(poll)
         began = time.monotonic()
         await asyncio.wait([polling])
@@ -255,24 +245,18 @@ class _Reader(driver.AIOKafkaConsumerThread):
         fetching = self._ensure_consumer()._fetcher
         fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = pace
 
-    def _gather(self, tp: TP, records: list[Any]) -> Fetched | None:
+    def _gather(self, tp: TP, records: list[Row]) -> Fetched | None:
         """Markers of transactions and deleted offsets move the position without a record."""
         start = self._positions[tp]
         if records:
-            end = records[-1].offset + 1
+            end = records[-1][0] + 1
         else:
             state = self._ensure_consumer()._subscription.subscription.assignment.state_value(tp)
             end = state.position if state.has_valid_position else start
         if end == start and not records:
             return None
         self._positions[tp] = end
-        batch = Batch(
-            [record.offset for record in records],
-            [record.key for record in records],
-            [record.value for record in records],
-            [record.timestamp if (record.timestamp or 0) >= 0 else None for record in records],
-        )
-        return Fetched(tp.partition, start, end, batch)
+        return Fetched(tp.partition, start, end, batch_of(records))
 
 
 class _Consumer(driver.Consumer):

@@ -1,19 +1,16 @@
 """`produce`, `run` and `demo` as a user runs them."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
+import numpy as np
 from click.testing import CliRunner
 
+from cmdrift.generators import sea
 from tests.kafka.traffic import Pipe
 from tests.kafka.workers import Worker
 from worker.cli import main
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
 def cmdrift(*arguments):
@@ -27,20 +24,25 @@ def lines(text):
     return [json.loads(line) | {"timestamp": None} for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("name", ["elec2", "noaa_weather"])
-def test_a_file_gives_the_same_events_and_regions_through_kafka_as_in_replay(kafka, tmp_path, name):
-    file = DATA / f"{name}.csv.gz"
-    if not file.exists() and os.environ.get("CI") != "true":
-        pytest.skip(f"The benchmark streams are not at {DATA}")
+def test_a_worker_that_restarts_twice_gives_the_events_and_regions_of_a_replay(kafka, tmp_path):
+    file, name = tmp_path / "sea.csv", "sea"
+    X, y = sea(12_000, (7, 9.5, 7, 9.5))
+    np.savetxt(file, np.c_[X, y], "%.4g", ",", header="x1,x2,x3,label", comments="")
     cmdrift("replay", file, "--out", tmp_path)
     read = json.loads((tmp_path / "summary.json").read_text())["read"]
-    assert f"Sent {read:,} " in cmdrift(
-        "produce", file, "--brokers", kafka.address, "--topic", name
-    )
+    sent = cmdrift("produce", file, "--brokers", kafka.address, "--topic", "whole")
+    assert f"Sent {read:,} " in sent
+    values = [record.value() for record in Pipe(kafka.address, "whole").read("whole")]
     pipe = Pipe(kafka.address, name)
+    for part in (values[: read // 3], values[read // 3 : read // 2]):
+        pipe.send(part)
+        with Worker(kafka.address, name) as worker:
+            worker.wait(lambda: worker.metric("records_read_total"), "the first records")
+            worker.stop()
+    pipe.send(values[read // 2 :])
     with Worker(kafka.address, name, "--checkpoint-interval", 0.5) as worker:
         pipe.wait_caught_up(worker)
-        assert worker.metric("records_total", outcome="applied") == read
+        assert worker.metric("records_total", outcome="applied") < read
         for latency in (
             "detection_latency_seconds",
             "test_duration_seconds",

@@ -22,8 +22,8 @@ from tests.kafka.issuer import CLIENT_SECRET, OAUTH, unsigned_token
 from tests.kafka.traffic import Pipe, flipping
 from tests.kafka.workers import Worker
 from worker.cli import main
-from worker.kafka.settings import Connection, WorkerSettings
-from worker.kafka.topics import prepare
+from worker.kafka.settings import Connection
+from worker.kafka.topics import TopicAdmin
 
 MSK = OAUTH | {"oauth_aws_region": "eu-west-1"}
 
@@ -120,11 +120,11 @@ def test_a_user_who_may_not_create_topics_is_told_which_and_runs_once_they_exist
     with secured("PLAIN", pipe.topic) as worker:
         assert f"--create --topic {pipe.topic}.drift-events --partitions 1" in worker.failure()
 
-    prepare(pipe.admin, pipe.topics, WorkerSettings())
+    TopicAdmin(pipe.connection, pipe.admin).provide(pipe.topics, changelogs=True)
     pipe.send(islice(flipping(), 150))
     with secured("PLAIN", pipe.topic) as worker:
         pipe.wait_caught_up(worker)
-        assert worker.logged("Not authorized to check")
+        assert "this user may not check" in worker.text()
         allow_only(kafka, ResourceType.GROUP, pipe.topics.group_id, AclOperation.DESCRIBE)
         assert f"not authorized to use {pipe.topics.group_id}" in worker.failure()
 

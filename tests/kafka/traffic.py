@@ -15,7 +15,7 @@ from worker.checkpoints import newest
 from worker.kafka import cluster
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection, Topics
-from worker.kafka.topics import create
+from worker.kafka.topics import TopicAdmin
 from worker.messages import to_messages
 from worker.options import build, flag_of
 from worker.outputs import Batch
@@ -44,7 +44,7 @@ class Pipe:
         self.connection, self.topics = Connection((brokers,)), Topics(topic)
         self.admin = cluster.connect(self.connection)
         self.group = cluster.reader(self.connection, self.topics.group_id)
-        create(self.admin, topic, 1, 1, {})
+        TopicAdmin(self.connection, self.admin).provide_source(topic, 1)
 
     @property
     def settings(self):

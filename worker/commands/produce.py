@@ -6,7 +6,7 @@ import click
 
 from cmdrift.config.declare import check, setting
 from cmdrift.config.features import FeatureConfig
-from worker.kafka.settings import Connection, Topics
+from worker.kafka.settings import Connection, Topics, TopicSettings
 from worker.options import with_settings
 from worker.settings import FileSettings, RecordSettings, Settings
 
@@ -28,6 +28,7 @@ class ProduceSettings:
     topics=Topics,
     connection=Connection,
     produce=ProduceSettings,
+    new_topics=TopicSettings,
     file_settings=FileSettings,
     records=RecordSettings,
     fields=FeatureConfig,
@@ -39,6 +40,7 @@ def command(
     topics: Topics,
     connection: Connection,
     produce: ProduceSettings,
+    new_topics: TopicSettings,
     file_settings: FileSettings,
     records: RecordSettings,
     fields: FeatureConfig,
@@ -59,12 +61,13 @@ def command(
     from worker.feed import file_feed, paced, sea_feed
     from worker.kafka.cluster import TIMEOUT, connect, kafka_errors
     from worker.kafka.sender import BY_KEY, Sender
-    from worker.kafka.topics import create
+    from worker.kafka.topics import TopicAdmin
 
     sent, settings = 0, Settings(records=records, fields=fields)
     opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(rows))
     with kafka_errors(), opening as feed:
-        create(connect(connection), topics.topic, produce.partitions, replicas=-1, config={})
+        topic_admin = TopicAdmin(connection, connect(connection), new_topics)
+        topic_admin.provide_source(topics.topic, produce.partitions)
         with (
             Sender(connection, 4 * TIMEOUT) as sender,
             progress_bar(Console(stderr=True), "Sending") as show,

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from worker.kafka.settings import Connection, Topics
+from worker.kafka.settings import Connection, Topics, TopicSettings
 from worker.options import build, with_choices
 from worker.replay.settings import ReplaySettings, Selection, Variant, parse_point, parse_variant
 from worker.settings import FileSettings, Settings
@@ -54,7 +54,7 @@ _FOR_TOPICS = (
 @click.option(
     "--publish-to", metavar="PREFIX", help="Also write to topics PREFIX.drift-events and so on."
 )
-@with_choices(Topics, Connection, ReplaySettings, Settings, FileSettings)
+@with_choices(Topics, Connection, ReplaySettings, TopicSettings, Settings, FileSettings)
 def command(
     file: str | None,
     out: Path,
@@ -90,6 +90,7 @@ def command(
         build(Topics, chosen),
         selection,
         build(ReplaySettings, chosen),
+        build(TopicSettings, chosen),
         generation or 1,
         build(Topics, chosen | {"output_prefix": publish_to}) if publish_to else None,
     )

@@ -2,7 +2,7 @@
 
 import click
 
-from worker.kafka.settings import Connection, Topics
+from worker.kafka.settings import Connection, Topics, TopicSettings
 from worker.options import with_settings
 
 
@@ -15,8 +15,10 @@ from worker.options import with_settings
     help="Where the workers go on reading the topic.",
 )
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-@with_settings(topics=Topics, connection=Connection)
-def command(resume_at: str, yes: bool, topics: Topics, connection: Connection) -> None:
+@with_settings(topics=Topics, connection=Connection, new_topics=TopicSettings)
+def command(
+    resume_at: str, yes: bool, topics: Topics, connection: Connection, new_topics: TopicSettings
+) -> None:
     """Drop the workers' saved state, so that every stream is learnt afresh.
 
     Stop the workers first. Later outputs carry a higher generation, so their IDs are new.
@@ -33,6 +35,6 @@ def command(resume_at: str, yes: bool, topics: Topics, connection: Connection) -
                 f"(group {topics.group_id})? This cannot be undone.",
                 abort=True,
             )
-        generation, offsets = reset.apply(resume_at)
+        generation, offsets = reset.apply(resume_at, new_topics)
     places = ", ".join(f"{partition}:{offset}" for partition, offset in offsets.items())
     click.echo(f"Generation {generation} will start at {places} (partition:offset).")

@@ -12,11 +12,18 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 
 from worker.errors import UserError
+from worker.kafka.embedded import is_embedded
 from worker.kafka.security import client_config, tls_context
 from worker.kafka.settings import Connection
 
@@ -26,6 +33,7 @@ DENIED = (
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
+_FINAL = (*DENIED, KafkaError._UNSUPPORTED_FEATURE)
 _ATTEMPT = 5.0
 Answer = TypeVar("Answer")
 
@@ -48,6 +56,10 @@ def kafka_errors() -> Iterator[None]:
 
 def not_readable(topic: str) -> UserError:
     return UserError(f"This user may not read topic {topic}. Check its ACLs.")
+
+
+def _not_authorized(topic: str) -> UserError:
+    return UserError(f"This user is not authorized to use topic {topic}. Check its ACLs.")
 
 
 def connect(connection: Connection) -> AdminClient:
@@ -114,7 +126,7 @@ def _patiently(ask: Callable[[], Answer], timeout: float) -> Answer:
         try:
             return ask()
         except KafkaException as failure:
-            if failure.args[0].code() in DENIED or time.monotonic() > deadline:
+            if failure.args[0].code() in _FINAL or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
 
@@ -129,7 +141,7 @@ def describe(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any | 
         if found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             return None
         if found.error.code() in DENIED:
-            raise UserError(f"This user is not authorized to use topic {topic}. Check its ACLs.")
+            raise _not_authorized(topic)
         raise KafkaException(found.error)
 
     return _patiently(ask, timeout)
@@ -140,6 +152,38 @@ def require(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any:
     if (found := describe(admin, topic, timeout)) is None:
         raise UserError(f"Topic {topic} does not exist. Check --topic, or create it.")
     return found
+
+
+def topic_ids(admin: AdminClient, topics: list[str], timeout: float = TIMEOUT) -> dict[str, str]:
+    """Of the topics that exist. A topic that is deleted and made anew has another."""
+    if is_embedded(admin, topics[0], timeout):
+        return dict.fromkeys(topics, "")
+    ids = {}
+    answers = admin.describe_topics(TopicCollection(topics), request_timeout=timeout)
+    for topic, answer in answers.items():
+        try:
+            ids[topic] = str(answer.result().topic_id)
+        except KafkaException as failure:
+            if failure.args[0].code() in DENIED:
+                raise _not_authorized(topic) from None
+            if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise
+    return ids
+
+
+def topic_config(admin: AdminClient, topic: str) -> dict[str, Any] | None:
+    """A topic's settings by name, or None if this user may not see them."""
+    resource = ConfigResource(ResourceType.TOPIC, topic)
+
+    def ask() -> dict[str, Any]:
+        return dict(admin.describe_configs([resource], request_timeout=_ATTEMPT)[resource].result())
+
+    try:
+        return _patiently(ask, TIMEOUT)
+    except KafkaException as failure:
+        if failure.args[0].code() in _FINAL:
+            return None
+        raise
 
 
 def bounds(

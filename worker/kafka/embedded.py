@@ -23,12 +23,13 @@ def embedded_broker() -> Iterator[str]:
         host.close()
 
 
-def is_embedded(admin: AdminClient) -> bool:
-    return str(admin.list_topics(timeout=30).cluster_id).startswith("mockCluster")
+def is_embedded(admin: AdminClient, topic: str, timeout: float = 30) -> bool:
+    """Any `topic` will do. Asking about one spares a large cluster from listing them all."""
+    return str(admin.list_topics(topic, timeout=timeout).cluster_id).startswith("mockCluster")
 
 
 def create_embedded(admin: AdminClient, topic: str) -> None:
     """It knows no request to create a topic, but makes any that a client asks about."""
-    (broker,) = admin.list_topics(timeout=30).brokers.values()
+    (broker,) = admin.list_topics(topic, timeout=30).brokers.values()
     asker = AdminClient({"bootstrap.servers": f"{broker.host}:{broker.port}", "log_level": 0})
     asker.list_topics(topic, timeout=30)

@@ -1,7 +1,7 @@
 """The settings of Kafka connections and of the worker. Imports nothing heavy."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
@@ -141,6 +141,30 @@ def check_name(name: str, value: str) -> None:
 
 
 @dataclass(frozen=True)
+class TopicSettings:
+    """How the topics that are missing get created."""
+
+    replication_factor: int | None = setting(
+        None, "Replicas of new topics: as the source topic, or the cluster's default.", (1, 32)
+    )
+    topic_config: tuple[str, ...] = setting(
+        (), "Kafka settings of new topics, such as retention.ms=86400000."
+    )
+
+    def __post_init__(self) -> None:
+        check(self)
+        for item in self.topic_config:
+            if item.startswith("cleanup.policy="):
+                raise ValueError("topic_config cannot set cleanup.policy: each topic needs its own")
+            if not re.fullmatch(r"[\w.-]+=.*", item):
+                raise ValueError(f"topic_config takes KEY=VALUE, not {item!r}")
+
+    @property
+    def config(self) -> dict[str, str]:
+        return dict(item.split("=", 1) for item in self.topic_config)
+
+
+@dataclass(frozen=True)
 class WorkerSettings:
     """How the worker runs. Any of these may change between restarts."""
 
@@ -148,9 +172,7 @@ class WorkerSettings:
         "earliest", "Where a new group begins to read the topic."
     )
     predictions: bool = setting(False, "Also write each record's prediction to TOPIC.predictions.")
-    replication_factor: int | None = setting(
-        None, "Replicas of the topics that the worker creates: as the source topic.", (1, 32)
-    )
+    new_topics: TopicSettings = field(default_factory=TopicSettings)
     checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", (0.05, 600))
     session_timeout: float = setting(
         10.0, "Seconds of silence after which a worker's partitions move.", (1, 60)

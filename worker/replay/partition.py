@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from worker.decoder import Decoder
 from worker.kafka.cluster import kafka_errors
+from worker.kafka.output import OutputWriter, Targets
 from worker.kafka.sender import Sender
 from worker.kafka.settings import Connection
 from worker.messages import to_messages
 from worker.outage import wait_for_registry
-from worker.outputs import Batch, Outputs
+from worker.outputs import Batch
 from worker.processor import Processor
 from worker.records import Decoded
 from worker.replay.ranges import Span
@@ -41,7 +42,7 @@ class Plan:
     lead_in: int
     generation: int
     scratch: Path
-    publish: dict[str, tuple[str, int]]  # for each kind of output, its topic and partitions
+    publish: Targets
 
     def folder(self, variant: int, partition: int) -> Path:
         return self.scratch / f"{variant}-{partition}"
@@ -56,7 +57,9 @@ class Plan:
         reader = PartitionReader(self.connection, self.topic, number, self.keys)
         with kafka_errors(), closing(reader), ExitStack() as stack:
             runs = start_runs(stack, processors, lambda at: self.folder(at, number), span.start)
-            sender = stack.enter_context(Sender(self.connection)) if self.publish else None
+            writer = None
+            if self.publish:
+                writer = OutputWriter(stack.enter_context(Sender(self.connection)), self.publish)
             start = reader.lead_in_start(span, self.lead_in, settings.records)
             for decoded in map(decode, reader.batches(start, span.start)):
                 for run in runs:
@@ -64,20 +67,12 @@ class Plan:
             learnt = processors[0].counts.read
             for outputs in keep_pace(runs, map(decode, reader.batches(span.start, span.stop))):
                 advance(max(processors[0].offset + 1 - span.start, 0))
-                if sender:
-                    self._send(sender, outputs)
+                if writer:
+                    for message in to_messages(outputs):
+                        writer.write(number, message)
+                    writer.flush()
         advance(span.size)
         return Replayed([run.outcome() for run in runs], reader.notes, learnt)
 
     def _decode(self, decoder: Decoder, batch: Batch) -> Decoded:
         return wait_for_registry(partial(decoder.decode, batch), self.connection.connect_timeout)
-
-    def _send(self, sender: Sender, outputs: Outputs) -> None:
-        messages = to_messages(outputs)
-        # A model is deleted only once its successor is stored.
-        for is_deletion in (False, True):
-            for kind, key, value, _ in messages:
-                if (value is None) == is_deletion:
-                    topic, partitions = self.publish[kind]
-                    sender.send(topic, outputs.partition % partitions, key, value)
-            sender.flush()

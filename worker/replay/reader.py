@@ -1,16 +1,21 @@
 """Reads spans of one partition, without joining a group or committing."""
 
+import asyncio
+import threading
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from itertools import accumulate
-from operator import itemgetter, methodcaller
-from typing import Any, cast
+from operator import itemgetter
+from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from worker.errors import UserError
 from worker.kafka import cluster
+from worker.kafka.fetching import Row, SourceFetcher, batch_of
+from worker.kafka.logins import aiokafka_config
 from worker.kafka.settings import Connection
 from worker.outputs import Batch
 from worker.records import stream_name
@@ -19,42 +24,44 @@ from worker.settings import RecordSettings
 
 # Batches end by count or size, never by timing, so that every replay writes the same files.
 BATCH_RECORDS, BATCH_BYTES = 10_000, 16 << 20
-_FETCH_RECORDS = 500
-_GROUP = "cmdrift-replay"  # librdkafka wants a name, though the group is never joined
+_FETCH_BYTES = 4 << 20
+_POLL_SECONDS = 0.05
+Result = TypeVar("Result")
 
 
 class PartitionReader:
+    """Reads with aiokafka: librdkafka unpacks a whole fetch at once, however large that is."""
+
     def __init__(
         self, connection: Connection, topic: str, partition: int, keys: tuple[str, ...]
     ) -> None:
         self.notes: list[str] = []
         self._topic, self._partition = topic, partition
+        self._place = TopicPartition(topic, partition)
         self._keys = {stream_name(key) for key in keys}
         self._patience = connection.connect_timeout
-        # By default a full queue pauses fetching for a second, which starves the processor.
-        tuning = {"auto.offset.reset": "error", "fetch.queue.backoff.ms": 20}
-        self._consumer = cluster.reader(connection, _GROUP, tuning)
+        self._fetcher, self._position = SourceFetcher(topic), -1
+        # On a thread of its own, the next fetch is under way while this one is processed.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._consumer = self._run(self._connect(connection))
 
     def close(self) -> None:
-        self._consumer.close()
+        self._run(self._consumer.stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
-        pending, size = Batch.joined([]), 0
-        for records in self._records(start, stop):
-            # At once, while librdkafka's messages are still in the processor's cache.
-            for column, more in zip(pending, _batch(records), strict=True):
-                cast(list[Any], column).extend(more)
-            size += sum(map(len, records))
-            while len(pending.offsets) >= BATCH_RECORDS or size >= BATCH_BYTES:
-                count = BATCH_RECORDS
-                if size >= BATCH_BYTES:
-                    sizes = list(accumulate(len(value or b"") for value in pending.values))
-                    count = min(count, bisect_left(sizes, BATCH_BYTES) + 1)
-                yield pending.cut(0, count)
-                pending = pending.cut(count, None)
-                size = sum(map(len, filter(None, pending.values)))
-        if pending.offsets:
-            yield pending
+        pending: list[Row] = []
+        for rows in self._records(start, stop):
+            pending += rows
+            while count := _batch_length(pending[:BATCH_RECORDS]):
+                yield batch_of(pending[:count])
+                del pending[:count]
+        if pending:
+            yield batch_of(pending)
 
     def lead_in_start(self, span: Span, wanted: int, records: RecordSettings) -> int:
         """Look back until there are `wanted` records for each stream, on average.
@@ -75,67 +82,75 @@ class PartitionReader:
             for fetched in self._records(start, stop):
                 found += len(fetched)
                 if records.stream_by == "key" and len(keys) < records.max_streams:
-                    keys.update(map(Message.key, fetched))
+                    keys.update(map(itemgetter(1), fetched))
         return start
 
-    def _records(self, start: int, stop: int) -> Iterator[list[Any]]:
+    def _records(self, start: int, stop: int) -> Iterator[list[Row]]:
         """The committed records of the chosen keys. The last offset may hold none."""
-        if start >= stop:
-            return
-        self._assign(start)
         deadline = time.monotonic() + self._patience
         while start < stop:
-            records: list[Any] = self._consumer.consume(_FETCH_RECORDS, 0.02)
-            failures = list(filter(Message.error, records))
-            if failures:
-                records = [record for record in records if not record.error()]
-            if records:
-                start = records[-1].offset() + 1
-                yield self._chosen(
-                    records[: bisect_left(records, stop, key=methodcaller("offset"))]
-                )
-                deadline = time.monotonic() + self._patience
-            for failure in failures:
-                start = self._after(failure, start, stop) if start < stop else start
-            if start < stop and time.monotonic() > deadline:
+            rows, position = self._run(self._fetch(start, stop))
+            if position > start:
+                yield self._chosen(rows[: bisect_left(rows, stop, key=itemgetter(0))])
+                start, deadline = position, time.monotonic() + self._patience
+            elif time.monotonic() > deadline:
                 raise UserError(
                     f"Partition {self._partition} of {self._topic} gave nothing for "
                     f"{self._patience:g} s at offset {start:,}. See --connect-timeout."
                 )
 
-    def _chosen(self, records: list[Any]) -> list[Any]:
+    def _chosen(self, rows: list[Row]) -> list[Row]:
         if not self._keys:
-            return records
-        keys = {key for key in set(map(Message.key, records)) if stream_name(key) in self._keys}
-        return [record for record in records if record.key() in keys]
+            return rows
+        keys = {key for key in set(map(itemgetter(1), rows)) if stream_name(key) in self._keys}
+        return [row for row in rows if row[1] in keys]
 
-    def _after(self, failure: Any, start: int, stop: int) -> int:
-        """The offset to go on from."""
-        error = failure.error()
-        if error.code() == KafkaError._PARTITION_EOF:
-            return max(start, int(failure.offset()))
-        if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            place = TopicPartition(self._topic, self._partition)
-            earliest = self._consumer.get_watermark_offsets(place, timeout=cluster.TIMEOUT)[0]
+    def _run(self, job: Coroutine[Any, Any, Result]) -> Result:
+        try:
+            return asyncio.run_coroutine_threadsafe(job, self._loop).result()
+        except TopicAuthorizationFailedError:
+            raise cluster.not_readable(self._topic) from None
+        except KafkaError as error:
+            raise UserError(f"Cannot read topic {self._topic}: {error}") from error
+
+    async def _connect(self, connection: Connection) -> Any:
+        consumer = AIOKafkaConsumer(
+            **aiokafka_config(connection),
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
+        )
+        await consumer.start()
+        return consumer
+
+    async def _fetch(self, start: int, stop: int) -> tuple[list[Row], int]:
+        """Rows from `start` on, and the offset to go on from."""
+        consumer, place = self._consumer, self._place
+        if self._position != start:
+            consumer.assign([place])
+            consumer.seek(place, start)
+            self._position = start
+        try:
+            found = await self._fetcher.poll(consumer, [place], _POLL_SECONDS)
+        except OffsetOutOfRangeError:
+            earliest = (await consumer.beginning_offsets([place]))[place]
             if earliest <= start:
-                raise UserError(f"Topic {self._topic} was truncated or made anew meanwhile.")
+                raise UserError(
+                    f"Topic {self._topic} was truncated or made anew meanwhile."
+                ) from None
             self.notes.append(
                 f"Partition {self._partition}: offsets {start:,} to {min(earliest, stop) - 1:,} "
                 "were deleted before the replay reached them."
             )
-            self._assign(earliest)
-            return earliest
-        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise cluster.not_readable(self._topic)
-        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED or error.retriable():
-            return start
-        raise KafkaException(error)
-
-    def _assign(self, offset: int) -> None:
-        self._consumer.assign([TopicPartition(self._topic, self._partition, offset)])
+            return [], earliest
+        self._position = await consumer.position(place)
+        return found.get(place, []), self._position
 
 
-def _batch(records: list[Any]) -> Batch:
-    offsets: list[Any] = list(map(Message.offset, records))
-    times = list(map(itemgetter(1), map(Message.timestamp, records)))
-    return Batch(offsets, list(map(Message.key, records)), list(map(Message.value, records)), times)
+def _batch_length(rows: list[Row]) -> int:
+    """How many of the rows make a full batch; 0 if they are too few."""
+    values = list(map(itemgetter(2), rows))
+    if sum(map(len, filter(None, values))) >= BATCH_BYTES:
+        return bisect_left(list(accumulate(len(value or b"") for value in values)), BATCH_BYTES) + 1
+    return BATCH_RECORDS if len(rows) == BATCH_RECORDS else 0

@@ -11,7 +11,8 @@ from rich.console import Console
 from worker.console import Narrator, compile_notice, progress_bar, say
 from worker.errors import UserError
 from worker.kafka import cluster
-from worker.kafka.settings import Connection, Topics, WorkerSettings
+from worker.kafka.output import Targets
+from worker.kafka.settings import Connection, Topics, TopicSettings
 from worker.replay.folder import OutputFolder, writing_to
 from worker.replay.parallel import run_all, usable_cores
 from worker.replay.partition import NOT_LIVE, Plan, Replayed
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     topics: Topics
     selection: Selection
     options: ReplaySettings
+    new_topics: TopicSettings
     generation: int = 1
     publish_to: Topics | None = None
 
@@ -88,7 +90,7 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
     conclude(narrator, results, out, may_be_empty=True)
 
 
-def _look(request: Request) -> tuple[Range, dict[str, tuple[str, int]]]:
+def _look(request: Request) -> tuple[Range, Targets]:
     """The offsets as they stand now, and the topics to publish to, if any."""
     target, live = request.publish_to, request.topics
     if target and target.output("models") in (
@@ -101,9 +103,9 @@ def _look(request: Request) -> tuple[Range, dict[str, tuple[str, int]]]:
         chosen = resolve(admin, live.topic, request.selection)
         if target is None:
             return chosen, {}
-        from worker.kafka.topics import prepare_outputs
+        from worker.kafka.topics import TopicAdmin
 
-        return chosen, prepare_outputs(admin, target, WorkerSettings())
+        return chosen, TopicAdmin(request.connection, admin, request.new_topics).provide(target)
 
 
 def _gather(plan: Plan, variant: int, replayed: dict[int, Replayed], out: Path) -> None:
