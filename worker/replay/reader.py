@@ -1,6 +1,7 @@
 """Reads spans of one partition, without joining a group or committing."""
 
 import asyncio
+import logging
 import threading
 import time
 from bisect import bisect_left
@@ -27,6 +28,7 @@ BATCH_RECORDS, BATCH_BYTES = 10_000, 16 << 20
 _FETCH_BYTES = 4 << 20
 _POLL_SECONDS = 0.05
 Result = TypeVar("Result")
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())  # It logs each retry as an error.
 
 
 class PartitionReader:
