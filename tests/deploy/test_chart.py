@@ -21,7 +21,7 @@ from tests.deploy.chart import (
     values_of,
 )
 from tests.deploy.tools import ROOT, program, run
-from worker.kafka.settings import Connection, Topics, WorkerSettings
+from worker.kafka.settings import Connection, Topics, TopicSettings
 from worker.options import all_settings, build, convert, variable_of
 
 CUSTOM_RESOURCES = {
@@ -94,7 +94,7 @@ def test_settings_arrive_as_they_were_written():
 def test_topic_settings_reach_the_worker():
     written = ["min.insync.replicas=2", "segment.bytes=52428800"]
     chosen = settings_of(render("minimal", settings={"topic_config": written}))
-    assert build(WorkerSettings, chosen).topic_config == tuple(written)
+    assert build(TopicSettings, chosen).topic_config == tuple(written)
 
 
 def test_a_changed_setting_restarts_the_workers_and_a_replay_does_not():

@@ -10,7 +10,6 @@ import time
 from collections.abc import Awaitable
 from typing import Any
 
-import structlog
 from aiokafka import conn
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import AuthenticationFailedError, KafkaConnectionError
@@ -19,9 +18,7 @@ from aiokafka.protocol.admin import SaslAuthenticateRequest
 from worker.errors import UserError
 from worker.kafka.security import tls_context
 from worker.kafka.settings import Connection
-from worker.kafka.tokens import tokens_of
-
-log = structlog.get_logger()
+from worker.kafka.tokens import log, tokens_of
 
 _SESSION_SHARE = 0.75
 # For each broker that refused its last login: when it first did, when it last did, and why.
@@ -29,7 +26,7 @@ _refusals: dict[str, tuple[float, float, str]] = {}
 
 
 def aiokafka_config(connection: Connection) -> dict[str, Any]:
-    """Arguments for the aiokafka clients inside Faust."""
+    """Arguments for any client of aiokafka."""
     conn.AIOKafkaConnection = _Session
     return {
         "bootstrap_servers": list(connection.brokers),
@@ -89,7 +86,7 @@ class _Session(conn.AIOKafkaConnection):  # type: ignore[misc]
     async def _do_sasl_handshake(self) -> None:
         await super()._do_sasl_handshake()
         if _refusals.pop(self._broker, None):
-            log.info("The broker accepts the login again", broker=self._broker)
+            log.info("%s accepts the login again", self._broker)
 
     async def _log_in(self, answer: Awaitable[Any]) -> Any:
         began, response = time.monotonic(), await answer
@@ -99,7 +96,7 @@ class _Session(conn.AIOKafkaConnection):  # type: ignore[misc]
             detail = response.error_message or challenge.decode(errors="replace")
             cause = f"Authentication failed at {self._broker}. Check the credentials. {detail}"
             if self._broker not in _refusals:
-                log.warning("The broker refuses the login; trying again", cause=cause)
+                log.warning("%s Trying again.", cause)
             _refusals[self._broker] = _refusals.get(self._broker, (began,))[0], began, cause
             raise AuthenticationFailedError(cause)
         if milliseconds := getattr(response, "session_lifetime_ms", 0):
