@@ -111,7 +111,7 @@ def test_events_in_each_format_of_the_registry(kind):
 )
 def test_what_debezium_wrote(name, price, tip):
     lines = (CAPTURES / f"{name}.jsonl").read_bytes().splitlines()
-    records, _, refused, tombstones = decode(
+    _, records, _, refused, tombstones = decode(
         decoder_for(), [None if line == b"null" else line for line in lines]
     )
     assert (refused, tombstones) == ([], 4)
