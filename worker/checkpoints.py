@@ -15,14 +15,18 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from typing import Any, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import asdict
 
 from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
-from worker.outputs import Batch, Part
+from worker.outputs import Batch, Message, Part
+from worker.revisions import Revision
 
+RELEASE = version("cmdrift")
 CHUNK_BYTES = 512 * 1024
 # The journal holds the newest records, which is w_c's job.
 _TABLE_OF = {"w_p": "w_p", "w_c": "w_c", "model": "model", "journal": "w_c"}
@@ -48,6 +52,18 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     owner: str  # tells apart two workers that took the same epoch
     snapshot: int = 0  # counts the owner's snapshots; 0 is a partition with no state yet
     chunks: dict[str, int] = {}  # in each section
+    release: str = ""  # of cmdrift, which wrote the snapshot and first applied the journal
+    revision: int = 0
+    is_final: bool = False  # Its owner let go, and nothing was sent of any later record.
+
+
+class Header(msgspec.Struct):
+    """What a snapshot holds besides the processor's parts."""
+
+    settings: dict[str, Any]  # under which the snapshot was made, and its journal applied
+    revision: Revision
+    unsent: list[Message]  # outputs that may be sent only once the snapshot is stored
+    names: list[str] = []  # of the parts
 
 
 @dataclass(frozen=True)
@@ -63,46 +79,48 @@ class Checkpoint:
 
     def claimed(self, found: Entries) -> Self:
         """The same state under a new owner, whose first write must be a snapshot."""
-        return replace(self, commit=msgspec.structs.replace(self.commit, **_new_owner(found)))
+        is_final = self.commit.is_final and not self.has_successor(found)
+        return self._with(self.sections, is_final=is_final, **_new_owner(found))
 
     def has_successor(self, found: Entries) -> bool:
         """Whether a later owner has written anything."""
         return _highest_epoch(found) > self.commit.epoch
 
-    def with_snapshot(
-        self, parts: Iterable[Part], settings: dict[str, Any], **progress: int
-    ) -> Self:
+    def with_snapshot(self, parts: Iterable[Part], header: Header, **progress: int) -> Self:
         names, tables = [], {"w_p": _Chunker(), "w_c": _Chunker(), "model": _Chunker()}
         for name, *frames in parts:
             names.append(name)
             for chunker, frame in zip(tables.values(), frames, strict=True):
                 chunker.add(frame)
         sections = {name: chunker.finish() for name, chunker in tables.items()}
-        sections["model"][:0] = _chunk(CHECKPOINT.encode({"settings": settings, "names": names}))
-        return self._with(sections, snapshot=self.commit.snapshot + 1, **progress)
+        sections["model"][:0] = _chunk(CHECKPOINT.encode(asdict(header) | {"names": names}))
+        progress |= {"snapshot": self.commit.snapshot + 1, "revision": header.revision.number}
+        return self._with(sections, release=RELEASE, **progress)
 
     def with_records(self, batch: Batch, **progress: int) -> Self:
         added = _chunk(CHECKPOINT.encode(batch._asdict())) if batch.offsets else []
         journal = self.sections.get("journal", []) + added
         return self._with(self.sections | {"journal": journal}, **progress)
 
-    def _with(self, sections: dict[str, list[bytes]], **changes: int) -> Self:
+    def _with(self, sections: dict[str, list[bytes]], **changes: Any) -> Self:
         chunks = {name: len(section) for name, section in sections.items()}
         commit = msgspec.structs.replace(self.commit, chunks=chunks, **changes)
         return replace(self, commit=commit, sections=sections)
 
-    def settings(self) -> dict[str, Any]:
-        return dict(CHECKPOINT.decode(next(_frames(self.sections["model"])))["settings"])
+    def header(self) -> Header:
+        with CHECKPOINT.reading():
+            frame = next(_frames(self.sections["model"]))
+            return msgspec.convert(CHECKPOINT.decode(frame), Header)
 
     def parts(self) -> Iterator[Part]:
         w_p, w_c, model = (_frames(self.sections[name]) for name in ("w_p", "w_c", "model"))
-        names = CHECKPOINT.decode(next(model))["names"]
-        return map(Part._make, zip(names, w_p, w_c, model, strict=True))
+        next(model)
+        return map(Part._make, zip(self.header().names, w_p, w_c, model, strict=True))
 
     def journal(self) -> Iterator[Batch]:
-        return (
-            Batch(**CHECKPOINT.decode(frame)) for frame in _frames(self.sections.get("journal", []))
-        )
+        with CHECKPOINT.reading():
+            for frame in _frames(self.sections.get("journal", [])):
+                yield Batch(**CHECKPOINT.decode(frame))
 
     def size(self, *names: str) -> int:
         """Bytes in the named sections, or else in all."""
@@ -119,7 +137,7 @@ class Checkpoint:
 
     def commit_entry(self) -> Entries:
         key = f"{self.partition}/{self.commit.epoch}/{self.commit.owner}/commit"
-        return {Slot("model", key.encode()): CHECKPOINT.encode(msgspec.structs.asdict(self.commit))}
+        return {Slot("model", key.encode()): CHECKPOINT.encode(asdict(self.commit))}
 
     def supersedes(self, slot: Slot) -> bool:
         """Whether an entry may be deleted, once this checkpoint is stored."""
@@ -149,12 +167,14 @@ def newest(partition: int, found: Entries) -> Checkpoint | None:
     return max(whole, key=_rank)
 
 
-def _rank(checkpoint: Checkpoint) -> tuple[int, int, int]:
-    return checkpoint.commit.generation, checkpoint.commit.records, checkpoint.commit.epoch
+def _rank(checkpoint: Checkpoint) -> tuple[int, ...]:
+    commit = checkpoint.commit
+    return commit.generation, commit.revision, commit.records, commit.epoch
 
 
 def _assemble(partition: int, record: bytes, found: Entries) -> Checkpoint:
-    commit = msgspec.convert(CHECKPOINT.decode(record), Commit)
+    with CHECKPOINT.reading():
+        commit = msgspec.convert(CHECKPOINT.decode(record), Commit)
     sections: dict[str, list[bytes]] = {name: [] for name in commit.chunks}
     for name, count in commit.chunks.items():
         for index in range(count):

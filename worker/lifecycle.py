@@ -99,7 +99,7 @@ async def _serve(
     ]
     await asyncio.wait([stop, service.failure], return_when=asyncio.FIRST_COMPLETED)
     if not service.failure.done():
-        await service.on_revoked()
+        await service.spawn(service.stop(STOP_SECONDS / 2))
     failure = service.failure.exception() if service.failure.done() else None
     chores[-1].cancel()
     # Leaving spares the others a wait and no more, so it may fail.

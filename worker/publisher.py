@@ -9,7 +9,7 @@ import structlog
 from worker.kafka.output import OutputWriter
 from worker.messages import to_messages
 from worker.metrics import Metrics
-from worker.outputs import Outputs
+from worker.outputs import Message, Outputs
 
 log = structlog.get_logger()
 
@@ -42,6 +42,11 @@ class Publisher:
 
     def _time(self, timestamp: int) -> None:
         self._metrics.latency.observe(max(0.0, time.time() - timestamp / 1000))
+
+    def send(self, partition: int, messages: list[Message]) -> None:
+        """Queue outputs that were kept in a checkpoint."""
+        for message in messages:
+            self._writer.write(partition, message)
 
     def _log_dead_letters(self, partition: int, outputs: Outputs) -> None:
         now = time.monotonic()

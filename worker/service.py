@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
 from faust.types import TP
 
-from cmdrift.state.codec import StateError
+from cmdrift.state.codec import NewerState, StateError
 from worker.checkpoints import Checkpoint, newest
 from worker.errors import RESET, UserError
 from worker.metrics import Metrics, PartitionMetrics
@@ -94,6 +95,7 @@ class Service:
         """The order of these steps is the guarantee. docs/guarantees.md walks through it."""
         number, earlier = partition.number, partition.checkpoint
         async with self._turn():
+            partition.is_leaving = not self._owning
             if not partition.has_changed:
                 return
             self.health.beat()
@@ -101,6 +103,8 @@ class Service:
             checkpoint = await self._on_thread(self._draft, partition)
         written = await self.tables.write(number, checkpoint.chunks_after(earlier))
         written += await self.tables.write(number, checkpoint.commit_entry())
+        if unsent := partition.take_unsent():
+            await self._work(self.publisher.send, number, unsent)
         if checkpoint.commit.snapshot != earlier.commit.snapshot:
             stale = filter(checkpoint.supersedes, self.tables.read(number))
             written += await self.tables.delete(number, stale)
@@ -116,12 +120,12 @@ class Service:
         self.metrics.partitions[partition.number].observe(outputs, partition.processor.counts, size)
 
     def _draft(self, partition: Partition) -> Checkpoint:
-        self.metrics.partitions[partition.number].refresh(partition.processor.status())
+        self.metrics.partitions[partition.number].refresh(partition.status())
         with partition.blaming():
             return partition.draft()
 
     async def on_revoked(self) -> None:
-        """Stop applying records, and save those applied. Also the first step of a shutdown."""
+        """Stop applying records, and save those applied."""
         self._owning = self.health.recovered = False
         try:
             if self._takeover:
@@ -129,6 +133,21 @@ class Service:
             await self.checkpoint()
         except Exception as error:  # Faust would only log it.
             self.fail(error)
+
+    async def stop(self, seconds: float) -> None:
+        """Save, and then replace journals by snapshots, of which none is begun after `seconds`.
+
+        A journal is quicker to write, but a later release may find other things in it.
+        """
+        deadline = time.monotonic() + seconds
+        await self.on_revoked()
+        async with self._saving:
+            for partition in list(self.partitions.values()):
+                if time.monotonic() > deadline:
+                    log.warning("No time for a last snapshot", partition=partition.number)
+                else:
+                    partition.drop_journal()
+                    await self._save(partition)
 
     def on_assigned(self) -> None:
         self._assigned_at = time.monotonic()
@@ -153,6 +172,8 @@ class Service:
                     await self._restore(number)
                 except StateError as error:
                     problem = f"Cannot recover partition {number}: {error}."
+                    if isinstance(error, NewerState):
+                        raise UserError(problem) from None
                     raise UserError(f"{problem} Unless you can mend that, {RESET}.") from None
         await self.checkpoint()
         if self._owning:
@@ -179,8 +200,9 @@ class Service:
         held = self.partitions.get(number)
         if held and held.checkpoint == checkpoint and not checkpoint.has_successor(found):
             return
-        hooks = Hooks(self.metrics.timer, self.health.beat)
-        partition = await self._work(Partition, checkpoint.claimed(found), self.settings, hooks)
+        hooks = Hooks(self.metrics.timer, self.health.beat, partial(self.source.events, number))
+        claimed, end = checkpoint.claimed(found), self.source.bounds[number].end
+        partition = await self._work(Partition, claimed, self.settings, hooks, end)
         self.partitions[number] = partition
         detectors, counts = self.settings.method.detectors, partition.processor.counts
         self.metrics.partitions[number] = PartitionMetrics(detectors, counts)

@@ -16,14 +16,18 @@ class RecordSettings:
     """Where a record keeps its parts, and how records form streams."""
 
     label: str | None = setting(
-        None, "Path or column of the label: `label`, or else a file's last column."
+        None,
+        "Path or column of the label: `label`, or else a file's last column.",
+        needs_reset=True,
     )
     id: str = setting("id", "Path or column of the record's ID.")
     prediction: str = setting("prediction", "Path or column of your own model's prediction.")
     features_path: str = setting(
         "features", "Path of the features. Without it, all other fields are features."
     )
-    stream_by: Literal["partition", "key"] = setting("partition", "What one pipeline sees.")
+    stream_by: Literal["partition", "key"] = setting(
+        "partition", "What one pipeline sees.", needs_reset=True
+    )
     max_streams: int = setting(
         2000, "Most streams in a partition; past it the longest idle is evicted.", (1, 10**6)
     )

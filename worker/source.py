@@ -1,11 +1,14 @@
 """Watches the source topic's bounds and partitions, and that no topic of ours is deleted."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 
+import msgspec
 import structlog
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from cmdrift.results import Event
 from worker.changelogs import read_changelogs
 from worker.checkpoints import Checkpoint, Commit, Entries
 from worker.errors import RESET, UserError
@@ -70,6 +73,19 @@ class SourceTopic:
     def reread(self, partition: int) -> Entries:
         """The partition's entries, straight from the changelogs."""
         return read_changelogs(self._connection, self._topics, partition)
+
+    def events(self, partition: int) -> Iterator[Event]:
+        """Those on the output partition to which a source partition's go."""
+        topic, partitions = self.targets["events"]
+        with closing(cluster.reader(self._connection, self._topics.group_id)) as consumer:
+            try:
+                for _, value in cluster.read_all(consumer, topic, partition % partitions):
+                    with suppress(msgspec.DecodeError):  # Others may write there too.
+                        yield msgspec.json.decode(value or b"", type=Event)
+            except KafkaException as failure:
+                if failure.args[0].code() not in cluster.DENIED:
+                    raise
+                log.warning(f"{cluster.not_readable(topic)} Recent episodes may get no closing.")
 
     def check(self, partition: int, commit: Commit) -> None:
         """Refuse state that was not built from this topic."""

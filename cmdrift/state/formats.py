@@ -4,10 +4,10 @@ docs/upgrading.md says how to change one.
 """
 
 from cmdrift.state.codec import Format
-from cmdrift.state.migrations import stream_2
+from cmdrift.state.migrations import checkpoint_2, stream_2
 
 # A worker's commit record, its journal, and what a snapshot holds besides the streams.
-CHECKPOINT = Format("checkpoint")
+CHECKPOINT = Format("checkpoint", (checkpoint_2.migrate,))
 # One stream: in a worker's snapshot, or as a saved pipeline.
 STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.

@@ -6,7 +6,7 @@ from worker.checkpoints import Checkpoint, newest
 from worker.outputs import Batch
 from worker.partition import Hooks, Partition
 
-HOOKS = Hooks(lambda _: nullcontext(), lambda: None)
+HOOKS = Hooks(lambda _: nullcontext(), lambda: None, list)
 
 
 def batch_of(records, start=0):
@@ -16,11 +16,13 @@ def batch_of(records, start=0):
     return Batch(list(range(start, start + len(keys))), keys, values, [0] * len(keys))
 
 
-def take_over(store, settings):
+def take_over(store, settings, announced=(), end=0):
+    """`announced` is what the events topic holds, and `end` is the source's end offset."""
     if not store:
         origin = {"topic": "t", "topic_id": "", "generation": 1, "next_offset": 0}
         store |= Checkpoint.blank(0, store, **origin).commit_entry()
-    return Partition(newest(0, store).claimed(store), settings, HOOKS)
+    hooks = HOOKS._replace(announced=lambda: announced)
+    return Partition(newest(0, store).claimed(store), settings, hooks, end)
 
 
 def writes(partition, store):

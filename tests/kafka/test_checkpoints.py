@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from cmdrift.state.codec import StateError
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
-from worker.checkpoints import newest
+from worker.checkpoints import Header, newest
 from worker.errors import RegistryUnavailable, UserError
 from worker.options import build
 from worker.outputs import Part
 from worker.processor import Processor
+from worker.revisions import Revision
 from worker.settings import Settings
 
 TINY = {"window": 20, "warmup": 10, "sample_size": 20}
@@ -70,7 +71,7 @@ def test_state_above_the_message_limit_is_cut_into_chunks():
     noise = random.Random(0).randbytes
     parts = [Part("", b"", b"", b"x"), Part("a", noise(1_200_000), noise(10), noise(3_000_000))]
     blank = take_over({}, SETTINGS).checkpoint
-    checkpoint = blank.with_snapshot(parts, {}, next_offset=1)
+    checkpoint = blank.with_snapshot(parts, Header({}, Revision(), []), next_offset=1)
     entries = checkpoint.chunks_after(blank) | checkpoint.commit_entry()
     assert max(map(len, entries.values())) < 600_000
     assert {slot.table for slot in entries} == {"w_p", "w_c", "model"}
@@ -92,12 +93,6 @@ def test_a_later_format_is_refused_by_its_version(store):
     store[slot] = store[slot][:4] + b"\x63\x00" + store[slot][6:]
     with pytest.raises(StateError, match="format version 99"):
         newest(0, store)
-
-
-def test_only_settings_that_shape_the_state_may_not_change(store):
-    with pytest.raises(UserError, match=r"--sample-size was 20 and is now 30.*cmdrift reset"):
-        take_over(store, build(Settings, TINY | {"sample_size": 30}))
-    assert take_over(store, build(Settings, TINY | {"skip_records": ("0:500",)})).next_offset == 103
 
 
 def test_a_skipped_record_stays_skipped_once_the_setting_is_gone(store):

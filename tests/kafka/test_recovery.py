@@ -7,12 +7,17 @@ from click.testing import CliRunner
 from confluent_kafka import TopicPartition
 
 from tests.kafka.apache import wait_for
+from tests.kafka.memory import HOOKS
 from tests.kafka.traffic import Pipe, flipping
+from tests.state import consumer, stored
 from worker.changelogs import read_changelogs
+from worker.checkpoints import newest
 from worker.cli import main
 from worker.kafka import cluster
 from worker.kafka.sender import Sender
 from worker.kafka.settings import TABLES
+from worker.outputs import Message
+from worker.partition import Partition
 from worker.stream import Stream
 
 
@@ -26,6 +31,10 @@ def run_through(pipe, *flags, **options):
         worker.wait_ready()
         pipe.wait_caught_up(worker)
         worker.stop()
+
+
+def stored_checkpoint(pipe):
+    return newest(0, read_changelogs(pipe.connection, pipe.topics, 0))
 
 
 def refusal(pipe, *flags, **options):
@@ -54,6 +63,51 @@ def test_a_changed_setting_is_refused_until_a_reset_which_raises_the_generation(
     assert pipe.saved().counts.read == 900
     ids = [event["id"] for event in pipe.outputs("events")]
     assert len(set(ids)) == len(ids) > len(old_ids) > 0
+
+
+def test_a_setting_is_tuned_on_a_restart_and_a_clean_stop_leaves_no_journal(pipe):
+    records = flipping(period=None)
+    pipe.send(islice(records, 900))
+    with pipe.worker() as worker:
+        pipe.wait_caught_up(worker)
+        pipe.send(islice(records, 5))
+        pipe.wait_caught_up(worker)
+        assert stored_checkpoint(pipe).size("journal")
+        worker.stop()
+    assert not stored_checkpoint(pipe).size("journal")
+
+    pipe.chosen["publish_every"] = 50
+    pipe.send(islice(records, 200))
+    with pipe.worker() as worker:
+        pipe.wait_caught_up(worker)
+        assert [entry["offset"] for entry in worker.logged("Settings changed")] == [905]
+    assert pipe.saved().counts.applied == 1105
+    models = pipe.outputs("models")
+    assert [model["version"] for model in models] == list(range(1, len(models) + 1))
+    assert sum(model["position"] >= 905 for model in models) >= 4
+
+
+def test_a_killed_worker_of_the_first_release_is_succeeded(kafka):
+    old = stored.checkpoint("keyed")
+    pipe = Pipe(kafka.address, kafka.create_topic(), **old.settings)
+    stored.write_to_kafka(old, kafka, pipe)
+    pipe.send(old.source())
+    run_through(pipe)
+
+    messages = [
+        Message(kind, record.key(), record.value(), None)
+        for kind in ("events", "regions", "models")
+        for record in pipe.read(pipe.topics.output(kind))
+    ]
+    saved = Partition(stored_checkpoint(pipe), pipe.settings, HOOKS)
+    consumer.assert_sound(messages, saved.status())
+    announced = {event.episode for event in consumer.events_of(old.messages())}
+    assert len(announced) >= 3
+    assert not announced & {event.episode for event in consumer.open_episodes(messages)}
+    counts = saved.processor.counts
+    assert (counts.read, counts.waiting) == (len(old.source()), 0)
+    assert counts.dead_letters == old.at_commit["counts"]["dead_letters"]
+    assert len(pipe.outputs("dead_letters")) == counts.dead_lettered
 
 
 def test_damaged_or_lost_state_stops_the_worker(pipe, kafka):

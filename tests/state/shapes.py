@@ -17,7 +17,7 @@ from cmdrift import DriftPipeline
 from cmdrift.state.codec import Format
 from cmdrift.state.formats import CHECKPOINT, MODEL, STREAM
 from tests.kafka.memory import batch_of, save, take_over
-from tests.state import stored
+from tests.state import consumer, stored
 
 FORMATS = {"checkpoint": CHECKPOINT, "stream": STREAM, "model": MODEL}
 RELEASED = {"checkpoint": 1, "stream": 1, "model": 1}  # Raise these with each release.
@@ -53,7 +53,7 @@ def _store_samples():
         pipeline.to_bytes()
         pipeline.process(*stored.pipeline(name).rest())
     old = stored.checkpoint("keyed")
-    save(take_over(old.tables(), old.built()), {})
+    save(take_over(old.tables(), old.built(), consumer.events_of(old.messages())), {})
     source, tables = old.source(), {}
     partition = take_over(tables, old.built())
     for start in range(0, len(source), 150):

@@ -4,10 +4,14 @@ import gzip
 from pathlib import Path
 
 import msgspec
+from confluent_kafka import TopicCollection
 
 from cmdrift.results import Event
+from cmdrift.state.codec import Format
 from tests.kafka.memory import batch_of
 from worker.checkpoints import Slot
+from worker.kafka.sender import Sender
+from worker.kafka.settings import TABLES
 from worker.options import build
 from worker.outputs import Message
 from worker.settings import Settings
@@ -56,6 +60,26 @@ class StoredPipeline(msgspec.Struct):
 
     def rest(self):
         return [[row[name] for row in self.later] for name in ("features", "label", "id")]
+
+
+def write_to_kafka(old, kafka, pipe):
+    """Fill the pipe's changelogs and output topics as the killed worker left them."""
+    topics, first_format = pipe.topics, Format("checkpoint")
+    described = kafka.admin.describe_topics(TopicCollection([pipe.topic]))
+    source_id = str(described[pipe.topic].result().topic_id)
+    for topic in (*map(topics.changelog, TABLES), topics.output("models")):
+        kafka.create_topic(topic, cleanup_policy="compact")
+    for kind in ("events", "regions", "dead_letters"):
+        kafka.create_topic(topics.output(kind))
+    with Sender(pipe.connection) as sender:
+        for table, key, value in old.entries:
+            if key.endswith(b"commit"):  # It names its topic.
+                source = {"topic": pipe.topic, "topic_id": source_id}
+                value = first_format.encode(first_format.decode(value) | source)
+            sender.send(topics.changelog(table), 0, key, value)
+        for kind, key, value in old.sent:
+            sender.send(topics.output(kind), 0, key, value)
+        sender.flush()
 
 
 def _read(name, kind):

@@ -246,16 +246,24 @@ def group_offsets(consumer: Consumer, topic: str, partitions: Iterable[int]) -> 
 
 def read_compacted(consumer: Consumer, topic: str, partition: int) -> dict[bytes, bytes]:
     """The live value of each key in one partition, through a `reader`."""
-    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
     values: dict[bytes, bytes] = {}
-    while (record := consumer.poll(TIMEOUT)) is not None:
-        if error := record.error():
-            if error.code() == KafkaError._PARTITION_EOF:
-                return values
-            raise KafkaException(error)
-        key, value = record.key() or b"", record.value()
+    for key, value in read_all(consumer, topic, partition):
         if value is None:
             values.pop(key, None)
         else:
             values[key] = value
+    return values
+
+
+def read_all(
+    consumer: Consumer, topic: str, partition: int
+) -> Iterator[tuple[bytes, bytes | None]]:
+    """Each key and value in one partition, through a `reader`."""
+    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
+    while (record := consumer.poll(TIMEOUT)) is not None:
+        if error := record.error():
+            if error.code() == KafkaError._PARTITION_EOF:
+                return
+            raise KafkaException(error)
+        yield record.key() or b"", record.value()
     raise UserError(f"Reading {topic} timed out.")

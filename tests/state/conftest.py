@@ -1,1 +1,0 @@
-collect_ignore = ["v1"]  # Its recipe imports the released code.
