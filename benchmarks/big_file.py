@@ -53,7 +53,7 @@ def replay(folder: Path, rows: int, suffix: str) -> Usage:
     # In another process: on Linux, a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
         pool.submit(write, path, rows).result()
-    command = [sys.executable, "-m", "worker", "replay", str(path), "--out", str(out)]
+    command = [sys.executable, "-m", "cmdrift_worker", "replay", str(path), "--out", str(out)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status or json.loads((out / "summary.json").read_bytes())["applied"] != rows:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from benchmarks.streams import load, parser, print_table, run_pipeline
-from worker.shelf import Shelf
+from cmdrift_worker.client.versions import ModelVersions
 
 
 def follow(stream, updates):
     """Each row is predicted by the last model that was published before it."""
-    shelf, predictions = Shelf(), np.full(len(stream.y), None)
+    shelf, predictions = ModelVersions(), np.full(len(stream.y), None)
     starts = [update.position + 1 for update in updates]
     for update, start, stop in zip(updates, starts, [*starts[1:], len(stream.y)], strict=True):
         shelf.offer(update)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from benchmarks.streams import cpu_seconds, print_shares, run_pipeline
 from cmdrift.precompile import compile_kernels
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.processes import collect_rarely
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import orders
 from tests.input.registry import CAPTURES, Registry
-from worker.options import build
-from worker.outputs import Batch
-from worker.processes import collect_rarely
-from worker.processor import Processor
-from worker.settings import Settings
 
 BATCH_RECORDS = 5000
 DELAY = 100

@@ -13,13 +13,13 @@ from confluent_kafka import Producer
 
 from benchmarks.kafka_rig import feed, hyperplane, megabytes, messages, new_pipe, start_worker
 from cmdrift.precompile import compile_kernels
+from cmdrift_worker.cli.feed import paced
+from cmdrift_worker.live.metrics import OTHER_STREAMS
+from cmdrift_worker.settings.topics import TABLES
+from cmdrift_worker.state.changelogs import read_changelogs
+from cmdrift_worker.state.partition import SNAPSHOT_BYTES_PER_INPUT_BYTE
 from tests.kafka.apache import ApacheKafka
 from tests.kafka.traffic import Pipe
-from worker.changelogs import read_changelogs
-from worker.feed import paced
-from worker.kafka.settings import TABLES
-from worker.metrics import OTHER_STREAMS
-from worker.partition import SNAPSHOT_BYTES_PER_INPUT_BYTE
 
 ROWS_TO_FILL = 2000  # both windows and the sample
 STEP = 500_000
@@ -78,7 +78,7 @@ def compressed_backlog(kafka, rows, partitions):
         peak = megabytes(worker, "VmHWM")
     with tempfile.TemporaryDirectory() as out:
         where = ["--brokers", kafka.address, "--topic", pipe.topic, "--jobs", "1", "--out", out]
-        replay = Popen([sys.executable, "-m", "worker", "replay", *where], stdout=DEVNULL)
+        replay = Popen([sys.executable, "-m", "cmdrift_worker", "replay", *where], stdout=DEVNULL)
         with suppress(TypeError):  # A process that has ended has no memory to report.
             while True:
                 replay_peak = megabytes(replay, "VmHWM")

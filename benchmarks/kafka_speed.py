@@ -14,9 +14,9 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from benchmarks.kafka_rig import cpu_used, feed, hyperplane, messages, new_pipe, start_worker
 from benchmarks.streams import cpu_seconds, run_pipeline
 from cmdrift.precompile import compile_kernels
+from cmdrift_worker.cli.feed import paced
+from cmdrift_worker.kafka.cluster import reader
 from tests.kafka.apache import ApacheKafka
-from worker.feed import paced
-from worker.kafka.cluster import reader
 
 RATE = 5000
 FLIP_ROWS = 1500

@@ -34,7 +34,7 @@ class Replayer(NamedTuple):
     def once(self, rows, *arguments, cores=None):
         # An installed package has its bytecode, which a checkout may be set never to write.
         cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.folder / "pyc")}
-        command = [sys.executable, "-m", "worker", "replay", "--out", self.folder / "out"]
+        command = [sys.executable, "-m", "cmdrift_worker", "replay", "--out", self.folder / "out"]
         before, began = os.times(), time.monotonic()
         subprocess.run(
             [*command, *arguments],

@@ -17,7 +17,9 @@ def seconds(*arguments, **environment):
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print(f"cmdrift --help: {min(seconds('-m', 'worker', '--help') for _ in range(3)):.2f} s")
+    print(
+        f"cmdrift --help: {min(seconds('-m', 'cmdrift_worker', '--help') for _ in range(3)):.2f} s"
+    )
     with tempfile.TemporaryDirectory() as empty:
         compiling = "from cmdrift.precompile import compile_kernels; compile_kernels()"
         print(f"Compiling every kernel: {seconds('-c', compiling, NUMBA_CACHE_DIR=empty):.0f} s")

@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
+from cmdrift_worker.kafka.embedded import embedded_broker
 from tests.kafka.apache import ApacheKafka, unavailable
-from worker.kafka.embedded import embedded_broker
 
 
 @pytest.fixture(scope="session")

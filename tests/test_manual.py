@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from worker.cli import main
+from cmdrift_worker.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"

@@ -26,7 +26,8 @@ def test_the_wheel_holds_the_packages_and_runs_the_demo(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == set(run("git", "ls-files", "cmdrift", "worker", cwd=ROOT).split())
+    tracked = run("git", "ls-files", "cmdrift", "worker", cwd=ROOT).split()
+    assert packed == {name.removeprefix("worker/") for name in tracked}
     assert_the_demo_runs(wheel, tmp_path)
 
 

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.settings.worker import WorkerSettings
 from tests.deploy.chart import DASHBOARD
 from tests.deploy.stack import compose_services, mounts
-from worker.cli import main
-from worker.kafka.settings import WorkerSettings
 
 
 def test_it_validates_with_ports_on_loopback_and_files_that_exist():

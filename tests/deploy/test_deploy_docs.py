@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
+from cmdrift_worker.cli.main import main
 from tests.deploy.stack import COMPOSE, compose_services
 from tests.deploy.tools import ROOT, program, run
-from worker.cli import main
 
 PAGES = [ROOT / "docs/deployment.md", ROOT / "docs/runbook.md"]
 

@@ -8,12 +8,13 @@ from types import SimpleNamespace
 
 from click.testing import CliRunner
 
-from worker.cli import main
-from worker.messages import each_prediction, to_messages
-from worker.options import build, flag_of
-from worker.outputs import Batch, Outputs
-from worker.processor import Processor
-from worker.settings import Settings
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.processing.messages import each_prediction, to_messages
+from cmdrift_worker.processing.outputs import Outputs
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build, flag_of
+from cmdrift_worker.settings.processing import Settings
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200}
 

@@ -6,9 +6,9 @@ from typing import Literal, get_args, get_origin
 
 import click
 
-from worker.cli import main
-from worker.messages import TYPES, json_schema
-from worker.options import Option, default_of, variable_of
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.processing.messages import TYPES, json_schema
+from cmdrift_worker.settings.options import Option, default_of, variable_of
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARKER = "<!-- The rest is written by `python -m tests.input.manual`. -->\n"

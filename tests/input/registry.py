@@ -22,10 +22,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message_factory import GetMessageClass
 from grpc_tools import protoc
 
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.decoder import Decoder
 from tests.input.driver import Driver
 from tests.input.writers import enveloped
-from worker.decoder import Decoder
-from worker.outputs import Batch
 
 CAPTURES = Path(__file__).with_name("debezium")
 ORDER_AVRO = {

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmdrift.features.rows import plain
+from cmdrift_worker.decode.formats.avro import avro_reader
 from tests.input.registry import Registry, avro_bytes
 from tests.input.test_input_properties import quick
 from tests.input.test_input_registry import record
-from worker.formats.avro import avro_reader
 
 VARIABLE = record("io.debezium.data.VariableScaleDecimal", scale="int", value="bytes")
 CONNECT = {

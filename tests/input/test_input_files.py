@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from cmdrift import Model
+from cmdrift_worker.decode.files import lines, open_file
+from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import Driver, orders, refusal, replay
 from tests.input.writers import as_csv, as_jsonl, as_parquet, write
-from worker.files import lines, open_file
-from worker.settings import FileSettings, Settings
 
 ROWS = orders(200)
 CSV = as_csv(ROWS)
@@ -149,7 +150,7 @@ def test_a_file_shorter_than_the_warm_up_is_applied_and_says_so(tmp_path):
 
 def test_standard_input_in_an_ascii_locale_and_names_stay_text(tmp_path):
     content = gzip.compress(CSV.replace("price", "pr\x1b[2Jicé").encode())
-    command = [sys.executable, "-m", "worker", "replay", "-", "--out", tmp_path]
+    command = [sys.executable, "-m", "cmdrift_worker", "replay", "-", "--out", tmp_path]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     result = subprocess.run(command, input=content, capture_output=True, env=environment)
     assert b"200 applied" in result.stdout, result.stderr

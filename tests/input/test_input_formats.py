@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 
 from cmdrift import DriftPipeline
+from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import SMALL, Driver, orders, replay
 from tests.input.registry import Registry
 from tests.input.writers import as_arff, as_csv, as_jsonl, as_parquet, cell, enveloped, write
 from tests.kafka.traffic import Pipe
-from worker.files import open_file
-from worker.settings import FileSettings, Settings
 
 ROWS = orders(700, flip_at=350)
 CSV, JSONL = as_csv(ROWS), as_jsonl(ROWS)

@@ -11,13 +11,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.processing.messages import to_messages
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import Driver, orders, records
 from tests.input.writers import as_arff, as_csv, as_jsonl, as_parquet, enveloped, write
-from worker.errors import UserError
-from worker.files import open_file
-from worker.messages import to_messages
-from worker.processor import Processor
-from worker.settings import FileSettings, Settings
 
 quick = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 scalars = st.one_of(

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from cmdrift_worker.errors import RegistryUnavailable
 from tests.input.registry import Registry, decode, decoder_for, framed, message_classes
-from worker.errors import RegistryUnavailable
 
 WELL_KNOWN = "any", "duration", "field_mask", "struct", "timestamp", "wrappers"
 VISIT = "".join(f'import "google/protobuf/{name}.proto";' for name in WELL_KNOWN).join(

@@ -4,13 +4,13 @@ import base64
 
 import pytest
 
+from cmdrift_worker.decode import registry as client
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.outage import wait_for_registry
+from cmdrift_worker.errors import RegistryUnavailable, UserError
+from cmdrift_worker.state.checkpoints import for_journal
 from tests.input.driver import Driver, orders
 from tests.input.registry import Registry, decode, decoder_for, framed
-from worker import registry as client
-from worker.decoder import for_journal
-from worker.errors import RegistryUnavailable, UserError
-from worker.outage import wait_for_registry
-from worker.outputs import Batch
 
 ROWS = orders(80)
 
@@ -47,7 +47,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(client, "REPLICA_LAG", 3.0)
     monkeypatch.setattr(client, "time", clock := Clock())
-    monkeypatch.setattr("worker.decoder.time", clock)
+    monkeypatch.setattr("cmdrift_worker.decode.decoder.time", clock)
     return clock
 
 

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from cmdrift import Model
+from cmdrift_worker.processing.messages import MAX_BYTES, to_json, to_messages
 from tests.input.driver import Driver, orders, records
-from worker.messages import MAX_BYTES, to_json, to_messages
 
 
 def changed(messages, start, change):

@@ -11,14 +11,15 @@ import jsonschema
 import pytest
 from click.testing import CliRunner
 
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.decoder import Decoder
+from cmdrift_worker.processing.messages import TYPES
+from cmdrift_worker.processing.outputs import Cause
+from cmdrift_worker.settings.options import with_settings
+from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import Driver, records, refusal
 from tests.input.manual import DOCS, generated
 from tests.input.writers import write
-from worker.decoder import Decoder
-from worker.messages import TYPES
-from worker.options import with_settings
-from worker.outputs import Batch, Cause
-from worker.settings import Settings
 
 
 def settings_from(*arguments, **environment):
@@ -92,7 +93,7 @@ def test_a_bad_setting_is_refused_at_the_start(flags, variables, toml, cause, tm
 
 
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "worker", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "cmdrift_worker", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "replay" in result.stdout and "click" in imported

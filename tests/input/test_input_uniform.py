@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cmdrift.features.rows import Block
+from cmdrift_worker.decode import decoder
+from cmdrift_worker.decode.batch import Batch
 from tests.input.driver import Driver, orders, records
 from tests.input.test_input_properties import anything, quick, scalars
-from worker import decoder
-from worker.outputs import Batch
 
 ROWS = 70
 

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import click
 
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.settings.topics import TABLES
 from tests.kafka.apache import ApacheKafka, wait_for
 from tests.kafka.sabotage import PROTECTIONS, STEPS, plant
 from tests.kafka.traffic import Pipe, flipping
-from worker.kafka.sender import Sender
-from worker.kafka.settings import TABLES
 
 PARTITIONS, KEYS, RATE, BURST = 3, 2, 600, 3000
 ONE_OF_EACH = [

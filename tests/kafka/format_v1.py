@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 
 from cmdrift.model import Model
+from cmdrift_worker.processing.messages import to_messages
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
 from tests.kafka.memory import batch_of, save, take_over
-from worker.messages import to_messages
-from worker.options import build
-from worker.settings import Settings
 
 FOLDER = Path(__file__).with_name("format-v1")
 _SMALL = {"window": 40, "warmup": 20, "sample_size": 60, "stream_by": "key"}

@@ -2,9 +2,9 @@
 
 from contextlib import nullcontext
 
-from worker.checkpoints import Checkpoint, newest
-from worker.outputs import Batch
-from worker.partition import Hooks, Partition
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.state.checkpoints import Checkpoint, newest
+from cmdrift_worker.state.partition import Hooks, Partition
 
 HOOKS = Hooks(lambda _: nullcontext(), lambda: None, list)
 

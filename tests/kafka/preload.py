@@ -4,6 +4,6 @@ import importlib
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-importlib.import_module("worker.app")
-importlib.import_module("worker.lifecycle")
+importlib.import_module("cmdrift_worker.live.app")
+importlib.import_module("cmdrift_worker.live.lifecycle")
 importlib.import_module("cmdrift.precompile").compile_kernels()

@@ -5,11 +5,12 @@ import os
 import signal
 from itertools import islice
 
-from worker import checkpoints, service
-from worker.kafka.sender import Sender
-from worker.publisher import Publisher
-from worker.tables import Tables
-from worker.transport import App
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.live import service
+from cmdrift_worker.live.publisher import Publisher
+from cmdrift_worker.live.tables import Tables
+from cmdrift_worker.live.transport import App
+from cmdrift_worker.state import checkpoints
 
 STEPS = (
     "outputs queued",

@@ -8,15 +8,15 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from cmdrift.state.codec import StateError
+from cmdrift_worker.errors import RegistryUnavailable, UserError
+from cmdrift_worker.processing.outputs import SnapshotPart
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.state.checkpoints import Header, newest
+from cmdrift_worker.state.revisions import Revision
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
-from worker.checkpoints import Header, newest
-from worker.errors import RegistryUnavailable, UserError
-from worker.options import build
-from worker.outputs import Part
-from worker.processor import Processor
-from worker.revisions import Revision
-from worker.settings import Settings
 
 TINY = {"window": 20, "warmup": 10, "sample_size": 20}
 SETTINGS = build(Settings, TINY)
@@ -69,7 +69,10 @@ def test_any_interleaving_of_present_and_former_owners_leaves_a_true_checkpoint(
 
 def test_state_above_the_message_limit_is_cut_into_chunks():
     noise = random.Random(0).randbytes
-    parts = [Part("", b"", b"", b"x"), Part("a", noise(1_200_000), noise(10), noise(3_000_000))]
+    parts = [
+        SnapshotPart("", b"", b"", b"x"),
+        SnapshotPart("a", noise(1_200_000), noise(10), noise(3_000_000)),
+    ]
     blank = take_over({}, SETTINGS).checkpoint
     checkpoint = blank.with_snapshot(parts, Header({}, Revision(), []), next_offset=1)
     entries = checkpoint.chunks_after(blank) | checkpoint.commit_entry()

@@ -8,9 +8,9 @@ import numpy as np
 from click.testing import CliRunner
 
 from cmdrift.generators import sea
+from cmdrift_worker.cli.main import main
 from tests.kafka.traffic import Pipe
 from tests.kafka.workers import Worker
-from worker.cli import main
 
 
 def cmdrift(*arguments):
@@ -75,7 +75,7 @@ def test_produce_sends_sea_and_keys_a_file_by_its_stream_column(brokers, topic, 
 
 
 def demo(*arguments, cwd):
-    command = [sys.executable, "-m", "worker", "demo", *map(str, arguments)]
+    command = [sys.executable, "-m", "cmdrift_worker", "demo", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=500)
 
 

@@ -2,11 +2,11 @@ import msgspec
 import pytest
 
 from cmdrift.model import Model
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.state.checkpoints import Slot
 from tests.kafka.format_v1 import CASES, FOLDER, Fixture, keyed, rows
 from tests.kafka.memory import batch_of, take_over
-from worker.checkpoints import Slot
-from worker.options import build
-from worker.settings import Settings
 
 
 @pytest.fixture(params=CASES)

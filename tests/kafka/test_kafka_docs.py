@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 import pytest
 
+from cmdrift_worker.cli.main import main
 from tests.kafka.test_commands import cmdrift
 from tests.kafka.traffic import Pipe
 from tests.kafka.workers import Worker
-from worker.cli import main
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -14,10 +14,10 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from cmdrift_worker.cli.main import main
 from tests.kafka.apache import ApacheKafka, unavailable
 from tests.kafka.issuer import OAUTH, unsigned_token
 from tests.kafka.traffic import SMALL, Pipe, flipping
-from worker.cli import main
 
 SESSION = 3
 AWS = {

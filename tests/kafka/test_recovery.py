@@ -6,19 +6,19 @@ from itertools import islice
 from click.testing import CliRunner
 from confluent_kafka import TopicPartition
 
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.processing.outputs import Message
+from cmdrift_worker.processing.stream import Stream
+from cmdrift_worker.settings.topics import TABLES
+from cmdrift_worker.state.changelogs import read_changelogs
+from cmdrift_worker.state.checkpoints import newest
+from cmdrift_worker.state.partition import Partition
 from tests.kafka.apache import wait_for
 from tests.kafka.memory import HOOKS
 from tests.kafka.traffic import Pipe, flipping
 from tests.state import consumer, stored
-from worker.changelogs import read_changelogs
-from worker.checkpoints import newest
-from worker.cli import main
-from worker.kafka import cluster
-from worker.kafka.sender import Sender
-from worker.kafka.settings import TABLES
-from worker.outputs import Message
-from worker.partition import Partition
-from worker.stream import Stream
 
 
 def reset(pipe, *flags, answer=None):
@@ -146,8 +146,8 @@ def test_a_source_that_is_made_anew_is_not_taken_for_the_old_one(pipe, kafka):
 def _crash_on_poison():
     apply = Stream.apply
 
-    def fragile(self, records, outbox):
-        apply(self, records, outbox)
+    def fragile(self, records, collector):
+        apply(self, records, collector)
         if "poison" in records.ids:
             raise ZeroDivisionError
 

@@ -17,13 +17,13 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.topics import TopicAdmin
 from tests.kafka.apache import PASSWORD, USER, free_ports
 from tests.kafka.issuer import CLIENT_SECRET, OAUTH, unsigned_token
 from tests.kafka.traffic import Pipe, flipping
 from tests.kafka.workers import Worker
-from worker.cli import main
-from worker.kafka.settings import Connection
-from worker.kafka.topics import TopicAdmin
 
 MSK = OAUTH | {"oauth_aws_region": "eu-west-1"}
 
@@ -156,7 +156,9 @@ def test_each_recipe_in_the_manual_is_a_whole_login(monkeypatch):
     page = (Path(__file__).parents[2] / "docs/security.md").read_text().replace("\\\n", "")
     recipes = re.findall(r"(?:^export (\w+?)(?:_FILE)?=.*\n)?^cmdrift (.*)", page, re.MULTILINE)
     started = []
-    monkeypatch.setattr("worker.lifecycle.run_worker", lambda login, *_: started.append(login))
+    monkeypatch.setattr(
+        "cmdrift_worker.live.lifecycle.run_worker", lambda login, *_: started.append(login)
+    )
     for variable, line in recipes:
         CliRunner().invoke(main, shlex.split(line), env={variable: "x"} if variable else {})
     mechanisms = [login.sasl_mechanism for login in started]

@@ -8,10 +8,10 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
+from cmdrift_worker.kafka import fetching
+from cmdrift_worker.kafka.reader import PartitionReader
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import Pipe, flipping
-from worker.kafka import fetching
-from worker.replay.reader import PartitionReader
 
 
 def test_partitions_added_to_the_source_are_read_from_their_start(pipe):

@@ -10,13 +10,13 @@ import pytest
 import trustme
 from botocore import exceptions as aws
 
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.kafka.security import client_config
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.tokens import Outage, Tokens
 from tests.kafka.apache import free_ports, wait_for
 from tests.kafka.issuer import CLIENT_SECRET, OAUTH, Issuer, unsigned_token
 from tests.kafka.test_logins import AWS
-from worker.errors import UserError
-from worker.kafka.security import client_config
-from worker.kafka.settings import Connection
-from worker.kafka.tokens import Outage, Tokens
 
 SIGNER = "aws_msk_iam_sasl_signer.MSKAuthTokenProvider"
 

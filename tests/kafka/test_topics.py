@@ -11,16 +11,17 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AclOperation, ResourcePatternType, ResourceType
 from structlog.testing import capture_logs
 
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.client import ModelClient
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.reader import PartitionReader
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.topics import TopicAdmin
+from cmdrift_worker.settings.topics import TABLES, TopicSettings
 from tests.kafka.apache import PASSWORD, USER, ApacheKafka, wait_for
 from tests.kafka.test_security import allow_only
 from tests.kafka.traffic import Pipe, flipping
-from worker.cli import main
-from worker.client import ModelClient
-from worker.errors import UserError
-from worker.kafka import cluster
-from worker.kafka.settings import TABLES, Connection, TopicSettings
-from worker.kafka.topics import TopicAdmin
-from worker.replay.reader import PartitionReader
 
 WHOLE = ResourcePatternType.LITERAL
 TOOLS = {

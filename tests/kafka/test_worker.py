@@ -13,10 +13,10 @@ import psutil
 import structlog
 
 from cmdrift.model import Model
+from cmdrift_worker.live import probes
+from cmdrift_worker.live.service import Service
+from cmdrift_worker.processing.processor import Processor
 from tests.kafka.traffic import Pipe, flipping
-from worker import probes
-from worker.processor import Processor
-from worker.service import Service
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
 

@@ -7,21 +7,22 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.topics import TopicAdmin
+from cmdrift_worker.processing.messages import to_messages
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build, flag_of
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.topics import Topics
+from cmdrift_worker.state.changelogs import read_changelogs
+from cmdrift_worker.state.checkpoints import newest
+from cmdrift_worker.state.partition import Partition
 from tests.kafka.apache import wait_for
 from tests.kafka.memory import HOOKS
 from tests.kafka.workers import Worker
-from worker.changelogs import read_changelogs
-from worker.checkpoints import newest
-from worker.kafka import cluster
-from worker.kafka.sender import Sender
-from worker.kafka.settings import Connection, Topics
-from worker.kafka.topics import TopicAdmin
-from worker.messages import to_messages
-from worker.options import build, flag_of
-from worker.outputs import Batch
-from worker.partition import Partition
-from worker.processor import Processor
-from worker.settings import Settings
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200, "publish_every": 700}
 

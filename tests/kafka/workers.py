@@ -128,7 +128,7 @@ class Worker:
 
 
 def _run(arguments, env, log_file, prepare):
-    from worker.cli import main
+    from cmdrift_worker.cli.main import main
 
     with open(log_file, "a") as log:
         os.dup2(log.fileno(), 1)

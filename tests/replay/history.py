@@ -8,9 +8,9 @@ from pathlib import Path
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
+from cmdrift_worker.cli.main import main
+from cmdrift_worker.settings.options import flag_of
 from tests.kafka.traffic import SMALL, flipping
-from worker.cli import main
-from worker.options import flag_of
 
 FLAGS = [f"{flag_of(name)}={value}" for name, value in SMALL.items()]
 

@@ -5,24 +5,24 @@ import sys
 
 import numpy as np
 import pytest
+from cmdrift_worker.held import ModelVersions
 from confluent_kafka.admin import NewPartitions
 from msgspec import structs
 
 from cmdrift.model import Model, join_parts, read_update
 from cmdrift.state.codec import StateError
+from cmdrift_worker.client import ModelClient, NoModel
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.kafka import tailer as follower
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.processing import messages
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import SMALL
 from tests.replay.history import Replay, cmdrift, read_csv, rows, send
-from worker import messages
-from worker.client import ModelClient, NoModel
-from worker.errors import UserError
-from worker.kafka import follower
-from worker.kafka.settings import Connection
-from worker.options import build
-from worker.outputs import Batch
-from worker.processor import Processor
-from worker.settings import Settings
-from worker.shelf import Shelf
 
 PROBES = [json.loads(value)["features"] for value in rows(100, seed=9)]
 
@@ -38,13 +38,13 @@ def processor_with(partition=0, generation=1, **chosen):
     return Processor(build(Settings, SMALL | chosen), partition, generation)
 
 
-def shelve(shelf, found):
+def add_all(held, found):
     for message in found:
         if message.value is None:
-            shelf.withdraw(message.key)
+            held.remove(message.key)
         else:
-            shelf.offer(read_update(message.value))
-    return shelf
+            held.add(read_update(message.value))
+    return held
 
 
 @pytest.fixture
@@ -60,19 +60,30 @@ def versions(monkeypatch):
     return list(found.values())
 
 
+def test_the_client_imports_beside_a_service_of_the_users_own_named_worker(tmp_path):
+    (tmp_path / "worker.py").write_text(
+        "from cmdrift_worker import Connection, ModelClient, NoModel, UserError\n"
+        "import worker\n"
+        "print(ModelClient.__name__, worker.__file__)\n"
+    )
+    command = [sys.executable, "worker.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert f"ModelClient {tmp_path / 'worker.py'}" in done.stdout, done.stderr
+
+
 def test_parts_of_one_version_from_two_owners_are_never_joined(versions):
     ours = [read_update(message.value) for message in versions[0]]
     whole = join_parts(ours)
     theirs = messages.split_update(structs.replace(whole, data=whole.data[::-1]))
     assert {part.id for part in ours}.isdisjoint(part.id for part in theirs)
-    mixed, shelf = [*ours[:-1], *theirs[1:]], Shelf()
+    mixed, held = [*ours[:-1], *theirs[1:]], ModelVersions()
     with pytest.raises(StateError, match="incomplete"):
         Model.from_update(mixed)
     for part in mixed:
-        shelf.offer(part)
-    assert not shelf.has(None)
-    shelf.offer(ours[-1])
-    assert shelf.choose(None).update == Model.from_update([*mixed, ours[-1]]).update
+        held.add(part)
+    assert not held.has(None)
+    held.add(ours[-1])
+    assert held.choose(None).update == Model.from_update([*mixed, ours[-1]]).update
 
 
 @pytest.mark.parametrize(
@@ -88,59 +99,63 @@ def test_the_client_predicts_as_the_worker_at_every_version(chosen):
     values = rows(1000)
     updates = [read_update(m.value) for m in feed(processor_with(**chosen), values) if m.value]
     assert {"warmup", "repair"} <= {update.reason for update in updates}
-    worker, shelf = processor_with(**chosen), Shelf()
+    worker, held = processor_with(**chosen), ModelVersions()
     for update in updates:
-        shelve(shelf, feed(worker, values[worker.offset + 1 : update.position + 1]))
-        model = shelf.choose("0")
+        add_all(held, feed(worker, values[worker.offset + 1 : update.position + 1]))
+        model = held.choose("0")
         assert model.update.version == update.version
         assert model.predict(PROBES).tolist() == worker.streams["0"].learner.predict(PROBES)
 
 
 def test_any_order_with_duplicates_ends_at_the_newest_and_never_goes_back(versions):
     for seed in range(10):
-        shuffled, shelf, seen = [part for parts in versions for part in parts] * 2, Shelf(), [0]
+        shuffled, held, seen = (
+            [part for parts in versions for part in parts] * 2,
+            ModelVersions(),
+            [0],
+        )
         random.Random(seed).shuffle(shuffled)
         for message in shuffled:
-            seen += [model.update.version for model in shelve(shelf, [message]).models().values()]
+            seen += [model.update.version for model in add_all(held, [message]).models().values()]
         assert seen == sorted(seen)
         assert seen[-1] == len(versions)
 
 
 def test_a_half_written_or_damaged_version_leaves_the_one_before(versions):
-    shelf = shelve(Shelf(), [*versions[0], *versions[1][:-1]])
-    assert shelf.choose(None).update.version == 1
+    held = add_all(ModelVersions(), [*versions[0], *versions[1][:-1]])
+    assert held.choose(None).update.version == 1
     with pytest.raises(StateError, match="damaged"):
-        shelf.offer(structs.replace(read_update(versions[1][-1].value), data=b"other"))
-    shelf.withdraw(versions[0][0].key)
-    assert shelf.choose(None).update.version == 1
-    assert shelve(shelf, versions[1]).choose(None).update.version == 2
+        held.add(structs.replace(read_update(versions[1][-1].value), data=b"other"))
+    held.remove(versions[0][0].key)
+    assert held.choose(None).update.version == 1
+    assert add_all(held, versions[1]).choose(None).update.version == 2
 
 
 def test_a_reset_overrules_higher_versions_and_partitions_that_are_gone():
     old = [*feed(processor_with(), rows(900)), *feed(processor_with(partition=1), rows(100))]
-    shelf = shelve(Shelf(), [*old, *feed(processor_with(generation=2), rows(60))])
-    shelve(shelf, old)
-    assert shelf.choose(None).update.rank == (2, 0, 1)
+    held = add_all(ModelVersions(), [*old, *feed(processor_with(generation=2), rows(60))])
+    add_all(held, old)
+    assert held.choose(None).update.rank == (2, 0, 1)
 
 
 def test_keys_are_never_averaged_and_an_evicted_one_is_dropped():
-    worker, shelf = processor_with(stream_by="key", max_streams=2), Shelf()
+    worker, held = processor_with(stream_by="key", max_streams=2), ModelVersions()
     for key in (b"a/b", b"c", b"d"):
-        shelve(shelf, feed(worker, rows(60), key))
-    assert list(shelf.models()) == ["c", "d"]
+        add_all(held, feed(worker, rows(60), key))
+    assert list(held.models()) == ["c", "d"]
     with pytest.raises(NoModel, match="name a stream"):
-        shelf.choose(None)
+        held.choose(None)
     with pytest.raises(NoModel, match="'a/b' has no model"):
-        shelf.choose("a/b")
+        held.choose("a/b")
 
 
 def test_the_average_lines_up_labels_that_partitions_met_in_other_orders():
-    shelf = Shelf()
+    held = ModelVersions()
     for partition, names in enumerate([("no", "yes"), ("yes", "maybe")]):
         records = map(json.loads, rows(60))
         values = [json.dumps(r | {"label": names[r["label"]]}).encode() for r in records]
-        shelve(shelf, feed(processor_with(partition), values))
-    average = shelf.choose(None)
+        add_all(held, feed(processor_with(partition), values))
+    average = held.choose(None)
     chances = dict(
         zip(average.labels, average.predict_proba([{"x1": 0.99, "x2": 0.5}])[0], strict=True)
     )
@@ -163,7 +178,7 @@ def test_a_client_starts_on_a_compacted_topic_and_keeps_up(kafka, caplog, monkey
     send(kafka.address, topic, [b"not an update"], keys=[b"stray"])  # which closes the segment
 
     def stored():
-        found = follower.Follower(Connection((kafka.address,)), [topic])
+        found = follower.TopicTailer(Connection((kafka.address,)), [topic])
         messages = []
         while not found.is_caught_up:
             messages += found.poll(0.05)

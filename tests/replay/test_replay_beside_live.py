@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from cmdrift import Model
+from cmdrift_worker.client import ModelClient
 from tests.input.manual import DOCS
 from tests.kafka.traffic import Pipe
 from tests.replay.history import Replay, cmdrift, read_csv, rows
-from worker.client import ModelClient
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from cmdrift_worker.report.comparison import _take_alarm
+from cmdrift_worker.report.episodes import Episode
+from cmdrift_worker.report.trace import Place
 from tests.replay.history import Replay, cmdrift, rows, send
-from worker.report.comparison import _take_alarm
-from worker.report.episodes import Episode
-from worker.report.trace import Place
 
 VALUES = rows(2000)
 

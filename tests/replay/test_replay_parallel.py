@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from worker.errors import UserError
-from worker.replay.parallel import run_all
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.replay.parallel import run_all
 
 
 def endless(advance):

@@ -9,14 +9,13 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AclOperation, ResourceType
 
+from cmdrift_worker.client import ModelClient
+from cmdrift_worker.kafka import cluster, reader
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.settings.replay import parse_point
 from tests.kafka.apache import PASSWORD, USER, wait_for
 from tests.kafka.test_security import allow_only
 from tests.replay.history import Replay, cmdrift, ids_of, rows, send
-from worker.client import ModelClient
-from worker.kafka import cluster
-from worker.kafka.settings import Connection
-from worker.replay import reader
-from worker.replay.settings import parse_point
 
 VALUES = rows(2000)
 MINUTE = 60_000

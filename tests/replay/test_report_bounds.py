@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from cmdrift.engine.output import DetectorReading
 from cmdrift.results import Predictions
 from cmdrift.stream.scores import CORRECT, SCORED, score
+from cmdrift_worker.replay import results
+from cmdrift_worker.report.trace import Place, Trace
 from tests.replay.history import Replay, rows
-from worker.replay import results
-from worker.report.trace import Place, Trace
 
 
 def traced(marks, cuts, first=0):

@@ -41,7 +41,7 @@ def test_tail_does_not_wait_for_the_outputs_of_a_topic_that_does_not_exist(kafka
 def test_tail_shows_each_message_once_as_it_arrives_until_interrupted(kafka, tmp_path):
     source = kafka.create_topic()
     events, regions = kafka.create_topic(f"{source}.drift-events"), f"{source}.drift-regions"
-    command = [sys.executable, "-m", "worker", "tail", "--topic", source]
+    command = [sys.executable, "-m", "cmdrift_worker", "tail", "--topic", source]
     command += ["--brokers", kafka.address]
     log = tmp_path / "log"
     # A shell starts background jobs deaf to Ctrl-C, and their children inherit that.

@@ -6,7 +6,7 @@ import msgspec
 
 from cmdrift.model import read_update
 from cmdrift.results import Event
-from worker.shelf import Shelf
+from cmdrift_worker.client.versions import ModelVersions
 
 
 def events_of(messages):
@@ -31,7 +31,7 @@ def open_episodes(messages):
 
 
 def client_versions(messages):
-    shelf = Shelf()
+    shelf = ModelVersions()
     for kind, key, value, _ in messages:
         if kind == "models":
             shelf.offer(read_update(value)) if value else shelf.withdraw(key)

@@ -8,13 +8,13 @@ from confluent_kafka import TopicCollection
 
 from cmdrift.results import Event
 from cmdrift.state.codec import Format
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.processing.outputs import Message
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.topics import TABLES
+from cmdrift_worker.state.checkpoints import Slot
 from tests.kafka.memory import batch_of
-from worker.checkpoints import Slot
-from worker.kafka.sender import Sender
-from worker.kafka.settings import TABLES
-from worker.options import build
-from worker.outputs import Message
-from worker.settings import Settings
 
 CHECKPOINTS = ("keyed", "single")
 PIPELINES = ("episode", "suspect", "warm-up", "paper", "tree")

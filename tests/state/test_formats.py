@@ -6,8 +6,8 @@ from cmdrift import DriftPipeline, Model
 from cmdrift.model import join_parts, read_update
 from cmdrift.state.codec import Format, NewerState, StateError
 from cmdrift.state.formats import MODEL, STREAM
+from cmdrift_worker.processing.processor import Processor
 from tests.state import shapes, stored
-from worker.processor import Processor
 
 
 @pytest.fixture(scope="module")

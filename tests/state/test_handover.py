@@ -7,16 +7,16 @@ import msgspec
 import pytest
 from structlog.testing import capture_logs
 
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.processing.messages import to_messages
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.state.checkpoints import newest
+from cmdrift_worker.state.revisions import STEP
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 from tests.state import consumer, stored
-from worker.checkpoints import newest
-from worker.errors import UserError
-from worker.messages import to_messages
-from worker.options import build
-from worker.processor import Processor
-from worker.revisions import STEP
-from worker.settings import Settings
 
 SMALL = {"window": 60, "warmup": 20, "sample_size": 60, "publish_every": 40}
 TUNINGS = [{}, {"false_alarm_interval": 200}, {"detectors": ()}, {"publish_every": 25}]
@@ -49,7 +49,7 @@ def switched(schedule, end):
 
 def upgrade(name, monkeypatch, **behaviour):
     """Succeed release 0.1.0. Other settings stand in for code that finds other things."""
-    monkeypatch.setattr("worker.tuning.saved_settings", lambda _, now: now)
+    monkeypatch.setattr("cmdrift_worker.state.tuning.saved_settings", lambda _, now: now)
     old = stored.checkpoint(name)
     tables, before = old.tables(), old.messages()
     partition = take_over(tables, old.built(**behaviour), consumer.events_of(before))
@@ -81,14 +81,14 @@ def test_episodes_that_the_new_code_does_not_find_are_closed(monkeypatch):
 def test_episodes_that_only_the_new_code_finds_in_the_journal_are_sent(monkeypatch):
     store = {}
     with monkeypatch.context() as old:
-        old.setattr("worker.checkpoints.RELEASE", "old")
-        old.setattr("worker.partition.SNAPSHOT_BYTES_PER_INPUT_BYTE", 0)
+        old.setattr("cmdrift_worker.state.checkpoints.RELEASE", "old")
+        old.setattr("cmdrift_worker.state.partition.SNAPSHOT_BYTES_PER_INPUT_BYTE", 0)
         partition = take_over(store, settings(detectors=()))
         feed(partition, 200)
         save(partition, store)
         assert not consumer.events_of(feed(partition, 200))
         leave(partition, store)
-    monkeypatch.setattr("worker.tuning.saved_settings", lambda _, now: now)
+    monkeypatch.setattr("cmdrift_worker.state.tuning.saved_settings", lambda _, now: now)
     partition = take_over(store, settings())
     save(partition, store)
     unsent = partition.take_unsent()
@@ -113,7 +113,7 @@ def test_a_clean_stop_leaves_no_journal_and_an_upgrade_then_renumbers_nothing(mo
     save(partition, store)
     assert not newest(0, store).size("journal")
 
-    monkeypatch.setattr("worker.partition.RELEASE", "next")
+    monkeypatch.setattr("cmdrift_worker.state.partition.RELEASE", "next")
     assert 0 < take_over(store, settings(), end=500).status()["0"].version < STEP
 
 
@@ -157,7 +157,7 @@ def test_an_episode_that_closed_past_the_checkpoint_gets_new_ids_under_new_setti
 
 
 def test_a_model_in_parts_is_renumbered_and_replaced_whole(monkeypatch):
-    monkeypatch.setattr("worker.messages.MAX_BYTES", 4000)
+    monkeypatch.setattr("cmdrift_worker.processing.messages.MAX_BYTES", 4000)
     store = {}
     partition = take_over(store, settings())
     sent = feed(partition, 100)
@@ -227,7 +227,7 @@ def test_any_run_of_crashes_stops_tunings_and_upgrades_stays_exact_and_sound(see
     for _ in range(12):
         release = rng.choice("aab")
         for module in ("checkpoints", "partition"):
-            monkeypatch.setattr(f"worker.{module}.RELEASE", release)
+            monkeypatch.setattr(f"cmdrift_worker.state.{module}.RELEASE", release)
         life = own(settings(**rng.choice(TUNINGS)), rng.randrange(4))
         list(islice(life, rng.choice([rng.randrange(30), None])))
     *_, partition = own(settings(), 1)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from cmdrift import DriftPipeline, Model
+from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.state.checkpoints import newest
 from tests.kafka.memory import take_over
 from tests.state import stored
-from worker.checkpoints import newest
-from worker.processor import Processor
 
 DURABLE = ("position", "offset", "warmup", "awaiting_label", "missing_values")
 

@@ -13,12 +13,12 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+from worker.options import build
+from worker.settings import Settings
 
 from cmdrift import DriftPipeline, Model
 from tests.kafka.memory import batch_of, save, take_over
 from worker import messages
-from worker.options import build
-from worker.settings import Settings
 
 SMALL = {"window": 100, "warmup": 30, "sample_size": 120, "publish_every": 150}
 

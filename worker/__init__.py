@@ -1,1 +1,0 @@
-"""The service: Kafka, files, the command line and metrics around the method."""

@@ -1,0 +1,1 @@
+"""The `cmdrift` command, and what only its commands need."""

@@ -1,0 +1,42 @@
+"""Writes the filtered sample with its IDs, to train another model on."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from cmdrift.features.infer import in_order
+from cmdrift.features.values import shown
+from cmdrift.model import Model
+from cmdrift_worker.processing.messages import to_json
+from cmdrift_worker.text import spreadsheet_cell
+
+
+def export_sample(models: list[Model], path: Path) -> int:
+    """As input messages if `path` ends in .jsonl, and as CSV if not. Gives the number of rows."""
+    records: list[dict[str, Any]] = [
+        {"id": name, "features": features, "label": label}
+        | ({"stream": model.update.stream} if len(models) > 1 else {})
+        for model in models
+        for name, features, label in model.sample()
+    ]
+    if path.suffix.lower() == ".jsonl":
+        path.write_bytes(b"".join(to_json(record) + b"\n" for record in records))
+    else:
+        _write_csv(records, ["stream", "id"] if len(models) > 1 else ["id"], path)
+    return len(records)
+
+
+def _write_csv(records: list[dict[str, Any]], leading: list[str], path: Path) -> None:
+    names = in_order({name for record in records for name in record["features"]})
+    taken = (*leading, "label")
+    header = [*leading, *(f"features.{n}" if n.lower() in taken else n for n in names), "label"]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(spreadsheet_cell, header))
+        for record in records:
+            cells = [
+                *map(record.get, leading),
+                *map(record["features"].get, names),
+                record["label"],
+            ]
+            writer.writerow("" if cell is None else spreadsheet_cell(shown(cell)) for cell in cells)

@@ -1,0 +1,69 @@
+"""What several commands print: events, regions and progress."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+
+from cmdrift.results import Event, Region
+from cmdrift_worker.text import printable
+
+
+def say(console: Console, text: str, style: str | None = None) -> None:
+    """Print lines that may hold users' text."""
+    console.print(text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def compile_notice(console: Console) -> None:
+    """On the first run, compile the kernels and say why that takes a while."""
+    from cmdrift.precompile import is_cached
+
+    if not is_cached():
+        from cmdrift.precompile import compile_kernels
+
+        say(console, "Compiling the numeric kernels. This happens once, and takes about a minute.")
+        compile_kernels()
+
+
+@contextmanager
+def progress_bar(console: Console, title: str) -> Iterator[Callable[[float | None, int], None]]:
+    """Gives a function that takes the share done, if known, and the records so far."""
+    if not console.is_terminal:
+        yield lambda share, records: None
+        return
+    from rich import progress
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[records]:,} records"),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task(printable(title), total=None, records=0)
+        yield lambda share, records: bar.update(
+            task, total=share and 1.0, completed=share or 0, records=records
+        )
+
+
+def describe_event(event: Event) -> str:
+    what = f"{event.kind} {event.status}"
+    if event.status == "opened":
+        what += f" by {event.detector}, from about row {event.onset:,}"
+    elif event.status == "closed" and not event.confirmed:
+        what += ", unconfirmed"
+    return printable(f"Stream {event.stream}, row {event.position:,}: {what}")
+
+
+def describe_region(region: Region) -> str:
+    """A line about its size, and a line for each rule."""
+    size = (
+        f"  {'Final' if region.final else 'Provisional'} region: {len(region.current_ids):,} "
+        f"current and {len(region.previous_ids):,} previous records"
+    )
+    if region.user_accuracy is not None:
+        size += f"; your model's accuracy there is {region.user_accuracy:.1%}"
+    return "\n".join([size, *(f"    {printable(rule.text)}" for rule in region.rules)])

@@ -1,0 +1,1 @@
+"""Bytes to records: messages in each format, and files."""

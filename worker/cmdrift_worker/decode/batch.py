@@ -1,0 +1,67 @@
+"""A batch of records before and after decoding, whether from Kafka or from a file."""
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
+from cmdrift.stream.records import Records
+
+NO_KEY = "(no key)"
+
+
+class Batch(NamedTuple):
+    """Records of one partition, in rising offsets."""
+
+    offsets: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]  # None is a tombstone
+    timestamps: Sequence[int | None]  # milliseconds
+
+    @classmethod
+    def joined(cls, batches: list["Batch"]) -> "Batch":
+        columns = range(len(cls._fields))
+        return cls._make(list(chain.from_iterable(b[at] for b in batches)) for at in columns)
+
+    def original(self, offset: int) -> bytes:
+        return self.values[bisect_left(self.offsets, offset)] or b""
+
+    def timestamp(self, offset: int) -> int | None:
+        return self.timestamps[bisect_left(self.offsets, offset)] if self.timestamps else None
+
+    def cut(self, start: int, stop: int | None) -> "Batch":
+        return Batch._make(column[start:stop] for column in self)
+
+
+class Decoded(NamedTuple):
+    """A batch after decoding."""
+
+    batch: Batch
+    records: Records  # those that could be read
+    streams: list[str] | None  # of each record; None if the partition is one stream
+    refused: list[tuple[int, Problem]]  # by offset
+    tombstones: int = 0
+
+
+def to_id(value: Any, path: str) -> str | None:
+    """An ID as text, so that 17 and "17" are one ID. None if there is none."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or value != value or value == "":
+        return None
+    if not isinstance(value, str | int | float) or len(text := str(value)) > MAX_TEXT:
+        detail = f"must be a number or text of up to {MAX_TEXT} characters, not {quoted(value)}"
+        raise BadRow("bad_id", path, f"{quoted(path)} {detail}")
+    return text
+
+
+def stream_name(key: object) -> str:
+    """A stream's name from a Kafka key or a cell. A long one is cut, and ends in its hash."""
+    if key is None or key in ("", b""):
+        return NO_KEY
+    name = key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
+    if len(name) <= MAX_TEXT:
+        return name
+    return f"{name[:100]}~{hashlib.sha256(name.encode()).hexdigest()[:32]}"

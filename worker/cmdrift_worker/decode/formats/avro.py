@@ -1,0 +1,137 @@
+"""Avro, read by fastavro with a schema that is cut down to what reading needs.
+
+Registries accept defaults, symbols and logical types that fastavro refuses, and its own logical
+types raise on valid values. So it sees none of them, and calls our converters as it reads.
+"""
+
+import json
+import struct
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta
+from io import BytesIO
+from typing import Any
+from uuid import UUID
+
+from fastavro import parse_schema, schemaless_reader
+from fastavro.read import LOGICAL_READERS
+
+from cmdrift.features.rows import plain
+from cmdrift_worker.decode.formats.numbers import (
+    DAY,
+    MONTH,
+    Convert,
+    connect_converter,
+    decimal,
+    variable_scale,
+)
+
+_EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_TYPES = ("int", "long", "string", "bytes", "fixed", "enum", "record")  # that may have a converter
+
+
+def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any]:
+    """Each of the `references` comes after those that it uses."""
+    named: dict[str, Any] = {}
+    for text in references:
+        parse_schema(_for_reading(json.loads(text)), named)
+    # Only a record keeps its named types once parsed, and the schema may be a union of references.
+    field = {"name": "value", "type": _for_reading(json.loads(schema))}
+    root = parse_schema({"type": "record", "name": "cmdrift_root", "fields": [field]}, named)
+
+    def read(value: bytes) -> Any:
+        message: Any = schemaless_reader(BytesIO(value), root, None)
+        return message["value"]
+
+    return read
+
+
+def _for_reading(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(_for_reading, schema))
+    if isinstance(schema, str):
+        return _for_reading({"type": schema}) if schema == "bytes" else schema
+    kind, convert = schema["type"], _converter(schema)
+    kept = {key: schema[key] for key in ("type", "name", "namespace", "size") if key in schema}
+    if kind in ("record", "error"):
+        fields = schema["fields"]
+        if convert is variable_scale:  # Its bytes must reach it as bytes.
+            kept["fields"] = [{"name": f["name"], "type": f["type"]} for f in fields]
+        else:
+            kept["fields"] = [{"name": f["name"], "type": _for_reading(f["type"])} for f in fields]
+    elif kind in ("array", "map"):
+        part = "items" if kind == "array" else "values"
+        kept[part] = _for_reading(schema[part])
+    elif kind == "enum":
+        symbols = {f"s{at}": symbol for at, symbol in enumerate(schema["symbols"])}
+        kept["symbols"], convert = list(symbols), symbols.get
+    elif not convert:
+        return _for_reading(kind)
+    return kept | {"logicalType": "cmdrift", "convert": convert} if convert else kept
+
+
+def _converter(schema: dict[str, Any]) -> Convert | None:
+    """Dates and times become text, as JSON would carry them."""
+    match schema["type"], schema.get("logicalType"):
+        case "long", "timestamp-millis" | "timestamp-micros" as name:
+            return _time(lambda since: _UTC_EPOCH + since, name)
+        case "long", "local-timestamp-millis" | "local-timestamp-micros" as name:
+            return _time(lambda since: _EPOCH + since, name)
+        case ("int", "time-millis" as name) | ("long", "time-micros" as name):
+            return _time(lambda since: (_EPOCH + since).time(), name)
+        case "int", "date":
+            return _time(lambda since: date(1970, 1, 1) + since, "days")
+        case "bytes" | "fixed", "decimal" if type(scale := schema.get("scale", 0)) is int:
+            return lambda unscaled: decimal(unscaled, scale)
+        case "bytes", "big-decimal":
+            return _big_decimal
+        case "fixed", "duration" if schema["size"] == 12:
+            return _duration
+        case "string" | "fixed", "uuid":
+            return _uuid
+        case "record", _ if str(schema.get("name")).endswith("VariableScaleDecimal"):
+            if [field["type"] for field in schema["fields"]] == ["int", "bytes"]:
+                return variable_scale
+    if schema["type"] in ("bytes", "string"):
+        name, parameters = schema.get("connect.name"), schema.get("connect.parameters")
+        if convert := connect_converter(name, parameters):
+            return convert
+    return plain if schema["type"] in ("bytes", "fixed") else None
+
+
+def _time(after: Callable[[timedelta], Any], unit_name: str) -> Convert:
+    unit = timedelta(microseconds={"millis": 1000, "micros": 1}.get(unit_name[-6:], DAY * 10**6))
+
+    def convert(count: int) -> Any:
+        try:
+            return after(count * unit).isoformat()
+        except OverflowError:  # Outside the years 1 to 9999, which is how "never" is written.
+            return None
+
+    return convert
+
+
+def _big_decimal(value: bytes) -> float:
+    parts: Any = BytesIO(value)
+    unscaled: Any = schemaless_reader(parts, "bytes", None)
+    scale: Any = schemaless_reader(parts, "int", None)
+    return decimal(unscaled, scale)
+
+
+def _duration(value: bytes) -> float:
+    months, days, milliseconds = struct.unpack("<3I", value)
+    return float(((months * MONTH + days * DAY) * 1000 + milliseconds) / 1000)
+
+
+def _uuid(value: str | bytes) -> Any:
+    try:
+        return str(UUID(value) if isinstance(value, str) else UUID(bytes=value))
+    except ValueError:
+        return plain(value)
+
+
+def _convert(value: Any, schema: Any, _: Any) -> Any:
+    return schema["convert"](value)
+
+
+LOGICAL_READERS.update({f"{kind}-cmdrift": _convert for kind in _TYPES})

@@ -1,0 +1,84 @@
+"""Mends aiokafka's fetching, through private parts of the version that is pinned."""
+
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from aiokafka import client
+from aiokafka.consumer import fetcher
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
+
+from cmdrift_worker.decode.batch import Batch
+
+POLL_BYTES = 32 << 20  # uncompressed; large batches are quicker when many keys interleave
+_RECORD_BYTES = 100  # what Python spends on a record, beside its key and value
+_fields = attrgetter("offset", "key", "value", "timestamp")
+
+RawRecord = tuple[int, bytes | None, bytes | None, int | None]
+
+
+class SourceFetcher:
+    """Polls the source topic for plain rows, and leaves what is past POLL_BYTES compressed.
+
+    Kafka's own limits count compressed bytes, of which a megabyte may hold a gigabyte.
+    """
+
+    def __init__(self, topic: str) -> None:
+        """Make one before the consumer. It serves every consumer of this process."""
+        self.topic, self.room = topic, POLL_BYTES
+        fetcher.PartitionRecords = partial(_Records, topic)
+        fetcher.FetchResult = _Result
+        _Result.source = self
+        client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+
+    async def poll(self, consumer: Any, partitions: Any, seconds: float) -> dict[Any, list[Any]]:
+        """By partition: rows of the source, and aiokafka's records of any other topic."""
+        self.room = POLL_BYTES
+        return dict(await consumer.getmany(*partitions, timeout_ms=seconds * 1000))
+
+
+def batch_of(rows: list[RawRecord]) -> Batch:
+    if not rows:
+        return Batch.joined([])
+    offsets, keys, values, times = map(list, zip(*rows, strict=True))
+    return Batch(offsets, keys, values, [None if (time or 0) < 0 else time for time in times])
+
+
+class _Records(fetcher.PartitionRecords):  # type: ignore[misc]
+    def __init__(self, source: str, tp: Any, *arguments: Any) -> None:
+        super().__init__(tp, *arguments)
+        if tp.topic == source:  # aiokafka's own record takes three times as long to make.
+            self._consumer_record = lambda _, record: _fields(record)
+
+    def _contains_abort_marker(self, next_batch: Any) -> bool:
+        try:
+            return bool(super()._contains_abort_marker(next_batch))
+        except KafkaError:  # The log cleaner empties a marker once its transaction is gone.
+            return False
+
+
+class _Result(fetcher.FetchResult):  # type: ignore[misc]
+    source: SourceFetcher
+    _partition_records: Any
+
+    def getall(self, max_records: None) -> list[Any]:
+        tp, source = self._topic_partition, self.source
+        if tp.topic != source.topic:
+            return list(super().getall(max_records))
+        rows: list[RawRecord] = []
+        if (room := source.room) <= 0 or not (self.check_assignment(tp) and self.has_more()):
+            return rows
+        is_drained = False
+        for row in self._partition_records._records_iterator:
+            rows.append(row)
+            room -= len(row[1] or b"") + len(row[2] or b"") + _RECORD_BYTES
+            if room <= 0:
+                break
+        else:
+            is_drained = True
+        source.room = room
+        self._update_position()
+        if is_drained:
+            self._partition_records = None
+        return rows

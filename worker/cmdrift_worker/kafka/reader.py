@@ -1,0 +1,156 @@
+"""Reads ranges of one partition, without joining a group or committing."""
+
+import asyncio
+import logging
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Coroutine, Iterator
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
+
+from cmdrift_worker.decode.batch import Batch, stream_name
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.fetching import RawRecord, SourceFetcher, batch_of
+from cmdrift_worker.kafka.logins import aiokafka_config
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.settings.processing import RecordSettings
+
+# Batches end by count or size, never by timing, so that every replay writes the same files.
+BATCH_RECORDS, BATCH_BYTES = 10_000, 16 << 20
+_FETCH_BYTES = 4 << 20
+_POLL_SECONDS = 0.05
+Result = TypeVar("Result")
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())  # It logs each retry as an error.
+
+
+class PartitionReader:
+    """Reads with aiokafka: librdkafka unpacks a whole fetch at once, however large that is."""
+
+    def __init__(
+        self, connection: Connection, topic: str, partition: int, keys: tuple[str, ...]
+    ) -> None:
+        self.notes: list[str] = []
+        self._topic, self._partition = topic, partition
+        self._place = TopicPartition(topic, partition)
+        self._keys = {stream_name(key) for key in keys}
+        self._patience = connection.connect_timeout
+        self._fetcher, self._position = SourceFetcher(topic), -1
+        # On a thread of its own, the next fetch is under way while this one is processed.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._consumer = self._run(self._connect(connection))
+
+    def close(self) -> None:
+        self._run(self._consumer.stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def batches(self, start: int, stop: int) -> Iterator[Batch]:
+        pending: list[RawRecord] = []
+        for rows in self._records(start, stop):
+            pending += rows
+            while count := _batch_length(pending[:BATCH_RECORDS]):
+                yield batch_of(pending[:count])
+                del pending[:count]
+        if pending:
+            yield batch_of(pending)
+
+    def lead_in_start(self, earliest: int, first: int, wanted: int, records: RecordSettings) -> int:
+        """Look back from `first` until there are `wanted` records for each stream, on average.
+
+        Offsets alone can't tell: keys share them, and transactions and compaction leave gaps.
+        """
+        start, found = first, 0
+        keys: set[bytes | None] = set()
+        while start > earliest:
+            streams = min(max(len(keys), 1), records.max_streams)
+            if (lacking := wanted * streams - found) <= 0:
+                break
+            # As far as the records so far suggest, but no more than doubling the look back.
+            behind = first - start
+            guess = lacking * behind // found if found else behind
+            step = min(max(guess, wanted // 10, 1), behind) if behind else wanted
+            stop, start = start, max(start - step, earliest)
+            for fetched in self._records(start, stop):
+                found += len(fetched)
+                if records.stream_by == "key" and len(keys) < records.max_streams:
+                    keys.update(map(itemgetter(1), fetched))
+        return start
+
+    def _records(self, start: int, stop: int) -> Iterator[list[RawRecord]]:
+        """The committed records of the chosen keys. The last offset may hold none."""
+        deadline = time.monotonic() + self._patience
+        while start < stop:
+            rows, position = self._run(self._fetch(start, stop))
+            if position > start:
+                yield self._chosen(rows[: bisect_left(rows, stop, key=itemgetter(0))])
+                start, deadline = position, time.monotonic() + self._patience
+            elif time.monotonic() > deadline:
+                raise UserError(
+                    f"Partition {self._partition} of {self._topic} gave nothing for "
+                    f"{self._patience:g} s at offset {start:,}. See --connect-timeout."
+                )
+
+    def _chosen(self, rows: list[RawRecord]) -> list[RawRecord]:
+        if not self._keys:
+            return rows
+        keys = {key for key in set(map(itemgetter(1), rows)) if stream_name(key) in self._keys}
+        return [row for row in rows if row[1] in keys]
+
+    def _run(self, job: Coroutine[Any, Any, Result]) -> Result:
+        try:
+            return asyncio.run_coroutine_threadsafe(job, self._loop).result()
+        except TopicAuthorizationFailedError:
+            raise cluster.not_readable(self._topic) from None
+        except KafkaError as error:
+            raise UserError(f"Cannot read topic {self._topic}: {error}") from error
+
+    async def _connect(self, connection: Connection) -> Any:
+        consumer = AIOKafkaConsumer(
+            **aiokafka_config(connection),
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
+        )
+        await consumer.start()
+        return consumer
+
+    async def _fetch(self, start: int, stop: int) -> tuple[list[RawRecord], int]:
+        """Rows from `start` on, and the offset to go on from."""
+        consumer, place = self._consumer, self._place
+        if self._position != start:
+            consumer.assign([place])
+            consumer.seek(place, start)
+            self._position = start
+        try:
+            found = await self._fetcher.poll(consumer, [place], _POLL_SECONDS)
+        except OffsetOutOfRangeError:
+            earliest = (await consumer.beginning_offsets([place]))[place]
+            if earliest <= start:
+                raise UserError(
+                    f"Topic {self._topic} was truncated or made anew meanwhile."
+                ) from None
+            self.notes.append(
+                f"Partition {self._partition}: offsets {start:,} to {min(earliest, stop) - 1:,} "
+                "were deleted before the replay reached them."
+            )
+            return [], earliest
+        self._position = await consumer.position(place)
+        return found.get(place, []), self._position
+
+
+def _batch_length(rows: list[RawRecord]) -> int:
+    """How many of the rows make a full batch; 0 if they are too few."""
+    values = list(map(itemgetter(2), rows))
+    if sum(map(len, filter(None, values))) >= BATCH_BYTES:
+        return bisect_left(list(accumulate(len(value or b"") for value in values)), BATCH_BYTES) + 1
+    return BATCH_RECORDS if len(rows) == BATCH_RECORDS else 0

@@ -1,0 +1,39 @@
+"""Writes outputs to their topics, for the worker and for a replay that publishes."""
+
+from collections.abc import Callable
+
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.processing.outputs import Message
+
+Targets = dict[str, tuple[str, int]]
+"""For each kind of output, its topic and how many partitions that has."""
+
+
+class OutputWriter:
+    def __init__(self, sender: Sender, targets: Targets) -> None:
+        self.targets, self._sender = targets, sender
+        self._deletions: list[tuple[int, Message]] = []
+        sender.prepare(targets["events"][0])
+
+    def write(
+        self, partition: int, message: Message, delivered: Callable[[], None] | None = None
+    ) -> None:
+        """Queue a message of a source partition. It is safe only after `flush`."""
+        if message.value is None:
+            self._deletions.append((partition, message))
+        else:
+            self._send(partition, message, delivered)
+
+    def flush(self) -> None:
+        """Wait until all is stored, and only then delete the models that were replaced."""
+        self._sender.flush()
+        while self._deletions:
+            self._send(*self._deletions.pop())
+        self._sender.flush()
+
+    def _send(
+        self, partition: int, message: Message, delivered: Callable[[], None] | None = None
+    ) -> None:
+        topic, partitions = self.targets[message.kind]
+        # One partition for one source partition keeps each stream's outputs in order.
+        self._sender.send(topic, partition % partitions, message.key, message.value, delivered)

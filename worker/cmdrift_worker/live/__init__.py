@@ -1,0 +1,1 @@
+"""The running worker: the Faust app, its probes, metrics and log."""

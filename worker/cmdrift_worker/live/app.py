@@ -1,0 +1,106 @@
+"""The Faust app: its tables, the agent that feeds them, and the chores around it."""
+
+import asyncio
+
+import faust
+import structlog
+from confluent_kafka import KafkaException
+
+from cmdrift_worker.errors import UserError
+from cmdrift_worker.kafka.logins import aiokafka_config
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.live.metrics import Metrics
+from cmdrift_worker.live.probes import Health
+from cmdrift_worker.live.publisher import Publisher
+from cmdrift_worker.live.service import Service
+from cmdrift_worker.live.source import SourceTopic
+from cmdrift_worker.live.tables import Tables
+from cmdrift_worker.live.transport import App, Fetched
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.topics import Topics
+from cmdrift_worker.settings.worker import WorkerSettings
+
+log = structlog.get_logger()
+
+_LOOK_SECONDS = 1.0
+_LOOKS_TO_BE_SURE = 3
+
+
+def build(
+    connection: Connection,
+    topics: Topics,
+    worker: WorkerSettings,
+    settings: Settings,
+    source: SourceTopic,
+    publisher: Publisher,
+    metrics: Metrics,
+    health: Health,
+) -> Service:
+    """Wire the app and its service together. Call it on the event loop that will run them."""
+    app = App(
+        topics.group_id,
+        topics.topic,
+        aiokafka_config(connection),
+        broker_session_timeout=worker.session_timeout,
+        store="memory://",
+        table_standby_replicas=0,
+        stream_recovery_delay=0,
+        stream_wait_empty=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+        loop=asyncio.get_running_loop(),
+    )
+    tables = Tables(app, topics, on_recovery=health.beat)
+    service = Service(app, tables, settings, source, publisher, metrics, health)
+    app.listener = service
+
+    @app.agent(app.source_topic(), name="cmdrift.learn")
+    async def learn(stream: faust.StreamT[Fetched]) -> None:
+        try:
+            async for fetched in app.batches(stream):
+                await service.consume(fetched)
+        except Exception as error:  # Faust would restart the agent past the batch.
+            service.fail(error)
+
+    return service
+
+
+async def keep_checkpointing(service: Service, interval: float) -> None:
+    while True:
+        await asyncio.sleep(interval)
+        if service.health.recovered:
+            await service.checkpoint()
+
+
+async def keep_monitoring(service: Service) -> None:
+    """Keep lag and the probes current, and stop if the source or the group is gone."""
+    health, source = service.health, service.source
+    refusals = 0
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        try:
+            await asyncio.to_thread(source.refresh, list(service.partitions))
+        except KafkaException as failure:
+            if health.broker_answers:
+                log.warning("No broker answers; waiting", cause=failure.args[0].str())
+            health.broker_answers = False
+            health.beat()  # A restart would not help.
+            continue
+        except UserError:
+            refusals += 1  # A broker that has just started may not know every topic.
+            if refusals == _LOOKS_TO_BE_SURE:
+                raise
+            continue
+        if not health.broker_answers:
+            log.info("A broker answers again")
+        health.broker_answers, refusals = True, 0
+        await service.app.check_membership()
+        lags = {
+            number: max(0, source.bounds[number].end - partition.next_offset)
+            for number, partition in service.partitions.items()
+        }
+        for number, lag in lags.items():
+            service.metrics.partitions[number].set("consumer_lag_records", lag)
+        if health.recovered and not any(lags.values()):
+            health.beat()

@@ -1,0 +1,24 @@
+"""Set-up for the processes that run a processor."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import threading
+
+
+def collect_rarely() -> None:
+    """Each batch makes thousands of short-lived objects, none of them in a cycle."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # or the exit walks through all of numba's, several times
+
+
+def exit_with_parent() -> None:
+    """In a child process: end when the parent does, however that ends."""
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()

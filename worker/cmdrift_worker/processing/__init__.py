@@ -1,0 +1,1 @@
+"""Records to outputs, for one partition. The worker and both replays run this."""

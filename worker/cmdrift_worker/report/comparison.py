@@ -1,0 +1,106 @@
+"""Several settings over the same records: alarms, accuracy, speed, and who was sooner."""
+
+from bisect import bisect_left
+from collections import Counter
+from statistics import median
+from typing import ClassVar
+
+from msgspec import Struct
+
+from cmdrift_worker.report.episodes import Episode, StreamHistory
+from cmdrift_worker.report.summary import VariantResult
+from cmdrift_worker.text import counted
+
+
+class Comparison(Struct, kw_only=True):
+    """One variant, in comparison.json."""
+
+    HEADINGS: ClassVar = (
+        "Settings",
+        "Changes",
+        "Unconfirmed",
+        "Extensions",
+        "Same changes",
+        "Accuracy",
+        "Rows/CPU-s",
+    )
+
+    settings: str
+    confirmed_changes: int
+    unconfirmed_changes: int
+    extensions: int
+    caught: int | None  # of the first variant's confirmed changes
+    rows_sooner: float | None  # the median over those; negative is later
+    accuracy: float | None
+    rows_per_cpu_second: float
+
+    def cells(self) -> list[str]:
+        caught = "" if self.caught is None else f"{self.caught:,}"
+        if self.rows_sooner is not None:
+            caught += f" ({how_soon(round(self.rows_sooner))})"
+        counts = self.confirmed_changes, self.unconfirmed_changes, self.extensions
+        return [
+            self.settings,
+            *(f"{count:,}" for count in counts),
+            caught,
+            "" if self.accuracy is None else f"{self.accuracy:.1%}",
+            f"{self.rows_per_cpu_second:,.0f}",
+        ]
+
+
+def how_soon(rows: int | None) -> str:
+    if not rows:
+        return "no alarm" if rows is None else "at the same row"
+    return f"{counted(abs(rows), 'row')} {'sooner' if rows > 0 else 'later'}"
+
+
+def compare(results: list[VariantResult]) -> list[Comparison]:
+    """Also notes, on each confirmed change of the first, how the others did."""
+    first, *others = results
+    return [_row(first, None), *(_row(other, _compare_alarms(first, other)) for other in others)]
+
+
+def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
+    verdicts = Counter(e.verdict for history in result.histories for e in history.episodes)
+    return Comparison(
+        settings=result.name,
+        confirmed_changes=verdicts["change"],
+        unconfirmed_changes=verdicts["unconfirmed"],
+        extensions=verdicts["extension"],
+        caught=None if leads is None else len(leads),
+        rows_sooner=median(leads) if leads else None,
+        accuracy=result.summary.accuracy,
+        rows_per_cpu_second=result.summary.read / result.seconds if result.seconds else 0.0,
+    )
+
+
+def _compare_alarms(first: VariantResult, other: VariantResult) -> list[int]:
+    theirs = {history.key: history for history in other.histories}
+    window = max(each.settings.method.window for each in (first, other))
+    leads = []
+    for history in first.histories:
+        alarms = _change_alarms(theirs.get(history.key))
+        changes = history.changes
+        for at, change in enumerate(changes):
+            if change.alarm:
+                alarm = _take_alarm(alarms, change, changes[at + 1 : at + 2], window)
+                lead = None if alarm is None else change.alarm.row - alarm
+                change.variants.append((other.name, lead))
+                leads += [] if lead is None else [lead]
+    return leads
+
+
+def _change_alarms(history: StreamHistory | None) -> list[int]:
+    episodes = history.episodes if history else []
+    return [each.alarm.row for each in episodes if each.alarm and each.kind == "change"]
+
+
+def _take_alarm(
+    alarms: list[int], change: Episode, following: list[Episode], window: int
+) -> int | None:
+    """The first alarm from the change's onset on, if it comes within reach and before the next."""
+    row = change.noticed
+    reach = min([row + 2 * window, *(max(each.onset.row, row + 1) for each in following)])
+    # The onset is only an estimate, and a quicker detector may beat it.
+    at = bisect_left(alarms, change.onset.row - window // 5)
+    return alarms.pop(at) if at < len(alarms) and alarms[at] < reach else None

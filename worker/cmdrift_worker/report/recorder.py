@@ -1,0 +1,122 @@
+"""Keeps what the report needs of one partition's outputs."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Container
+from dataclasses import dataclass, field
+from operator import add
+
+from cmdrift.results import Event, Notice, Predictions, Region
+from cmdrift.stream.output import RegionView
+from cmdrift.stream.scores import Score, score
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.processing.outputs import DeadLetter, Outputs
+from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory
+from cmdrift_worker.report.headline import headline
+from cmdrift_worker.report.trace import NO_TIME, Clock, Place, Trace
+from cmdrift_worker.report.windows import WindowPoints
+
+MOST_DETAILS = 60
+MOST_EXAMPLES = 3
+MOST_NOTICES = 1000
+
+
+@dataclass
+class Recording:
+    histories: list[StreamHistory] = field(default_factory=list)
+    score: Score = field(default_factory=Score)
+    causes: Counter[str] = field(default_factory=Counter)  # of dead letters
+    examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
+    notices: list[Notice] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self._recording = Recording()
+        self._histories: defaultdict[str, list[StreamHistory]] = defaultdict(list)
+        self._open: dict[str, Episode] = {}
+        self._provisional: dict[str, tuple[Region, RegionView]] = {}
+        self._detailed: list[tuple[tuple[bool, bool, float], str, Episode]] = []  # a heap
+
+    def add(self, outputs: Outputs, batch: Batch, live_streams: Container[str]) -> None:
+        def clock(offset: int) -> int:
+            # A warm-up row may come from an earlier batch, whose times are gone.
+            return (offset >= batch.offsets[0] and batch.timestamp(offset)) or NO_TIME
+
+        labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
+        traces = {self._follow(run, outputs.partition, clock) for run in labelled}
+        marks = b"".join(run.marks for run in labelled)
+        self._recording.score = Score(*map(add, self._recording.score, score(marks)))
+        for stream, reading in outputs.readings:
+            if reading.position < (trace := self._histories[stream][-1].trace).end.row:
+                trace.add_reading(reading)
+        for event in outputs.events:
+            self._add_event(event)
+        for region, view in zip(outputs.regions, outputs.views, strict=True):
+            self._provisional[region.episode] = region, view
+            if region.final:
+                self._settle(region.episode)
+        for trace in traces:
+            trace.thin()
+        for stream in self._histories.keys() & outputs.evicted:
+            self._forget(stream, stream in live_streams)
+        self._add_letters(outputs.dead_letters)
+        self.add_notices(outputs.notices)
+
+    def add_notices(self, notices: list[Notice]) -> None:
+        self._recording.notices += notices[: MOST_NOTICES - len(self._recording.notices)]
+
+    def finish(self) -> Recording:
+        for episode in list(self._provisional):
+            self._settle(episode)
+        self._recording.histories = [
+            s for _, histories in sorted(self._histories.items()) for s in histories
+        ]
+        return self._recording
+
+    def _follow(self, run: Predictions, partition: int, clock: Clock) -> Trace:
+        histories, row = self._histories[run.stream], run.positions[0] or 0
+        if not histories or histories[-1].trace.end.row != row:
+            first = Place(row, run.offsets[0], clock(run.offsets[0]))
+            histories.append(StreamHistory(run.stream, partition, Trace(first, self._window)))
+        histories[-1].trace.add(run, clock)
+        return histories[-1].trace
+
+    def _forget(self, stream: str, has_returned: bool) -> None:
+        """Evicted streams have no bound, so keep only those that drifted."""
+        histories = self._histories.pop(stream)
+        if kept := [s for s in histories if s.episodes or (has_returned and s is histories[-1])]:
+            self._histories[stream] = kept
+
+    def _add_event(self, event: Event) -> None:
+        if event.episode not in self._open:
+            place = Place(event.position, event.offset or 0, event.timestamp or NO_TIME)
+            histories = reversed(self._histories[event.stream])
+            history = next(each for each in histories if each.trace.first.offset <= place.offset)
+            (onset,) = history.trace.places([event.onset])
+            alarm = place if event.status == "opened" else None
+            facts = event.kind, event.detector, event.evidence, event.threshold
+            history.episodes.append(Episode(event.episode, *facts, onset, alarm))
+            self._open[event.episode] = history.episodes[-1]
+        episode = self._open[event.episode]
+        episode.kind, episode.confirmed = event.kind, event.confirmed
+        if event.status == "closed":
+            episode.closed = event.position
+
+    def _settle(self, name: str) -> None:
+        episode, (region, view) = self._open.pop(name), self._provisional.pop(name)
+        episode.share, episode.headline = region.share, headline(region, view)
+        heapq.heappush(self._detailed, (episode.weight, name, episode))
+        if len(self._detailed) > MOST_DETAILS:
+            if (lightest := heapq.heappop(self._detailed)[2]) is episode:
+                return
+            lightest.detail = None
+        episode.detail = Detail(region, WindowPoints.of(view))
+
+    def _add_letters(self, letters: list[DeadLetter]) -> None:
+        causes = self._recording.causes
+        for letter in letters:
+            causes[letter.cause] += 1
+            if causes[letter.cause] <= MOST_EXAMPLES:
+                self._recording.examples.append(letter)

@@ -1,0 +1,130 @@
+"""The geometry of an episode's picture: w_p beside w_c, with the region shaded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmdrift.features.values import shown
+from cmdrift.numeric.arrays import Flags, Floats
+from cmdrift.results import Label
+from cmdrift_worker.report.axes import Scale, Tick, dots
+from cmdrift_worker.report.windows import Feature, WindowPoints
+
+# In half pixels, so that whole numbers place a dot finely enough.
+WIDTH, HEIGHT = 600, 520
+COLOURS = 8
+_CELL = 4
+_LETTER = 14
+_BLUR = 11.0
+_FEW_VALUES = 12
+
+
+class Axis(NamedTuple):
+    name: str
+    ticks: list[Tick]
+    pixels: Floats  # of each row
+    nearness: Floats  # (cells, rows): how much each row counts for the shade of each cell
+
+
+class Dots(NamedTuple):
+    colour: int  # COLOURS means all the other classes
+    is_inside: bool
+    path: str
+
+
+class Scatter(NamedTuple):
+    x: Axis
+    y: Axis
+    panels: list[list[Dots]]  # w_p, then w_c
+    region: str
+    legend: list[tuple[int, str]]
+    margin: int  # on the left
+
+
+def scatter(windows: WindowPoints) -> Scatter:
+    random = np.random.default_rng(0)
+    x, y = _axis(windows.x, 0, WIDTH, random), _axis(windows.y, HEIGHT, 0, random)
+    coloured = _coloured(windows)
+    colours = np.full(len(windows.labels), COLOURS)
+    colours[list(coloured)] = list(coloured.values())
+    colours = colours[windows.codes]
+    commonest_first = np.argsort(-np.bincount(colours), kind="stable").tolist()
+    panels = [
+        [
+            Dots(colour, is_inside, dots(x.pixels[rows], y.pixels[rows]))
+            for is_inside in (False, True)
+            for colour in commonest_first
+            if (rows := panel & (windows.inside == is_inside) & (colours == colour)).any()
+        ]
+        for panel in (~windows.is_current, windows.is_current)
+    ]
+    legend = sorted(
+        (c, shown(windows.labels[code])) for code, c in coloured.items() if c in colours
+    )
+    if others := len(np.unique(windows.codes[colours == COLOURS])):
+        legend.append((COLOURS, f"{others} more"))
+    margin = 56 + _LETTER * max(len(tick.text) for tick in y.ticks)
+    return Scatter(x, y, panels, _shade(x, y, windows.inside), legend, margin)
+
+
+def _coloured(windows: WindowPoints) -> dict[int, int]:
+    """By class code. Few classes keep their colours in every picture; of many, the region's."""
+    codes = list(range(len(windows.labels)))
+    if len(codes) > COLOURS:
+        weights = np.bincount(windows.codes, 1 + 100 * windows.inside, len(codes))
+        codes = np.argsort(-weights, kind="stable")[:COLOURS].tolist()
+    codes.sort(key=lambda code: _order(windows.labels[code]))
+    return {code: colour for colour, code in enumerate(codes)}
+
+
+def _order(label: Label) -> tuple[int, str]:
+    text = shown(label)
+    return len(text) if text.isdigit() else 0, text
+
+
+def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -> Axis:
+    values = feature.values
+    distinct = np.array([0.0, 1.0]) if feature.is_flag else np.unique(values)
+    if len(distinct) <= _FEW_VALUES:
+        return _steps(feature, distinct, start, end, random)
+    # A far outlier sits at the edge, and does not squeeze the rest.
+    low, high = np.quantile(values, [0.01, 0.99])
+    reach = (high - low) / 4 or np.inf
+    low, high = max(distinct[0], low - reach), min(distinct[-1], high + reach)
+    margin = (high - low) / 40
+    scale = Scale(low - margin, high + margin, start, end)
+    ticks = [Tick(scale.pixel(value), f"{value + 0.0:,.10g}") for value in scale.round_values(8)]
+    pixels = scale.pixels(values)
+    nearness = np.exp(-0.5 * ((_cells(scale)[:, None] - pixels) / _BLUR) ** 2)
+    return Axis(feature.name, _uncrowded(ticks), pixels, nearness)
+
+
+def _steps(
+    feature: Feature, distinct: Floats, start: int, end: int, random: np.random.Generator
+) -> Axis:
+    """Each of a few values gets a column, within which its rows are spread out."""
+    scale = Scale(-0.5, len(distinct) - 0.5, start, end)
+    steps = np.abs(feature.values[:, None] - distinct).argmin(axis=1)
+    names = ["no", "yes"] if feature.is_flag else [f"{round(v, 6) + 0.0:,.7g}" for v in distinct]
+    ticks = [Tick(scale.pixel(step), name) for step, name in enumerate(names)]
+    spread = steps + random.uniform(-0.38, 0.38, len(steps))
+    half_column = abs(end - start) / len(distinct) / 2
+    nearness = np.abs(_cells(scale)[:, None] - scale.pixels(steps)) < 0.9 * half_column
+    return Axis(feature.name, _uncrowded(ticks), scale.pixels(spread), nearness.astype(float))
+
+
+def _cells(scale: Scale) -> Floats:
+    return np.arange(_CELL / 2, max(scale.start, scale.end), _CELL, dtype=float)
+
+
+def _uncrowded(ticks: list[Tick]) -> list[Tick]:
+    needed = sum(_LETTER * len(tick.text) + 16 for tick in ticks)
+    return ticks[:: -(-needed // WIDTH)]
+
+
+def _shade(x: Axis, y: Axis, inside: Flags) -> str:
+    """Where most nearby rows are inside. The region has more dimensions than the picture."""
+    near_inside, near_all = (y.nearness * inside) @ x.nearness.T, y.nearness @ x.nearness.T
+    shaded = np.pad((near_inside > near_all / 2) & (near_inside > 0.05), ((0, 0), (1, 1)))
+    runs = np.argwhere(np.diff(shaded)).reshape(-1, 4) * _CELL
+    return "".join(f"M{start} {top + _CELL // 2}H{end}" for top, start, _, end in runs.tolist())

@@ -1,0 +1,104 @@
+"""What a replay came to: summary.json."""
+
+from collections import Counter
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from cmdrift.features.infer import Field
+from cmdrift.results import Label, Notice
+from cmdrift.stream.scores import Score
+from cmdrift_worker.processing.outputs import Counts
+from cmdrift_worker.processing.stream import Stream
+from cmdrift_worker.report.episodes import StreamHistory
+from cmdrift_worker.report.recorder import MOST_NOTICES, Recording
+from cmdrift_worker.report.trace import Trace
+from cmdrift_worker.settings.processing import Settings
+
+
+class StreamSummary(Struct, kw_only=True):
+    stream: str
+    partition: int
+    rows: int
+    accuracy: float | None
+    user_accuracy: float | None
+    model_version: int
+    missing_values: int
+    labels: list[Label]
+    schema: list[Field]
+
+    @classmethod
+    def of(cls, stream: Stream, trace: Trace | None) -> Self:
+        score = trace.score if trace else Score()
+        status, schema = stream.status(), stream.learner.schema
+        return cls(
+            stream=stream.name,
+            partition=stream.learner.id.partition,
+            rows=trace.rows if trace else 0,
+            accuracy=score.accuracy,
+            user_accuracy=score.user_accuracy,
+            model_version=status.version,
+            missing_values=status.missing_values,
+            labels=schema.classes.labels if schema else [],
+            schema=list(schema.encoder.fields.values()) if schema else [],
+        )
+
+
+class Summary(Struct, kw_only=True):
+    """read = applied + dead_lettered + waiting."""
+
+    source: str
+    read: int
+    applied: int
+    dead_lettered: int
+    waiting: int  # for a label that never came
+    tombstones: int
+    evicted_streams: int
+    dead_letter_causes: dict[str, int]
+    scored: int  # labelled rows that had a prediction; those of the warm-up have none
+    accuracy: float | None
+    user_accuracy: float | None  # of the user's own model
+    episodes: int
+    confirmed_episodes: int
+    confirmed_changes: int  # the others are extensions
+    notices: list[Notice]  # the first thousand
+    streams: list[StreamSummary]
+
+
+class VariantResult(NamedTuple):
+    """One variant's replay, over all partitions."""
+
+    name: str
+    settings: Settings
+    summary: Summary
+    recordings: list[Recording]
+    seconds: float  # of CPU time in its processors
+
+    @property
+    def histories(self) -> list[StreamHistory]:
+        return [history for recording in self.recordings for history in recording.histories]
+
+
+def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Recording]]) -> Summary:
+    """Add up the partitions."""
+    counts, recordings = [part[0] for part in parts], [part[2] for part in parts]
+    total = Score(*map(sum, zip(*(each.score for each in recordings), strict=True)))
+    episodes = [e for each in recordings for history in each.histories for e in history.episodes]
+    return Summary(
+        source=source,
+        read=sum(count.read for count in counts),
+        applied=sum(count.applied for count in counts),
+        dead_lettered=sum(count.dead_lettered for count in counts),
+        waiting=sum(count.waiting for count in counts),
+        tombstones=sum(count.tombstones for count in counts),
+        evicted_streams=sum(count.evicted for count in counts),
+        dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
+        scored=total.scored,
+        accuracy=total.accuracy,
+        user_accuracy=total.user_accuracy,
+        episodes=len(episodes),
+        confirmed_episodes=sum(episode.confirmed for episode in episodes),
+        confirmed_changes=sum(episode.is_real_change for episode in episodes),
+        notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
+        streams=[stream for _, streams, _ in parts for stream in streams],
+    )

@@ -1,0 +1,103 @@
+"""One stream's accuracy and evidence over its rows, at a resolution that falls as it grows."""
+
+from array import array
+from collections.abc import Callable
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from cmdrift.engine.output import DetectorReading
+from cmdrift.numeric.arrays import Ints
+from cmdrift.results import Predictions
+from cmdrift.stream.scores import Score, score
+
+Clock = Callable[[int], int]
+"""A record's timestamp in milliseconds, from its offset."""
+
+NO_TIME = -1
+_TICK_ROWS = 25
+_MOST_POINTS = 512
+_TICK_FIELDS = 3 + len(Score._fields)
+
+
+class Place(NamedTuple):
+    """A row of a stream, and where and when its record was."""
+
+    row: int
+    offset: int
+    timestamp: int
+
+
+class EvidencePeaks:
+    """A detector's highest reading in each span of rows."""
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = threshold
+        self.peaks: dict[int, tuple[float, int]] = {}  # evidence and row
+        self._span = 1
+
+    def add(self, evidence: float, row: int) -> None:
+        span = row // self._span
+        self.peaks[span] = max(self.peaks.get(span, (evidence, row)), (evidence, row))
+        if len(self.peaks) > _MOST_POINTS:
+            peaks, self.peaks, self._span = self.peaks, {}, 2 * self._span
+            for peak in peaks.values():
+                self.add(*peak)
+
+
+class Trace:
+    """Ticks hold running totals, so dropping some loses detail and nothing else."""
+
+    def __init__(self, first: Place, window: int) -> None:
+        self.first = first
+        self.evidence: dict[str, EvidencePeaks] = {}
+        self._ticks = array("q", (*first, *Score()))  # a place, and the score before its row
+        self.end = first  # just past the last row
+        self._score, self._marks = Score(), bytearray()  # up to the last tick, and since
+        self._spacing = _TICK_ROWS
+        self._recent = 4 * window // _TICK_ROWS + 1  # ticks kept whole, as an onset may lie there
+
+    @property
+    def rows(self) -> int:
+        return self.end.row - self.first.row
+
+    @property
+    def score(self) -> Score:
+        return Score(*map(add, self._score, score(bytes(self._marks))))
+
+    def add(self, run: Predictions, clock: Clock) -> None:
+        start, done = self.end.row, 0
+        for at in range(-start % _TICK_ROWS, len(run.marks), _TICK_ROWS):
+            self._marks += run.marks[done:at]
+            self._score, self._marks, done = self.score, bytearray(), at
+            self._ticks.extend((start + at, run.offsets[at], clock(run.offsets[at]), *self._score))
+        self._marks += run.marks[done:]
+        self.end = Place(start + len(run.marks), run.offsets[-1] + 1, clock(run.offsets[-1]))
+
+    def add_reading(self, reading: DetectorReading) -> None:
+        if reading.detector not in self.evidence:
+            self.evidence[reading.detector] = EvidencePeaks(reading.threshold)
+        self.evidence[reading.detector].add(reading.evidence, reading.position)
+
+    def thin(self) -> None:
+        if len(self._ticks) < (2 * _MOST_POINTS + self._recent) * _TICK_FIELDS:
+            return
+        ticks = self.ticks()[:-1]
+        old = ticks[1 : -self._recent]
+        while len(old := old[old[:, 0] % self._spacing == 0]) > _MOST_POINTS:
+            self._spacing *= 2
+        self._ticks = array("q", np.vstack([ticks[:1], old, ticks[-self._recent :]]).tobytes())
+
+    def ticks(self) -> Ints:
+        """(ticks, fields): the fields of a `Place`, then those of a `Score`."""
+        ticks = self._ticks + array("q", (*self.end, *self.score))
+        return np.frombuffer(ticks, np.int64).reshape(-1, _TICK_FIELDS)
+
+    def places(self, rows: list[int]) -> list[Place]:
+        """Where some rows were, going by the ticks around them."""
+        ticks = self.ticks()
+        offsets = np.interp(rows, ticks[:, 0], ticks[:, 1])
+        timed = ticks[ticks[:, 2] != NO_TIME]
+        times = np.interp(rows, timed[:, 0], timed[:, 2]) if len(timed) else [NO_TIME] * len(rows)
+        return list(map(Place, rows, map(round, offsets), map(round, times)))

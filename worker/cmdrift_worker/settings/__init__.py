@@ -1,0 +1,1 @@
+"""What users can set, and how. Imports nothing heavy, so `--help` stays quick."""

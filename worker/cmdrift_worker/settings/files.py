@@ -1,0 +1,33 @@
+"""The settings of file readers."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from cmdrift.config.declare import check, setting
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """How to read a file. Each is worked out from the file unless it is set."""
+
+    format: Literal["csv", "tsv", "jsonl", "parquet", "arff"] | None = setting(
+        None, "The file's format."
+    )
+    stream_column: str | None = setting(None, "Column whose values name separate streams.")
+    delimiter: str | None = setting(None, "The character between a CSV file's cells.")
+    decimal: Literal["point", "comma"] | None = setting(None, "A CSV file's decimal mark.")
+    header: bool | None = setting(None, "Whether a CSV file names its columns.")
+    encoding: str = setting("utf-8", "A text file's encoding, such as cp1252 or utf-16.")
+
+    def __post_init__(self) -> None:
+        check(self)
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not re.fullmatch(r"[\t !#-~]", self.delimiter):
+            raise ValueError(f"delimiter must be one ASCII character, not {self.delimiter!r}")
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise ValueError(f"encoding {self.encoding!r} is unknown") from None

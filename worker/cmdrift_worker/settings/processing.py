@@ -1,0 +1,78 @@
+"""The settings of the processor: where a record keeps its parts, and the registry."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from cmdrift.config.declare import check, setting
+from cmdrift.config.features import FeatureConfig
+from cmdrift.config.method import Config
+
+
+@dataclass(frozen=True)
+class RecordSettings:
+    """Where a record keeps its parts, and how records form streams."""
+
+    label: str | None = setting(
+        None,
+        "Path or column of the label: `label`, or else a file's last column.",
+        needs_reset=True,
+    )
+    id: str = setting("id", "Path or column of the record's ID.")
+    prediction: str = setting("prediction", "Path or column of your own model's prediction.")
+    features_path: str = setting(
+        "features", "Path of the features. Without it, all other fields are features."
+    )
+    stream_by: Literal["partition", "key"] = setting(
+        "partition", "What one pipeline sees.", needs_reset=True
+    )
+    max_streams: int = setting(
+        2000, "Most streams in a partition; past it the longest idle is evicted.", (1, 10**6)
+    )
+    max_waiting: int = setting(10_000, "Most records of a stream that await a label.", (1, 10**7))
+    max_message_bytes: int = setting(1_048_576, "Largest record.", (100, 2**26))
+    max_depth: int = setting(16, "Deepest nesting in a record.", (2, 100))
+
+    def __post_init__(self) -> None:
+        check(self)
+
+
+@dataclass(frozen=True)
+class RegistrySettings:
+    """Schema Registry, for Avro, Protobuf and JSON Schema."""
+
+    registry_url: str | None = setting(None, "Schema Registry's URL.")
+    registry_username: str | None = setting(None, "User name or API key for the registry.")
+    registry_password: str | None = setting(None, "Its password.", secret=True)
+    registry_ca_file: Path | None = setting(None, "Certificates to trust for the registry (PEM).")
+
+    def __post_init__(self) -> None:
+        if self.registry_url and not self.registry_url.startswith(("http://", "https://")):
+            raise ValueError("registry_url must start with http:// or https://")
+        if self.registry_url and "@" in self.registry_url:
+            raise ValueError("put credentials in registry_username and registry_password")
+        if self.registry_ca_file and not self.registry_ca_file.is_file():
+            raise ValueError(f"registry_ca_file {self.registry_ca_file} does not exist")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a `Processor` needs."""
+
+    method: Config = field(default_factory=Config.of)
+    fields: FeatureConfig = field(default_factory=FeatureConfig)
+    records: RecordSettings = field(default_factory=RecordSettings)
+    registry: RegistrySettings = field(default_factory=RegistrySettings)
+    skip_records: tuple[str, ...] = setting(
+        (), "Dead-letter these records unread: PARTITION:OFFSET."
+    )
+
+    def __post_init__(self) -> None:
+        if bad := [item for item in self.skip_records if not re.fullmatch(r"\d+:\d+", item)]:
+            raise ValueError(f"skip_records takes PARTITION:OFFSET, such as 0:1234, not {bad[0]!r}")
+
+    def state_settings(self) -> dict[str, Any]:
+        """The settings that shape a stream's state, as plain data, by their flat names."""
+        values = asdict(self.method) | asdict(self.fields) | asdict(self.records)
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}

@@ -1,0 +1,71 @@
+"""The names of the topics, and how missing ones are created."""
+
+import re
+from dataclasses import dataclass
+
+from cmdrift.config.declare import REQUIRED, check, setting
+
+TABLES = ("w_p", "w_c", "model")
+OUTPUTS = {
+    "events": "drift-events",
+    "regions": "drift-regions",
+    "models": "model-updates",
+    "dead_letters": "dead-letters",
+    "predictions": "predictions",
+}
+_NAME = re.compile(r"[a-zA-Z0-9._-]{1,220}")  # Kafka allows 249, and we add to names.
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The source topic, and the names that follow from it."""
+
+    topic: str = setting(REQUIRED, "The topic of labelled records.")
+    group: str | None = setting(
+        None, "The workers' consumer group, which also names their state: cmdrift-TOPIC."
+    )
+    output_prefix: str | None = setting(None, "Start of the output topics' names: TOPIC.")
+
+    def __post_init__(self) -> None:
+        for name in ("topic", "group", "output_prefix"):
+            if (value := getattr(self, name)) is not None:
+                check_name(name, value)
+
+    @property
+    def group_id(self) -> str:
+        return self.group or f"cmdrift-{self.topic}"
+
+    def output(self, kind: str) -> str:
+        return f"{self.output_prefix or self.topic}.{OUTPUTS[kind]}"
+
+    def changelog(self, table: str) -> str:
+        return f"{self.group_id}-{table}-changelog"
+
+
+def check_name(name: str, value: str) -> None:
+    if not _NAME.fullmatch(value):
+        raise ValueError(f"{name} takes up to 220 letters, digits, '.', '_' or '-', not {value!r}")
+
+
+@dataclass(frozen=True)
+class TopicSettings:
+    """How the topics that are missing get created."""
+
+    replication_factor: int | None = setting(
+        None, "Replicas of new topics: as the source topic, or the cluster's default.", (1, 32)
+    )
+    topic_config: tuple[str, ...] = setting(
+        (), "Kafka settings of new topics, such as retention.ms=86400000."
+    )
+
+    def __post_init__(self) -> None:
+        check(self)
+        for item in self.topic_config:
+            if item.startswith("cleanup.policy="):
+                raise ValueError("topic_config cannot set cleanup.policy: each topic needs its own")
+            if not re.fullmatch(r"[\w.-]+=.*", item):
+                raise ValueError(f"topic_config takes KEY=VALUE, not {item!r}")
+
+    @property
+    def config(self) -> dict[str, str]:
+        return dict(item.split("=", 1) for item in self.topic_config)

@@ -1,0 +1,1 @@
+"""A partition's checkpoints, and recovery from them."""
