@@ -8,8 +8,10 @@ install: .venv/.installed .venv/.kernels
 demo: install
 	$(BIN)/cmdrift demo
 
+# Kafka's tests mostly wait, so three run at once. Compile first, or each of the three would.
 test: install
-	$(BIN)/pytest
+	$(BIN)/python -c 'from cmdrift.precompile import compile_kernels; compile_kernels()'
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,13 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from cmdrift_worker.held import ModelVersions
 from confluent_kafka.admin import NewPartitions
 from msgspec import structs
 
 from cmdrift.model import Model, join_parts, read_update
 from cmdrift.state.codec import StateError
 from cmdrift_worker.client import ModelClient, NoModel
+from cmdrift_worker.client.versions import ModelVersions
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import tailer as follower
