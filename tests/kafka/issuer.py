@@ -33,6 +33,7 @@ class Issuer(ThreadingHTTPServer):
             "access_token": unsigned_token(self.seconds),
             "expires_in": self.seconds,
         }
+        self.next_statuses = []  # given once each, before `status`
         self.answered = []  # the status of each request
         self.login = OAUTH | {
             # A port may come twice, and a process keeps its tokens.
@@ -55,7 +56,8 @@ class _Endpoint(BaseHTTPRequestHandler):
         form = self.rfile.read(int(self.headers["Content-Length"]))
         expected = "Basic " + base64.b64encode(f"worker:{CLIENT_SECRET}".encode()).decode()
         allowed = self.headers["Authorization"] == expected and b"client_credentials" in form
-        status = self.server.status if allowed else 401
+        planned = self.server.next_statuses
+        status = planned.pop(0) if planned else self.server.status if allowed else 401
         self.server.answered.append(status)
         time.sleep(self.server.delay)
         if status:

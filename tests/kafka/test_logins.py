@@ -1,7 +1,6 @@
 """Logins as managed clusters want them, on a broker whose sessions last a few seconds."""
 
 import os
-import threading
 import time
 from itertools import count, islice
 from pathlib import Path
@@ -158,8 +157,7 @@ def test_every_other_command_waits_out_the_token_endpoint(cloud, pipe, issuer, t
         ["tail", "--no-follow"],
         ["reset", "--yes"],
     ):
-        issuer.status = 503
-        threading.Timer(0.5, setattr, (issuer, "status", 200)).start()
+        issuer.next_statuses = [503]
         env = cloud.variables(issuer.login | {"oauth_scope": name})  # So no token is at hand.
         where = ["--brokers", cloud.addresses["SASL"], "--topic", pipe.topic]
         result = CliRunner().invoke(main, [name, *where, *flags], env=env, catch_exceptions=False)
