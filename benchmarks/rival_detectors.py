@@ -1,4 +1,4 @@
-"""River's detectors on the errors of a naive Bayes model that learns row by row."""
+"""River's and MOA's detectors, which watch a learner's errors."""
 
 import numpy as np
 from river.drift import ADWIN
@@ -15,6 +15,36 @@ RIVALS = {
         lambda risk: HDDMW(drift_confidence=risk, warning_confidence=risk),
         [0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001],
     ),
+}
+# The bounds of ADWIN and SEED grow with the root of -log(delta), so that takes even steps.
+DELTAS = [float(f"{delta:.1e}") for delta in 10 ** -(np.linspace(0, 15.5, 127) ** 2)]
+# STEPD's p-value is 1 less a probability, so none lies between 0 and 1e-16.
+ALPHAS = [float(f"{alpha:.1e}") for alpha in np.logspace(-1, -16, 31)]
+
+
+class MoaDetector:
+    """One of MOA's detectors, used like River's. capymoa's wrapper would keep every value."""
+
+    def __init__(self, name, **settings):
+        from capymoa.drift import detectors
+
+        self._detector = getattr(detectors, name)(**settings).moa_detector
+        self.update = self._detector.input
+
+    @property
+    def drift_detected(self):
+        return self._detector.getChange()
+
+
+def _stepd(window):
+    return lambda alpha: MoaDetector("STEPD", window_size=window, alpha_drift=alpha), ALPHAS
+
+
+# For real streams, whose error rates wander: each rival's variants, with far wider sweeps.
+SWEEPS = {
+    "ADWIN": {"delta": (RIVALS["ADWIN"][0], DELTAS)},
+    "SEED": {"delta": (lambda delta: MoaDetector("SEED", delta=delta), DELTAS)},
+    "STEPD": {f"window {window}, alpha": _stepd(window) for window in (30, 100, 300, 1000)},
 }
 
 
@@ -36,6 +66,12 @@ def alarms(detector, errors, warmup=100):
         detector.update(errors[position])
         if detector.drift_detected:
             yield position
+
+
+def swept_alarms(name, variant, level, errors):
+    """The rows at which one of `SWEEPS` alarms. Errors are NaN until there is a model."""
+    detector = SWEEPS[name][variant][0](level)
+    return list(alarms(detector, errors.tolist(), warmup=int(np.isnan(errors).sum())))
 
 
 def tuned(name, stable_errors, allowed):
