@@ -19,7 +19,13 @@ from tests.kafka.traffic import flipping
 from tests.state import consumer, stored
 
 SMALL = {"window": 60, "warmup": 20, "sample_size": 60, "publish_every": 40}
-TUNINGS = [{}, {"false_alarm_interval": 200}, {"detectors": ()}, {"publish_every": 25}]
+TUNINGS = [
+    {},
+    {"false_alarm_interval": 200},
+    {"detectors": ()},
+    {"publish_every": 25, "sample_size": 30},
+    {"drop": ("x2",)},
+]
 RECORDS = list(islice(flipping(period=250), 4000))
 
 
