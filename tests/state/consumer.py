@@ -31,11 +31,11 @@ def open_episodes(messages):
 
 
 def client_versions(messages):
-    shelf = ModelVersions()
+    client = ModelVersions()
     for kind, key, value, _ in messages:
         if kind == "models":
-            shelf.offer(read_update(value)) if value else shelf.withdraw(key)
-    return {name: model.update.version for name, model in shelf.models().items()}
+            client.add(read_update(value)) if value else client.remove(key)
+    return {name: model.update.version for name, model in client.models().items()}
 
 
 def compacted_versions(messages):
