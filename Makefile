@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: install demo test lint
 
-install: .venv/.installed .venv/.kernels
+install: .venv/.installed
 
 demo: install
 	$(BIN)/cmdrift demo
@@ -22,9 +22,4 @@ lint: install
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
-	touch $@
-
-# numba does not notice when a kernel's callee changes in another file.
-.venv/.kernels: .venv/.installed $(shell grep -rl --include='*.py' -e '@kernel' -e '@inner' -e '@_intrinsic' cmdrift)
-	find cmdrift -name '*.nb[ic]' -delete
 	touch $@

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import asdict, dataclass, field, fields
-from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,14 +18,13 @@ from cmdrift.numeric.arrays import State
 from cmdrift.results import Id, InputWarning, Label
 from cmdrift.state.formats import STREAM
 from cmdrift.stream.learner import StreamLearner
-from cmdrift.stream.output import Report, StreamOutput
+from cmdrift.stream.output import StreamOutput
 from cmdrift.stream.records import Records
 from cmdrift.stream.reporting import StreamId
 from cmdrift.stream.unlabelled import UnlabelledRecords
 
 Labels = NDArray[np.object_]
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
-_report_fields = attrgetter(*(declared.name for declared in fields(Report)))
 
 
 class Rejected(NamedTuple):
@@ -39,7 +37,7 @@ class Rejected(NamedTuple):
 
 
 @dataclass
-class Result(Report):
+class Result(StreamOutput):
     """What came of one call. A bad warm-up row is rejected by the call that ends the warm-up."""
 
     # One for each row given, made before its label was seen; None while there is no model.
@@ -143,10 +141,10 @@ class DriftPipeline:
 
     def _learn(self, labelled: Records, unlabelled: UnlabelledRecords | None, count: int) -> Result:
         """The rows' offsets are their 0-based numbers. Those of earlier calls may come back now."""
-        first, output, predictions = self._read, StreamOutput(), np.empty(count, object)
-        self._read += count
-        self._learner.learn(labelled, output, unlabelled)
-        for run in output.predictions:
+        first, predictions = self._read, np.empty(count, object)
+        result, self._read = Result(predictions=predictions), first + count
+        self._learner.learn(labelled, result, unlabelled)
+        for run in result.runs:
             start, stop = run.offsets[0] - first, run.offsets[-1] - first + 1
             if start >= 0 and stop - start == len(run.offsets):
                 predictions[start:stop] = run.predictions
@@ -154,12 +152,12 @@ class DriftPipeline:
             for offset, label in zip(run.offsets, run.predictions, strict=True):
                 if offset >= first:
                     predictions[offset - first] = label
-        for event in output.events:
+        for event in result.events:
             event.offset = None  # rows have no place in a partition or file
-        output.refused.sort(key=attrgetter("sources"))
-        rejected = [Rejected(each.id, *each.problem) for each in output.refused]
-        result = Result(*_report_fields(output), predictions, rejected)  # type: ignore[call-arg]
-        self._warn(result)
+        if result.refused or result.notices:
+            refused = sorted(result.refused, key=lambda each: each.sources)
+            result.rejected = [Rejected(each.id, *each.problem) for each in refused]
+            self._warn(result)
         return result
 
     def _warn(self, result: Result) -> None:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from cmdrift.engine.kernel import learn_run
 from cmdrift.generators import sea
+from cmdrift.numeric.compiled import CACHE_KEY
 from cmdrift.pipeline import DriftPipeline
 from cmdrift.region.locate import locate_drift
 
@@ -24,4 +25,4 @@ def compile_kernels() -> None:
 def is_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
     folder = cast(Any, learn_run).stats.cache_path
-    return bool(folder) and any(Path(folder).glob(f"*.{learn_run.__name__}-*.nbc"))
+    return bool(folder) and any(Path(folder).glob(f"*.{learn_run.__name__}_{CACHE_KEY}-*.nbc"))

@@ -1,6 +1,8 @@
 """A stream's fields and classes: inferred from the warm-up, and grown as later rows demand."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,7 +42,7 @@ class Schema(NamedTuple):
         return {
             "encoder": self.encoder.state(),
             "labels": list(self.classes.labels),
-            "monitor": self.monitor.state(),
+            "monitor": asdict(self.monitor),
             "choice": self.encoder.config.choice(),
         }
 
@@ -49,7 +51,7 @@ class Schema(NamedTuple):
         """The schema, and the choice of features that it was saved under."""
         encoder = Encoder.from_state(state["encoder"], config)
         classes = Classes(list(state["labels"]), config.max_classes)
-        monitor = FieldMonitor(config, state["monitor"])
+        monitor = FieldMonitor(**deepcopy(state["monitor"]))
         return cls(encoder, classes, monitor), FeatureConfig(**state["choice"])
 
     def segments(
@@ -118,7 +120,7 @@ class Schema(NamedTuple):
 
     def _grow(self, row: dict[str, Any], tell: Tell) -> bool:
         """Take up a row's new fields and categories. Returns whether the schema changed."""
-        if fields := self.monitor.meet(row, self.encoder.new_fields(row)):
+        if fields := self.monitor.meet(row, self.encoder.new_fields(row), self.encoder.config):
             self.encoder.add_fields(fields)
             text = f"The records have new fields. {describe(fields)}"
             if gone := self.monitor.untold(self.monitor.absent(PATIENCE // 2)):
@@ -155,7 +157,7 @@ def infer_schema(
     if unknown := unmatched(encoder.fields.values(), config):
         text = f"The settings name {listed(unknown)}, but the warm-up had no such field."
         tell("warning", "unknown_field", text)
-    return Schema(encoder, classes, FieldMonitor(config))
+    return Schema(encoder, classes, FieldMonitor())
 
 
 def _check_spelling(what: str, names: list[Label], tell: Tell) -> None:

@@ -38,9 +38,9 @@ def quoted(value: object) -> str:
 
 
 def is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.strip().lower() in MISSING
-    return value is None or (isinstance(value, float) and not math.isfinite(value))
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    return value is None or (isinstance(value, str) and value.strip().lower() in MISSING)
 
 
 def is_boolean(value: Any) -> bool:

@@ -1,8 +1,10 @@
 """How hot loops are compiled."""
 
+import hashlib
 import warnings
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import numba
@@ -21,9 +23,25 @@ unsigned = np.uint64
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+def _sources_digest() -> str:
+    """Of every file that kernels are made from."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if path.parent.name == "numeric" or b"numeric.compiled" in source:
+            digest.update(source)
+    return digest.hexdigest()[:10]
+
+
+# Part of each cache file's name. numba itself misses a change to a callee in another file, and
+# fails on an outdated file that names a type which is gone.
+CACHE_KEY = _sources_digest()
+
+
 def kernel(function: Function) -> Function:
     """Compile with numba, and cache on disk if there is a place for it."""
     compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
+    function.__qualname__ += f"_{CACHE_KEY}"
     try:
         compiled.enable_caching()
     except RuntimeError:

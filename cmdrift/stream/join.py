@@ -88,7 +88,7 @@ class LabelJoin:
                 self._take_unlabelled(unlabelled, row, at in blank, output)
                 row += 1
                 continue
-            waited = self._completed(records, at)
+            waited = self._completed(records, at) if name in self.buffer.waiting else None
             if not waited and self._is_orphan(records, at, at in blank):
                 output.refused.append(Refusal(name, records.sources(at), _ORPHAN))
             else:
@@ -98,9 +98,9 @@ class LabelJoin:
         self.learner.learn(labelled, output, unlabelled if row else None)
 
     def _completed(self, records: Records, at: int) -> WaitingRecord | None:
-        """Take out the waiting record that a labelled one is the label of, if any."""
-        waiting = self.buffer.waiting.get(records.ids[at])
-        if not (waiting and completes(row := row_at(records.features, at), waiting.row)):
+        """Take out the waiting record of a labelled one's ID, if that is its label."""
+        row, waiting = row_at(records.features, at), self.buffer.waiting[records.ids[at]]
+        if not completes(row, waiting.row):
             return None
         self._pattern.note_joined(row, waiting.row)
         return self.buffer.pop(records.ids[at])

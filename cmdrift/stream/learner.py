@@ -59,7 +59,8 @@ class StreamLearner:
             if unlabelled:  # those so far came before there was a model
                 unlabelled.advance(labelled.offsets[done - 1])
         if self.schema:
-            self._learn(self.schema, labelled.take(range(done, total)), output, unlabelled)
+            rest = labelled.take(range(done, total)) if done else labelled
+            self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
             unlabelled.report(self.id.stream, output)
 
@@ -110,7 +111,7 @@ class StreamLearner:
         unlabelled: UnlabelledRecords | None = None,
         released: int = -1,
     ) -> None:
-        start, tell = self.position, partial(self._tell, output)
+        start, tell = self.index.end, partial(self._tell, output)
         problems: dict[int, Problem] = {}
         predictions, all_marks = [], b""
         for segment in schema.segments(records.features, records.labels, problems, tell):
@@ -128,16 +129,17 @@ class StreamLearner:
             if self.engine and self.index.is_bloated:
                 self.index.keep_only(self.engine.retained())
 
-        for earlier, (at, problem) in enumerate(sorted(problems.items())):
-            position = start + at - earlier if released < 0 else None
-            output.refused.append(Refusal(records.ids[at], records.sources(at), problem, position))
         if problems:
+            for earlier, (at, problem) in enumerate(sorted(problems.items())):
+                position = start + at - earlier if released < 0 else None
+                refusal = Refusal(records.ids[at], records.sources(at), problem, position)
+                output.refused.append(refusal)
             records = records.take([at for at in range(len(records.ids)) if at not in problems])
-        if predictions:
-            output.applied += len(predictions) + sum(map(bool, records.joined or ()))
+        if count := len(predictions):
+            output.applied += count + (sum(map(bool, records.joined)) if records.joined else 0)
             columns = records.offsets, records.ids, records.labels, predictions, all_marks
-            positions = range(start, self.position)
-            output.predictions.append(Predictions(self.id.stream, positions, *columns, released))
+            positions = range(start, start + count)
+            output.runs.append(Predictions(self.id.stream, positions, *columns, released))
 
     def _learn_and_predict(
         self, schema: Schema, segment: Segment, records: Records, unlabelled: UnlabelledRecords

@@ -30,8 +30,8 @@ class RegionView(NamedTuple):
 
 
 @dataclass
-class Report:
-    """What some rows set off. Each list is in stream order."""
+class StreamOutput:
+    """What some records set off. Each list is in stream order."""
 
     events: list[Event] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
@@ -39,12 +39,7 @@ class Report:
     model_updates: list[ModelUpdate] = field(default_factory=list)
     readings: list[DetectorReading] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-
-
-@dataclass
-class StreamOutput(Report):
-    """A report, and what became of each record that is no longer held or waiting."""
-
-    predictions: list[Predictions] = field(default_factory=list)
-    refused: list[Refusal] = field(default_factory=list)
+    # What became of each record that is no longer held or waiting.
+    runs: list[Predictions] = field(default_factory=list, repr=False)
+    refused: list[Refusal] = field(default_factory=list, repr=False)
     applied: int = 0  # records; a row whose label came late is two

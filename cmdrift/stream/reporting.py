@@ -12,7 +12,7 @@ from cmdrift.numeric.arrays import grown
 from cmdrift.results import Event, ModelUpdate, Region
 from cmdrift.state.formats import MODEL
 from cmdrift.stream.index import RowIndex
-from cmdrift.stream.output import RegionView, Report
+from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.rules import column_owners, to_rule
 from cmdrift.stream.scores import score
 
@@ -35,14 +35,14 @@ class Reporter(NamedTuple):
     schema: Schema
     rows: RowIndex
 
-    def add(self, found: EngineOutput, offsets: Sequence[int], report: Report) -> None:
+    def add(self, found: EngineOutput, offsets: Sequence[int], output: StreamOutput) -> None:
         """`offsets` are those of the latest rows, which the output came of."""
-        report.readings += found.readings
-        report.events += (self._event(each, offsets) for each in found.transitions)
-        report.model_updates += map(self.model_update, found.publications)
+        output.readings += found.readings
+        output.events += (self._event(each, offsets) for each in found.transitions)
+        output.model_updates += map(self.model_update, found.publications)
         for view in map(self._view, found.regions):
-            report.regions.append(self._region(view))
-            report.views.append(view)
+            output.regions.append(self._region(view))
+            output.views.append(view)
 
     def _event(self, transition: Transition, offsets: Sequence[int]) -> Event:
         episode = f"{self.id.prefix}-e{transition.episode}"

@@ -59,4 +59,4 @@ class UnlabelledRecords:
             offsets, ids = pick(records.offsets, rows), pick(records.ids, rows)
             ours, nothing = pick(self._predictions, rows), [None] * len(rows)
             run = Predictions(stream, nothing, offsets, ids, nothing, ours, bytes(len(rows)))
-            output.predictions.append(run)
+            output.runs.append(run)

@@ -139,7 +139,11 @@ def test_a_detector_that_is_turned_on_finds_the_next_drift():
 def test_a_lower_publish_every_takes_effect_at_the_next_row():
     messages = records(800)
     driver = retuned(Driver().send(messages[:700]), publish_every=40).send(messages[700:])
-    assert [update.position for update in driver.models if update.position >= 700] == [700, 740, 780]
+    assert [update.position for update in driver.models if update.position >= 700] == [
+        700,
+        740,
+        780,
+    ]
 
 
 def test_a_leak_is_dropped_without_an_alarm_and_leaves_the_published_model_at_once():

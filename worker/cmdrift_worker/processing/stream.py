@@ -99,7 +99,7 @@ class Stream:
     def _send(self, output: StreamOutput, collector: OutputCollector) -> None:
         outputs = collector.outputs
         collector.counts.applied += output.applied
-        outputs.predictions += output.predictions
+        outputs.predictions += output.runs
         outputs.notices += output.notices
         for refusal in output.refused:
             self._refuse(refusal, collector)
@@ -109,7 +109,8 @@ class Stream:
             outputs.models += parts
             outputs.obsolete += self._model_keys
             self._model_keys = list(map(model_key, parts))
-        outputs.readings += [(self.name, reading) for reading in output.readings]
+        for reading in output.readings:
+            outputs.readings.append((self.name, reading))
         outputs.regions += output.regions
         outputs.views += output.views
 
