@@ -60,7 +60,7 @@ def _rows_held(config: Config) -> int:
 
 
 class Engine:
-    """One stream's method. Activations the warm-up rows to `learn` too, before any others."""
+    """One stream's method. Pass the warm-up rows to `learn` too, before any others."""
 
     def __init__(self, config: Config, start: Floats | EngineState) -> None:
         if not isinstance(start, EngineState):

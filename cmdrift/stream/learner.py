@@ -1,4 +1,4 @@
-"""One stream's activations from records to results: warm up, encode, run the engine, and report."""
+"""One stream's way from records to results: warm up, encode, run the engine, and report."""
 
 import math
 from dataclasses import replace
