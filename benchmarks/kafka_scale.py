@@ -17,7 +17,7 @@ from cmdrift_worker.cli.feed import paced
 from cmdrift_worker.live.metrics import OTHER_STREAMS
 from cmdrift_worker.settings.topics import TABLES
 from cmdrift_worker.state.changelogs import read_changelogs
-from cmdrift_worker.state.partition import SNAPSHOT_BYTES_PER_INPUT_BYTE
+from cmdrift_worker.state.checkpointer import SNAPSHOT_BYTES_PER_INPUT_BYTE
 from tests.kafka.apache import ApacheKafka
 from tests.kafka.traffic import Pipe
 

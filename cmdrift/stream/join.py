@@ -135,9 +135,8 @@ class LabelJoin:
         pattern.note_waiting(waiting.row)
         if pattern.unlabelled in _UNLABELLED_ALERTS and not pattern.has_labels:
             self._say_unlabelled(_UNLABELLED_ALERTS[pattern.unlabelled], output)
-        while buffer.is_overfull:
-            oldest = next(iter(buffer.waiting))
-            output.refused.append(Refusal(oldest, [buffer.pop(oldest).source], _EXPIRED))
+        for oldest, expired in buffer.expire():
+            output.refused.append(Refusal(oldest, [expired.source], _EXPIRED))
 
     def _say_unlabelled(self, level: Level, output: StreamOutput) -> None:
         latest = next(reversed(self.buffer.waiting.values()))

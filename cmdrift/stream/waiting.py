@@ -2,6 +2,7 @@
 
 import json
 from collections import OrderedDict
+from collections.abc import Iterator
 
 from cmdrift.numeric.arrays import State
 from cmdrift.stream.records import Source, WaitingRecord
@@ -26,9 +27,11 @@ class JoinBuffer:
         self._bytes -= len(record.source.original)
         return record
 
-    @property
-    def is_overfull(self) -> bool:
-        return len(self.waiting) > self._limit or self._bytes > MAX_BYTES
+    def expire(self) -> Iterator[tuple[str, WaitingRecord]]:
+        """Take out the oldest records, until the rest are within the limits."""
+        while len(self.waiting) > self._limit or self._bytes > MAX_BYTES:
+            name = next(iter(self.waiting))
+            yield name, self.pop(name)
 
     def state(self) -> State:
         records = [(n, w.row, w.prediction, w.user_prediction) for n, w in self.waiting.items()]

@@ -3,8 +3,8 @@
 from contextlib import nullcontext
 
 from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.state.checkpointer import Hooks, Partition
 from cmdrift_worker.state.checkpoints import Checkpoint, newest
-from cmdrift_worker.state.partition import Hooks, Partition
 
 HOOKS = Hooks(lambda _: nullcontext(), lambda: None, list)
 

@@ -14,7 +14,7 @@ from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state.checkpoints import Header, newest
-from cmdrift_worker.state.revisions import Revision
+from cmdrift_worker.state.renumbering import Revision
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 

@@ -13,8 +13,8 @@ from cmdrift_worker.processing.outputs import Message
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.settings.topics import TABLES
 from cmdrift_worker.state.changelogs import read_changelogs
+from cmdrift_worker.state.checkpointer import Partition
 from cmdrift_worker.state.checkpoints import newest
-from cmdrift_worker.state.partition import Partition
 from tests.kafka.apache import wait_for
 from tests.kafka.memory import HOOKS
 from tests.kafka.traffic import Pipe, flipping

@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
-from cmdrift_worker.kafka import fetching
-from cmdrift_worker.kafka.reader import PartitionReader
+from cmdrift_worker.kafka import aiokafka_fetch
+from cmdrift_worker.kafka.range_reader import PartitionReader
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import Pipe, flipping
 
@@ -52,7 +52,7 @@ def test_a_poll_is_bounded_by_uncompressed_bytes_whatever_the_codec(pipe, codec,
     for value in values:
         producer.produce(pipe.topic, value)
     producer.flush()
-    monkeypatch.setattr(fetching, "POLL_BYTES", 100_000)
+    monkeypatch.setattr(aiokafka_fetch, "POLL_BYTES", 100_000)
     with closing(PartitionReader(pipe.connection, pipe.topic, 0, ())) as reader:
         polls = list(reader._records(0, 200))
     assert max(map(len, polls)) == 6
@@ -60,7 +60,7 @@ def test_a_poll_is_bounded_by_uncompressed_bytes_whatever_the_codec(pipe, codec,
 
 
 def shrink_polls():
-    fetching.POLL_BYTES = 3000
+    aiokafka_fetch.POLL_BYTES = 3000
 
 
 def test_partitions_that_share_small_polls_lose_nothing_and_log_no_error(kafka):

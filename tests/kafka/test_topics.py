@@ -15,7 +15,7 @@ from cmdrift_worker.cli.main import main
 from cmdrift_worker.client import ModelClient
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.reader import PartitionReader
+from cmdrift_worker.kafka.range_reader import PartitionReader
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
 from cmdrift_worker.settings.topics import TABLES, TopicSettings

@@ -18,8 +18,8 @@ from cmdrift_worker.settings.options import build, flag_of
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.state.changelogs import read_changelogs
+from cmdrift_worker.state.checkpointer import Partition
 from cmdrift_worker.state.checkpoints import newest
-from cmdrift_worker.state.partition import Partition
 from tests.kafka.apache import wait_for
 from tests.kafka.memory import HOOKS
 from tests.kafka.workers import Worker

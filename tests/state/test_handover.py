@@ -13,7 +13,7 @@ from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state.checkpoints import newest
-from cmdrift_worker.state.revisions import STEP
+from cmdrift_worker.state.renumbering import STEP
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 from tests.state import consumer, stored
@@ -55,7 +55,7 @@ def switched(schedule, end):
 
 def upgrade(name, monkeypatch, **behaviour):
     """Succeed release 0.1.0. Other settings stand in for code that finds other things."""
-    monkeypatch.setattr("cmdrift_worker.state.tuning.saved_settings", lambda _, now: now)
+    monkeypatch.setattr("cmdrift_worker.state.settings_change.saved_settings", lambda _, now: now)
     old = stored.checkpoint(name)
     tables, before = old.tables(), old.messages()
     partition = take_over(tables, old.built(**behaviour), consumer.events_of(before))
@@ -88,13 +88,13 @@ def test_episodes_that_only_the_new_code_finds_in_the_journal_are_sent(monkeypat
     store = {}
     with monkeypatch.context() as old:
         old.setattr("cmdrift_worker.state.checkpoints.RELEASE", "old")
-        old.setattr("cmdrift_worker.state.partition.SNAPSHOT_BYTES_PER_INPUT_BYTE", 0)
+        old.setattr("cmdrift_worker.state.checkpointer.SNAPSHOT_BYTES_PER_INPUT_BYTE", 0)
         partition = take_over(store, settings(detectors=()))
         feed(partition, 200)
         save(partition, store)
         assert not consumer.events_of(feed(partition, 200))
         leave(partition, store)
-    monkeypatch.setattr("cmdrift_worker.state.tuning.saved_settings", lambda _, now: now)
+    monkeypatch.setattr("cmdrift_worker.state.settings_change.saved_settings", lambda _, now: now)
     partition = take_over(store, settings())
     save(partition, store)
     unsent = partition.take_unsent()
@@ -119,7 +119,7 @@ def test_a_clean_stop_leaves_no_journal_and_an_upgrade_then_renumbers_nothing(mo
     save(partition, store)
     assert not newest(0, store).size("journal")
 
-    monkeypatch.setattr("cmdrift_worker.state.partition.RELEASE", "next")
+    monkeypatch.setattr("cmdrift_worker.state.checkpointer.RELEASE", "next")
     assert 0 < take_over(store, settings(), end=500).status()["0"].version < STEP
 
 
@@ -232,7 +232,7 @@ def test_any_run_of_crashes_stops_tunings_and_upgrades_stays_exact_and_sound(see
 
     for _ in range(12):
         release = rng.choice("aab")
-        for module in ("checkpoints", "partition"):
+        for module in ("checkpoints", "checkpointer"):
             monkeypatch.setattr(f"cmdrift_worker.state.{module}.RELEASE", release)
         life = own(settings(**rng.choice(TUNINGS)), rng.randrange(4))
         list(islice(life, rng.choice([rng.randrange(30), None])))

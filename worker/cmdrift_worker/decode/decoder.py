@@ -14,9 +14,9 @@ from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
 from cmdrift.results import Label
 from cmdrift.stream.records import Records, any_of
 from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
+from cmdrift_worker.decode.columnar import Roles, Shape, marked
 from cmdrift_worker.decode.formats.envelopes import may_be_envelope, unwrap
 from cmdrift_worker.decode.formats.json import parse_json
-from cmdrift_worker.decode.uniform import Roles, Shape, marked
 from cmdrift_worker.settings.processing import Settings
 
 JsonObject = dict[str, Any]

@@ -18,11 +18,11 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.kafka import cluster, scripts
+from cmdrift_worker.kafka import admin_commands, cluster
 from cmdrift_worker.kafka.cluster import TIMEOUT, describe, require
 from cmdrift_worker.kafka.embedded import create_embedded, is_embedded
+from cmdrift_worker.kafka.output_writer import Targets
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.kafka.writer import Targets
 from cmdrift_worker.settings.topics import OUTPUTS, TABLES, Topics, TopicSettings
 
 log = structlog.get_logger()
@@ -124,7 +124,7 @@ class TopicAdmin:
             error = _first_accepted(lambda tuning: request(tuning, -1), kind.tunings)
         if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
             config = ({} if error.code() in _REFUSED else kind.tunings[0]) | needed
-            command = scripts.create(self._connection, name, partitions, chosen, config)
+            command = admin_commands.create(self._connection, name, partitions, chosen, config)
             self._faults.append(Fault(name, f"cannot be created: {error.str()}", command))
             return False
         _await(lambda: describe(self._admin, name) is not None)
@@ -140,7 +140,7 @@ class TopicAdmin:
             if not error:
                 log.info("Added partitions to follow the source", topic=name, partitions=wanted)
             elif error.code() != KafkaError.INVALID_PARTITIONS:  # Else another worker was quicker.
-                command = scripts.grow(self._connection, name, wanted)
+                command = admin_commands.grow(self._connection, name, wanted)
                 self._faults.append(Fault(name, problem, command))
         elif count > wanted:
             if any(end for _, end in cluster.bounds(self._admin, name, found.partitions).values()):
@@ -153,7 +153,7 @@ class TopicAdmin:
                 log.info("Deleted an empty topic, to make it like the source", topic=name)
                 _await(lambda: _count(describe(self._admin, name)) != count)
                 return None
-            self._faults.append(Fault(name, problem, scripts.delete(self._connection, name)))
+            self._faults.append(Fault(name, problem, admin_commands.delete(self._connection, name)))
         return found
 
     def _check_replicas(self, name: str, count: int, of_source: int) -> None:
@@ -168,7 +168,7 @@ class TopicAdmin:
         if (settings := cluster.topic_config(self._admin, name)) is None:
             if kind.policy == "compact":
                 problem = "must be compacted, which this user may not check"
-                command = scripts.configure(self._connection, name, needed)
+                command = admin_commands.configure(self._connection, name, needed)
                 self._faults.append(Fault(name, problem, command, is_fatal=False))
             return
         found = {key: entry.value for key, entry in settings.items()}
@@ -194,7 +194,7 @@ class TopicAdmin:
             log.info("Repaired a topic's settings", topic=name, was=was, now=changes)
             return
         problem = f"{was} would lose {'state' if kind is _CHANGELOG else 'outputs'}"
-        command = scripts.configure(self._connection, name, changes)
+        command = admin_commands.configure(self._connection, name, changes)
         self._faults.append(Fault(name, problem, command, is_cramped or kind is _CHANGELOG))
 
     def _report(self) -> None:

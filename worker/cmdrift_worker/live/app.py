@@ -7,7 +7,7 @@ import structlog
 from confluent_kafka import KafkaException
 
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.kafka.logins import aiokafka_config
+from cmdrift_worker.kafka.aiokafka_login import aiokafka_config
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.live.metrics import Metrics
 from cmdrift_worker.live.probes import Health

@@ -13,9 +13,9 @@ import structlog
 
 from cmdrift_worker.errors import ProcessingError, UserError
 from cmdrift_worker.kafka.cluster import connect, kafka_errors
+from cmdrift_worker.kafka.output_writer import OutputWriter
 from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.kafka.writer import OutputWriter
 from cmdrift_worker.live.logs import configure_logs
 from cmdrift_worker.processes import collect_rarely
 from cmdrift_worker.settings.processing import Settings
@@ -87,7 +87,7 @@ async def _serve(
     connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
 ) -> None:
     service = await _start(connection, topics, worker, settings)
-    from cmdrift_worker.kafka.logins import keep_checking_logins
+    from cmdrift_worker.kafka.aiokafka_login import keep_checking_logins
     from cmdrift_worker.live.app import keep_checkpointing, keep_monitoring
 
     stop: asyncio.Future[None] = asyncio.Future()

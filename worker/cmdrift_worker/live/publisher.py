@@ -6,7 +6,7 @@ from functools import partial
 
 import structlog
 
-from cmdrift_worker.kafka.writer import OutputWriter
+from cmdrift_worker.kafka.output_writer import OutputWriter
 from cmdrift_worker.live.metrics import Metrics
 from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.outputs import Message, Outputs

@@ -25,8 +25,8 @@ from cmdrift_worker.live.source import SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App, Fetched
 from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.state.checkpointer import Hooks, Partition
 from cmdrift_worker.state.checkpoints import Checkpoint, newest
-from cmdrift_worker.state.partition import Hooks, Partition
 
 log = structlog.get_logger()
 

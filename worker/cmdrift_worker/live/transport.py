@@ -19,7 +19,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from cmdrift_worker.decode.batch import Batch
-from cmdrift_worker.kafka.fetching import RawRecord, SourceFetcher, batch_of
+from cmdrift_worker.kafka.aiokafka_fetch import RawRecord, SourceFetcher, batch_of
 from cmdrift_worker.kafka.sender import DELIVERY_TIMEOUT
 
 _POLL_SECONDS = 0.2

@@ -11,10 +11,10 @@ from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.decode.outage import wait_for_registry
 from cmdrift_worker.kafka.cluster import kafka_errors
-from cmdrift_worker.kafka.reader import PartitionReader
+from cmdrift_worker.kafka.output_writer import OutputWriter, Targets
+from cmdrift_worker.kafka.range_reader import PartitionReader
 from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.kafka.writer import OutputWriter, Targets
 from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.replay.ranges import Span

@@ -11,8 +11,8 @@ from rich.console import Console
 from cmdrift_worker.console import compile_notice, progress_bar, say
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.output_writer import Targets
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.kafka.writer import Targets
 from cmdrift_worker.replay.folder import OutputFolder, writing_to
 from cmdrift_worker.replay.parallel import run_all, usable_cores
 from cmdrift_worker.replay.partition import NOT_LIVE, Plan, Replayed

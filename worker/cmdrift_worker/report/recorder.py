@@ -12,7 +12,7 @@ from cmdrift.stream.scores import Score, score
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory
-from cmdrift_worker.report.headline import headline
+from cmdrift_worker.report.region_sentence import headline
 from cmdrift_worker.report.trace import NO_TIME, Clock, Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
 

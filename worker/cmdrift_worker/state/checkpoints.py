@@ -25,7 +25,7 @@ from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Message, SnapshotPart
-from cmdrift_worker.state.revisions import Revision
+from cmdrift_worker.state.renumbering import Revision
 
 RELEASE = version("cmdrift")
 CHUNK_BYTES = 512 * 1024

@@ -16,8 +16,8 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizatio
 from cmdrift_worker.decode.batch import Batch, stream_name
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.fetching import RawRecord, SourceFetcher, batch_of
-from cmdrift_worker.kafka.logins import aiokafka_config
+from cmdrift_worker.kafka.aiokafka_fetch import RawRecord, SourceFetcher, batch_of
+from cmdrift_worker.kafka.aiokafka_login import aiokafka_config
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.processing import RecordSettings
 

@@ -1,4 +1,4 @@
-"""One source partition in a worker's hands: its processor, and what is not yet checkpointed."""
+"""Recovers a partition's processor from a checkpoint, applies records, and drafts the next one."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -18,9 +18,9 @@ from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.outputs import Message, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.settings.processing import Settings
-from cmdrift_worker.state import tuning
+from cmdrift_worker.state import settings_change
 from cmdrift_worker.state.checkpoints import RELEASE, Checkpoint, Header, for_journal
-from cmdrift_worker.state.revisions import Revision
+from cmdrift_worker.state.renumbering import Revision
 
 log = structlog.get_logger()
 
@@ -142,11 +142,10 @@ class Partition:
 
     def _resume(self, header: Header) -> None:
         """Apply the journal under the saved settings, and then switch to this worker's."""
-        commit, saved = (
-            self.checkpoint.commit,
-            tuning.saved_settings(header.settings, self._settings),
-        )
-        changes, is_upgrade = tuning.changes(saved, self._settings), commit.release != RELEASE
+        commit = self.checkpoint.commit
+        saved = settings_change.saved_settings(header.settings, self._settings)
+        changes = settings_change.changes(saved, self._settings)
+        is_upgrade = commit.release != RELEASE
         self._revision, self.unsent = header.revision, header.unsent
         self.processor = self._restore(self.checkpoint.parts(), saved)
         if is_upgrade and (self.checkpoint.size("journal") or not commit.is_final):
