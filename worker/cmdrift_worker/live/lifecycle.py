@@ -101,7 +101,12 @@ async def _serve(
     ]
     await asyncio.wait([stop, service.failure], return_when=asyncio.FIRST_COMPLETED)
     if not service.failure.done():
-        await service.spawn(service.stop(STOP_SECONDS / 2))
+        patience = asyncio.create_task(asyncio.sleep(STOP_SECONDS - _LEAVE_SECONDS))
+        await service.on_revoked()  # This is quick, and makes all safe. Snapshots may be slow.
+        snapshots = service.spawn(service.drop_journals())
+        await asyncio.wait([snapshots, patience], return_when=asyncio.FIRST_COMPLETED)
+        if not snapshots.done():
+            log.warning("No time for a last snapshot; the next owner will apply the journal")
     failure = service.failure.exception() if service.failure.done() else None
     chores[-1].cancel()
     # Leaving spares the others a wait and no more, so it may fail.

@@ -125,7 +125,7 @@ class Service:
             return partition.draft()
 
     async def on_revoked(self) -> None:
-        """Stop applying records, and save those applied."""
+        """Stop applying records, and save those applied. Also the first step of a shutdown."""
         self._owning = self.health.recovered = False
         try:
             if self._takeover:
@@ -134,20 +134,12 @@ class Service:
         except Exception as error:  # Faust would only log it.
             self.fail(error)
 
-    async def stop(self, seconds: float) -> None:
-        """Save, and then replace journals by snapshots, of which none is begun after `seconds`.
-
-        A journal is quicker to write, but a later release may find other things in it.
-        """
-        deadline = time.monotonic() + seconds
-        await self.on_revoked()
+    async def drop_journals(self) -> None:
+        """Replace each by a snapshot, since a later release may find other things in a journal."""
         async with self._saving:
             for partition in list(self.partitions.values()):
-                if time.monotonic() > deadline:
-                    log.warning("No time for a last snapshot", partition=partition.number)
-                else:
-                    partition.drop_journal()
-                    await self._save(partition)
+                partition.drop_journal()
+                await self._save(partition)
 
     def on_assigned(self) -> None:
         self._assigned_at = time.monotonic()
