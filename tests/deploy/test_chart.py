@@ -9,9 +9,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from cmdrift_worker.cli.main import main
+import cmdrift_worker.cli.main  # noqa: F401 (its commands fill ALL_SETTINGS)
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.settings.options import all_settings, build, convert, variable_of
+from cmdrift_worker.settings.options import ALL_SETTINGS, build, convert, variable_of
 from cmdrift_worker.settings.topics import Topics, TopicSettings
 from tests.deploy.chart import (
     CHART,
@@ -46,7 +46,7 @@ def pod_of(manifests, kind="Deployment"):
 
 def settings_of(manifests):
     """The rendered settings, as the worker reads them."""
-    declared, table = all_settings(main), tomllib.loads(files_of(manifests)["cmdrift.toml"])
+    declared, table = ALL_SETTINGS, tomllib.loads(files_of(manifests)["cmdrift.toml"])
     return {name: convert(declared[name], value, name) for name, value in table.items()}
 
 
@@ -61,7 +61,7 @@ def test_an_example_passes_lint_and_renders_valid_manifests(example):
     for manifest in manifests:
         validate(manifest)
     assert settings_of(manifests)["topic"] == "payments"
-    known = {variable_of(name) + end for name in all_settings(main) for end in ("", "_FILE")}
+    known = {variable_of(name) + end for name in ALL_SETTINGS for end in ("", "_FILE")}
     variables = {entry["name"] for entry in pod_of(manifests)["spec"]["containers"][0]["env"]}
     assert variables - known == {"CMDRIFT_CONFIG"}
 
@@ -123,7 +123,7 @@ def test_a_changed_setting_restarts_the_workers_and_a_replay_does_not():
         ({"prometheusRule": {"disabled": ["CmdriftLags"]}}, "disabled"),
         *[
             ({"settings": {name: "hunter2"}}, "would show in a ConfigMap")
-            for name, declared in all_settings(main).items()
+            for name, declared in ALL_SETTINGS.items()
             if declared.metadata.get("secret")
         ],
     ],

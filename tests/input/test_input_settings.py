@@ -15,7 +15,7 @@ from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.processing.messages import TYPES
 from cmdrift_worker.processing.outputs import Cause
-from cmdrift_worker.settings.options import with_settings
+from cmdrift_worker.settings.options import build, with_settings
 from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import Driver, records, refusal
 from tests.input.manual import DOCS, generated
@@ -24,9 +24,9 @@ from tests.input.writers import write
 
 def settings_from(*arguments, **environment):
     @click.command()
-    @with_settings(settings=Settings)
-    def command(settings):
-        return settings
+    @with_settings(Settings)
+    def command(chosen):
+        return build(Settings, chosen)
 
     result = CliRunner().invoke(
         command,

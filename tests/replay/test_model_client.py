@@ -208,7 +208,7 @@ def test_a_replays_folder_holds_the_model_at_its_end(tmp_path):
         assert model.predict(PROBES).tolist() == worker.streams["0"].learner.predict(PROBES)
 
     script = (
-        "import sys; from worker.client import ModelClient\n"
+        "import sys; from cmdrift_worker import ModelClient\n"
         f"print(ModelClient.open({str(out)!r}).predict([[0.9, 0.5]]))\n"
         "assert not {'faust', 'aiokafka', 'sklearn'} & sys.modules.keys()"
     )

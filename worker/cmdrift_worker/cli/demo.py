@@ -2,11 +2,10 @@
 
 import multiprocessing
 import socket
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
 from multiprocessing.process import BaseProcess
@@ -19,8 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from cmdrift.results import Event, ModelUpdate, Region
-from cmdrift_worker.cli.feed import SEA_ROWS, Feed, file_feed, paced, sea_feed
-from cmdrift_worker.cli.spool import replay_spool, spooled
+from cmdrift_worker.cli.feed import SEA_ROWS, Feed, Record, open_feed, paced
 from cmdrift_worker.console import (
     compile_notice,
     describe_event,
@@ -28,6 +26,8 @@ from cmdrift_worker.console import (
     progress_bar,
     say,
 )
+from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.embedded import RETAINED_BYTES, create_embedded, embedded_broker
@@ -35,8 +35,10 @@ from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.live.lifecycle import STOP_SECONDS, run_worker
 from cmdrift_worker.processes import exit_with_parent
+from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.replay.folder import writing_to
-from cmdrift_worker.replay.results import prepare
+from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
+from cmdrift_worker.replay.results import prepare, write_results
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import RecordSettings, Settings
 from cmdrift_worker.settings.replay import Variant
@@ -52,14 +54,11 @@ _RECORD_OVERHEAD = 80  # Kafka's framing, for a record that is alone in its batc
 
 def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, out: Path) -> None:
     console = Console()
-    opening = file_feed(file, settings, file_settings) if file else nullcontext(sea_feed(SEA_ROWS))
     with cluster.kafka_errors(), ExitStack() as stack:
-        feed = stack.enter_context(opening)
+        rows, rate = (None, None) if file else (SEA_ROWS, _SEA_RATE)
+        feed = stack.enter_context(open_feed(file, rows, settings, file_settings))
         with writing_to(out):
             prepare(out, keep=file)
-            # The broker keeps too little to replay, and the topics do not carry all that is drawn.
-            spool = stack.enter_context(tempfile.TemporaryFile(dir=out))
-        feed = feed._replace(records=spooled(feed.records, spool))
         settings = _for_messages(settings, file_settings)
         connection = Connection((stack.enter_context(embedded_broker()),))
         create_embedded(cluster.connect(connection), TOPICS.topic)
@@ -69,11 +68,20 @@ def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, 
         reader = stack.enter_context(closing(_Reader(connection, console)))
         name = printable(file) if file else "SEA, which drifts at rows 5,000, 10,000 and 15,000,"
         say(console, f"Streaming {name} to topic {TOPICS.topic}.\n")
-        _stream(feed, None if file else _SEA_RATE, connection, worker, reader)
+        sent = stack.enter_context(closing(_stream(feed, rate, connection, worker, reader)))
+        _replay(sent, name if file else "SEA", settings, out)
         _summarize(console, worker.metrics(), reader.counts)
-        with writing_to(out):
-            replay_spool(spool, name if file else "SEA", Variant("as given", settings), out)
     say(console, printable(f"Report: {out / 'report.html'}"))
+
+
+def _replay(sent: Iterator[Batch], source: str, settings: Settings, out: Path) -> None:
+    """Write the report by a replay beside the worker, whose topics lack some of what is drawn."""
+    with writing_to(out):
+        with ExitStack() as stack:
+            replayers = start_replayers(stack, [Processor(settings, source=source)], lambda _: out)
+            for _ in replay_chunks(replayers, map(Decoder(settings, 0).decode, sent)):
+                pass
+        write_results(out, source, [], [Variant("as given", settings)], [[replayers[0].outcome()]])
 
 
 def _for_messages(settings: Settings, file_settings: FileSettings) -> Settings:
@@ -216,25 +224,39 @@ class _Reader:
 
 def _stream(
     feed: Feed, rate: float | None, connection: Connection, worker: _Worker, reader: _Reader
-) -> None:
+) -> Generator[Batch, None, None]:
     """Send all, never so far ahead of the worker that the broker drops a record."""
-    sent = in_flight = earlier = 0
 
     def await_worker(offset: int) -> None:
         while reader.catch_up() < offset:
             worker.check()
             time.sleep(0.02)
 
+    sent = 0
     with Sender(connection) as sender, progress_bar(reader.console, "Streaming") as show:
-        for sent, (key, value) in enumerate(paced(feed.records, rate), 1):
-            sender.send(TOPICS.topic, 0, key, value)
-            in_flight += len(value) + len(key or b"") + _RECORD_OVERHEAD
-            if in_flight > RETAINED_BYTES // 4 or sent - earlier == _STEP:
-                await_worker(earlier)
-                earlier, in_flight = sent, 0
-                show(feed.progress(sent), sent)
+        for batch in _batches(paced(feed.records, rate)):
+            for key, value in zip(batch.keys, batch.values, strict=True):
+                sender.send(TOPICS.topic, 0, key, value)
+            yield batch
+            await_worker(sent)
+            sent += len(batch.offsets)
+            show(feed.progress(sent), sent)
         sender.flush()
         await_worker(sent)
+
+
+def _batches(records: Iterator[Record]) -> Iterator[Batch]:
+    """With the offsets that Kafka will give them, so that the report has the worker's IDs."""
+    start, size, keys, values = 0, 0, [], []
+    for key, value in records:
+        keys.append(key)
+        values.append(value)
+        size += len(value) + len(key or b"") + _RECORD_OVERHEAD
+        if size > RETAINED_BYTES // 4 or len(values) == _STEP:
+            yield Batch(range(start, start := start + len(values)), keys, values, [])
+            size, keys, values = 0, [], []
+    if values:
+        yield Batch(range(start, start + len(values)), keys, values, [])
 
 
 def _summarize(console: Console, metrics: Counter[str], seen: Counter[str]) -> None:

@@ -1,4 +1,4 @@
-"""Input messages to send to a topic: a file's or a generator's."""
+"""Input messages, a file's or a generator's, and sending them to a topic."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -7,9 +7,18 @@ from itertools import count, islice
 from typing import NamedTuple
 
 import msgspec
+from rich.console import Console
 
-from cmdrift_worker.settings.files import FileSettings
+from cmdrift.generators import sea
+from cmdrift_worker.console import progress_bar
+from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.kafka.cluster import TIMEOUT, connect, kafka_errors
+from cmdrift_worker.kafka.sender import BY_KEY, Sender
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.topics import TopicAdmin
+from cmdrift_worker.settings.files import FileSettings, ProduceSettings
 from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.topics import TopicSettings
 
 SEA_ROWS = 20_000
 SEA_THRESHOLDS = (8, 9, 7, 9.5)
@@ -23,21 +32,40 @@ class Feed(NamedTuple):
 
 
 @contextmanager
-def file_feed(path: str, settings: Settings, file_settings: FileSettings) -> Iterator[Feed]:
-    from cmdrift_worker.decode.files import open_file
+def open_feed(
+    path: str | None, rows: int | None, settings: Settings, options: FileSettings
+) -> Iterator[Feed]:
+    """Up to `rows` records of a file. With no file, of SEA, which never ends."""
+    if path:
+        with open_file(path, settings, options) as source:
+            yield Feed(islice(source.messages(), rows), lambda _: source.progress())
+    else:
+        yield Feed(islice(_sea_records(), rows), lambda sent: sent / rows if rows else None)
 
-    with open_file(path, settings, file_settings) as source:
-        yield Feed(iter(source.messages()), lambda _: source.progress())
 
-
-def sea_feed(rows: int | None) -> Feed:
-    """SEA, whose threshold jumps every 5,000 rows. With `rows` None it never ends."""
-    return Feed(islice(_sea_records(), rows), lambda sent: sent / rows if rows else None)
+def send_feed(
+    feed: Feed,
+    connection: Connection,
+    topic: str,
+    options: ProduceSettings,
+    new_topics: TopicSettings,
+) -> int:
+    """Create the topic if it is missing, and send all. Gives the number of records."""
+    with kafka_errors():
+        admin = TopicAdmin(connection, connect(connection), new_topics)
+        admin.provide_source(topic, options.partitions)
+    sent, status = 0, Console(stderr=True)
+    with Sender(connection, 4 * TIMEOUT) as sender, progress_bar(status, "Sending") as show:
+        for sent, (key, value) in enumerate(paced(feed.records, options.rate), 1):
+            sender.send(topic, 0 if key is None else BY_KEY, key, value)
+            if options.rate or sent % 1000 == 0:
+                show(feed.progress(sent), sent)
+        sender.flush()
+    return sent
 
 
 def _sea_records() -> Iterator[Record]:
-    from cmdrift.generators import sea
-
+    """Its threshold jumps every 5,000 rows."""
     ids = count()
     for seed in count():
         X, y = sea(SEA_ROWS, SEA_THRESHOLDS, seed=seed)

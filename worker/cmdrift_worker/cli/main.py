@@ -1,32 +1,42 @@
-"""The `cmdrift` command."""
+"""The `cmdrift` command: each subcommand's arguments and help.
 
-import importlib
+A subcommand imports its heavy parts only when it runs, so that `--help` stays quick.
+"""
+
 import io
 import os
-import pkgutil
 import sys
-from typing import Any, cast
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import click
 
-from cmdrift_worker.cli import commands
+from cmdrift.config.features import FeatureConfig
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.text import printable
+from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.settings.files import FileSettings, ProduceSettings
+from cmdrift_worker.settings.options import Chosen, build, with_settings
+from cmdrift_worker.settings.processing import RecordSettings, Settings
+from cmdrift_worker.settings.replay import (
+    ReplaySettings,
+    Selection,
+    Variant,
+    milliseconds,
+    parse_point,
+    parse_variant,
+)
+from cmdrift_worker.settings.topics import Topics, TopicSettings
+from cmdrift_worker.settings.worker import WorkerSettings
+from cmdrift_worker.text import counted, printable
+
+_FOR_TOPICS = (
+    *("brokers", "topic", "start", "stop", "partitions", "keys"),
+    *("lead_in", "generation", "publish_to"),
+)
 
 
-class Commands(click.Group):
-    """Finds each command in `commands/`, and loads only those that it needs."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = pkgutil.iter_modules(commands.__path__)
-        return sorted(module.name.replace("_", "-") for module in modules)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
-        return cast(click.Command, module.command)
-
+class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -34,7 +44,7 @@ class Commands(click.Group):
             raise click.ClickException(printable(str(error))) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cmdrift")
 def main() -> None:
     """Detect concept drift, find the records it touches, and repair the model."""
@@ -42,3 +52,259 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Idle BLAS threads spin, and our matrices are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@main.command()
+@with_settings(Topics, Connection, WorkerSettings, Settings)
+def run(chosen: Chosen) -> None:
+    """Run the worker on a Kafka topic.
+
+    It writes drift events, regions, model updates and dead letters to topics named after the
+    source, and serves /metrics, /healthz and /readyz. Start more workers to share the partitions.
+    """
+    from cmdrift_worker.live.lifecycle import run_worker
+
+    topics, connection = build(Topics, chosen), build(Connection, chosen)
+    run_worker(connection, topics, build(WorkerSettings, chosen), build(Settings, chosen))
+
+
+@main.command(short_help="Try it out, on an embedded broker.")
+@click.option("--file", metavar="FILE", help="Stream this file in place of SEA.")
+@click.option(
+    "--out",
+    default="cmdrift-demo",
+    show_default=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the report, and the other files of a replay.",
+)
+@with_settings(FileSettings, Settings)
+def demo(file: str | None, out: Path, chosen: Chosen) -> None:
+    """Stream drifting data through an embedded broker and a real worker.
+
+    Prints the drifts, regions and model updates as they are read back from the output topics.
+    """
+    from cmdrift_worker.cli.demo import run_demo
+
+    run_demo(file, build(Settings, chosen), build(FileSettings, chosen), out)
+
+
+@main.command(short_help="Send a file's rows to a topic.")
+@click.argument("file", required=False)
+@click.option("--sea", is_flag=True, help="In place of FILE, send SEA, a stream that drifts.")
+@click.option("--rows", type=click.IntRange(1), help="Stop after this many records.")
+@with_settings(
+    Topics, Connection, ProduceSettings, TopicSettings, FileSettings, RecordSettings, FeatureConfig
+)
+def produce(file: str | None, sea: bool, rows: int | None, chosen: Chosen) -> None:
+    """Send FILE's rows to a topic as input messages, and create the topic if it is missing.
+
+    The rows go to partition 0 in order, with the IDs that `replay FILE` gives them. With
+    --stream-column they are keyed by that column: run the worker with --stream-by key.
+    """
+    if sea == (file is not None):
+        raise click.UsageError("Give either FILE or --sea.")
+    from cmdrift_worker.cli.feed import open_feed, send_feed
+
+    topic, connection = build(Topics, chosen).topic, build(Connection, chosen)
+    options, new_topics = build(ProduceSettings, chosen), build(TopicSettings, chosen)
+    with open_feed(file, rows, build(Settings, chosen), build(FileSettings, chosen)) as feed:
+        sent = send_feed(feed, connection, topic, options, new_topics)
+    click.echo(f"Sent {sent:,} records to {topic}.")
+
+
+@main.command()
+@click.option(
+    "--from",
+    "start",
+    default="1h",
+    show_default=True,
+    metavar="WHEN",
+    help="Begin with what was published since this ISO time, time ago, or `now`.",
+)
+@click.option("--stream", "streams", multiple=True, help="Only this stream. May be repeated.")
+@click.option("--follow/--no-follow", default=True, help="Wait for more, or exit at the end.")
+@with_settings(Topics, Connection)
+def tail(start: str, streams: tuple[str, ...], follow: bool, chosen: Chosen) -> None:
+    """Show a topic's drift events and regions as they arrive."""
+    try:
+        since = parse_point(start, datetime.now(UTC))
+    except ValueError:
+        since = None
+    if not isinstance(since, datetime):
+        raise click.UsageError("--from takes an ISO time (2025-03-09T14:30Z) or a time ago (7d).")
+    from cmdrift_worker.cli.tail import tail
+
+    topics, connection = build(Topics, chosen), build(Connection, chosen)
+    tail(connection, topics, milliseconds(since), streams, follow)
+
+
+@main.command(short_help="Drop the workers' saved state.")
+@click.option(
+    "--resume-at",
+    type=click.Choice(["current", "earliest", "latest"]),
+    default="current",
+    show_default=True,
+    help="Where the workers go on reading the topic.",
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@with_settings(Topics, Connection, TopicSettings)
+def reset(resume_at: str, yes: bool, chosen: Chosen) -> None:
+    """Drop the workers' saved state, so that every stream is learnt afresh.
+
+    Stop the workers first. Later outputs carry a higher generation, so their IDs are new.
+    """
+    from cmdrift_worker.kafka.cluster import kafka_errors
+    from cmdrift_worker.state.reset import Reset
+
+    topics, new_topics = build(Topics, chosen), build(TopicSettings, chosen)
+    with kafka_errors():
+        reset = Reset(build(Connection, chosen), topics)
+        reset.require_no_workers()
+        if not yes:
+            click.confirm(
+                f"Drop the windows, sample and model of every stream of {topics.topic} "
+                f"(group {topics.group_id})? This cannot be undone.",
+                abort=True,
+            )
+        generation, offsets = reset.apply(resume_at, new_topics)
+    places = ", ".join(f"{partition}:{offset}" for partition, offset in offsets.items())
+    click.echo(f"Generation {generation} will start at {places} (partition:offset).")
+
+
+@main.command(short_help="Export the filtered sample with its IDs.")
+@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write: JSON Lines if it ends in .jsonl, else CSV.",
+)
+@click.option("--stream", "streams", multiple=True, help="Only this stream. May be repeated.")
+@with_settings(Topics, Connection)
+def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chosen) -> None:
+    """Export the filtered sample with its IDs, to retrain your own model.
+
+    FOLDER is a replay's output. Without it, give --brokers and --topic for the live sample.
+    """
+    if folder is None and not chosen.keys() & {"brokers", "topic"}:
+        raise click.UsageError("Give a replay's FOLDER, or --brokers and --topic.")
+    from cmdrift.features.infer import listed
+    from cmdrift_worker.client import ModelClient
+    from cmdrift_worker.client.export import export_sample
+    from cmdrift_worker.replay.folder import writing_to
+
+    if folder is None:
+        topics = build(Topics, chosen)
+        client = ModelClient.follow(build(Connection, chosen), topics.topic, topics.output_prefix)
+    else:
+        client = ModelClient.open(folder)
+    with client:
+        models = client.models()
+    if not models:
+        raise UserError("No model has been published yet.")
+    for missing in sorted(set(streams) - models.keys()):
+        raise UserError(f"Stream {missing!r} has no model; these have: {listed(list(models))}.")
+    wanted = [model for name, model in models.items() if name in streams or not streams]
+    with writing_to(out):
+        rows = export_sample(wanted, out)
+    click.echo(
+        printable(f"Wrote {counted(rows, 'row')} of {counted(len(wanted), 'stream')} to {out}.")
+    )
+
+
+@main.command(short_help="Report on the drift in a file or in a topic's history.")
+@click.argument("file", required=False)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to.",
+)
+@click.option(
+    "--from",
+    "start",
+    metavar="WHEN",
+    help="Begin at this offset, ISO time (UTC unless it says), or time ago such as 7d.",
+)
+@click.option("--to", "stop", metavar="WHEN", help="End just before this.")
+@click.option(
+    "--partition",
+    "partitions",
+    type=click.IntRange(0),
+    multiple=True,
+    help="Only this partition. May be repeated.",
+)
+@click.option("--key", "keys", multiple=True, help="Only records with this key. May be repeated.")
+@click.option(
+    "--compare",
+    multiple=True,
+    metavar="SETTINGS",
+    help='Also run with these, such as "window=250 learner=nb". May be repeated.',
+)
+@click.option(
+    "--generation",
+    type=click.IntRange(1),
+    help="The live worker's, if it was reset, to give a whole topic's outputs its IDs.",
+)
+@click.option(
+    "--publish-to", metavar="PREFIX", help="Also write to topics PREFIX.drift-events and so on."
+)
+@with_settings(Topics, Connection, ReplaySettings, TopicSettings, Settings, FileSettings)
+def replay(
+    file: str | None,
+    out: Path,
+    start: str | None,
+    stop: str | None,
+    partitions: tuple[int, ...],
+    keys: tuple[str, ...],
+    compare: tuple[str, ...],
+    generation: int | None,
+    publish_to: str | None,
+    chosen: Chosen,
+) -> None:
+    """Find the drift in a file or in a topic's history, and write a report.
+
+    FILE is CSV, TSV, JSON Lines, Parquet or ARFF, and may be gzipped. - is standard input.
+    Without FILE, give --brokers and --topic.
+    """
+    variants = [Variant("as given", build(Settings, chosen))]
+    variants += [parse_variant(text, chosen) for text in compare]
+    if file is not None:
+        _refuse_topic_flags()
+        from cmdrift_worker.replay.file import replay_file
+
+        replay_file(file, build(FileSettings, chosen), variants, out)
+        return
+    if not chosen.keys() & {"brokers", "topic"}:
+        raise click.UsageError("Give a FILE, or --brokers and --topic.")
+    selection = _selection(start, stop)._replace(partitions=partitions, keys=keys)
+    from cmdrift_worker.replay.topic import Request, replay_topic
+
+    request = Request(
+        build(Connection, chosen),
+        build(Topics, chosen),
+        selection,
+        build(ReplaySettings, chosen),
+        build(TopicSettings, chosen),
+        generation or 1,
+        build(Topics, chosen | {"output_prefix": publish_to}) if publish_to else None,
+    )
+    replay_topic(request, variants, out)
+
+
+def _refuse_topic_flags() -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in _FOR_TOPICS and context.params[option.name] not in (None, ()):
+            raise click.UsageError(f"{option.opts[0]} is for topics, and cannot go with FILE.")
+
+
+def _selection(start: str | None, stop: str | None) -> Selection:
+    now = datetime.now(UTC)
+    try:
+        first, last = (None if text is None else parse_point(text, now) for text in (start, stop))
+    except ValueError as error:
+        raise click.UsageError(f"{error}.") from None
+    if first is not None and type(first) is type(last) and first > last:  # type: ignore[operator]
+        raise click.UsageError(f"--from {start} comes after --to {stop}.")
+    return Selection(first, last)

@@ -1,4 +1,4 @@
-"""The settings of file readers."""
+"""How a file is read, and how `produce` sends it."""
 
 import codecs
 import re
@@ -31,3 +31,12 @@ class FileSettings:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise ValueError(f"encoding {self.encoding!r} is unknown") from None
+
+
+@dataclass(frozen=True)
+class ProduceSettings:
+    rate: float | None = setting(None, "Most records to send in a second.", (0.01, 10**8))
+    partitions: int = setting(1, "Partitions of the topic, if it must be created.", (1, 10_000))
+
+    def __post_init__(self) -> None:
+        check(self)

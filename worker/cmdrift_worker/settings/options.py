@@ -20,6 +20,8 @@ import click
 from cmdrift_worker.errors import UserError
 
 Command = Callable[..., Any]
+Chosen = dict[str, Any]  # settings' values, by their flat names
+ALL_SETTINGS: dict[str, Field[Any]] = {}  # of every command, since one file may serve several
 
 
 class _Names(click.ParamType):
@@ -87,26 +89,13 @@ def settings_of(group: Any) -> Iterator[Field[Any]]:
             yield declared
 
 
-def with_settings(**groups: type) -> Callable[[Command], Command]:
-    """Give a command the groups' flags and `--config`, and call it with the built groups.
+def with_settings(*groups: type) -> Callable[[Command], Command]:
+    """Give a command the groups' flags and `--config`. Put it right above the function.
 
-    Put it right above the function: `@with_settings(settings=Settings)` passes `settings=`.
+    The function gets the values as `chosen`, from which to `build` the groups that it needs.
     """
-
-    def decorate(function: Command) -> Command:
-        @functools.wraps(function)
-        def command(chosen: dict[str, Any], **arguments: Any) -> Any:
-            built = {name: build(group, chosen) for name, group in groups.items()}
-            return function(**arguments, **built)
-
-        return with_choices(*groups.values())(command)
-
-    return decorate
-
-
-def with_choices(*groups: type) -> Callable[[Command], Command]:
-    """Like `with_settings`, but pass `chosen=`, for the command to `build` the groups it needs."""
     declared = {item.name: item for group in groups for item in settings_of(group)}
+    ALL_SETTINGS.update(declared)
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
@@ -128,8 +117,8 @@ def with_choices(*groups: type) -> Callable[[Command], Command]:
     return decorate
 
 
-def build(group: Any, chosen: dict[str, Any]) -> Any:
-    """A group with the chosen values, by their flat names. Others keep their defaults."""
+def build(group: Any, chosen: Chosen) -> Any:
+    """A group with the chosen values. Its other settings keep their defaults."""
     values = {}
     for declared in fields(group):
         name = declared.name
@@ -172,7 +161,7 @@ def _click_type(annotation: Any) -> click.ParamType:
     return kinds[get_origin(annotation) or annotation]
 
 
-def _from_flags(flags: dict[str, Any], declared: dict[str, Field[Any]]) -> dict[str, Any]:
+def _from_flags(flags: dict[str, Any], declared: dict[str, Field[Any]]) -> Chosen:
     chosen = {}
     for name, value in flags.items():
         if value is None or value == ():
@@ -184,7 +173,7 @@ def _from_flags(flags: dict[str, Any], declared: dict[str, Field[Any]]) -> dict[
     return chosen
 
 
-def _from_environment(declared: dict[str, Field[Any]]) -> dict[str, Any]:
+def _from_environment(declared: dict[str, Field[Any]]) -> Chosen:
     chosen = {}
     for name, item in declared.items():
         variable = variable_of(name)
@@ -199,7 +188,7 @@ def _from_environment(declared: dict[str, Field[Any]]) -> dict[str, Any]:
     return chosen
 
 
-def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> dict[str, Any]:
+def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> Chosen:
     if path is None:
         return {}
     try:
@@ -211,21 +200,8 @@ def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> dict[str, 
         name = key.replace("-", "_")
         if name in declared:
             chosen[name] = convert(declared[name], value, f"{key} in {path}")
-        elif name not in (
-            known := all_settings(click.get_current_context().find_root().command)
-        ):  # One file may serve several commands.
-            hint = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
+        elif name not in ALL_SETTINGS:
+            alike = difflib.get_close_matches(name, ALL_SETTINGS, 1)
+            hint = f" Did you mean {alike[0]}?" if alike else ""
             raise UserError(f"{path} has an unknown setting, {key}.{hint}")
     return chosen
-
-
-def all_settings(main: Any) -> dict[str, Field[Any]]:
-    """The settings of every command."""
-    context = click.Context(main)
-    commands = [main.get_command(context, name) for name in main.list_commands(context)]
-    return {
-        option.declared.name: option.declared
-        for command in filter(None, commands)
-        for option in command.params
-        if isinstance(option, Option)
-    }

@@ -4,13 +4,13 @@ import re
 import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cmdrift.config.declare import check, setting
 from cmdrift.config.features import FeatureConfig
 from cmdrift.config.method import Config
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.settings.options import build, convert, settings_of
+from cmdrift_worker.settings.options import Chosen, build, convert, settings_of
 from cmdrift_worker.settings.processing import Settings
 
 Point = int | datetime
@@ -33,7 +33,7 @@ class ReplaySettings:
 
 
 class Selection(NamedTuple):
-    """SnapshotPart of a topic. Whatever is left empty chooses everything."""
+    """Part of a topic. Whatever is left empty chooses everything."""
 
     start: Point | None = None
     stop: Point | None = None
@@ -76,7 +76,7 @@ def milliseconds(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
 
 
-def parse_variant(text: str, chosen: dict[str, Any]) -> Variant:
+def parse_variant(text: str, chosen: Chosen) -> Variant:
     """From `name=value name=value`. Other settings stay as they were `chosen`."""
     # Every variant gets the same decoded records, so none may change how they are read.
     known = {item.name: item for group in (Config, FeatureConfig) for item in settings_of(group)}
