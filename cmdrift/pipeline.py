@@ -20,6 +20,7 @@ from cmdrift.state.formats import STREAM
 from cmdrift.stream.learner import StreamLearner
 from cmdrift.stream.output import StreamOutput
 from cmdrift.stream.records import Records
+from cmdrift.stream.repeats import RecentRecords
 from cmdrift.stream.reporting import StreamId
 from cmdrift.stream.unlabelled import UnlabelledRecords
 
@@ -40,7 +41,7 @@ class Rejected(NamedTuple):
 class Result(StreamOutput):
     """What came of one call. A bad warm-up row is rejected by the call that ends the warm-up."""
 
-    # One for each row given, made before its label was seen; None while there is no model.
+    # One for each row given, a repeat too, made before it is learnt; None while there is no model.
     predictions: Labels = field(default_factory=lambda: np.empty(0, object))
     rejected: list[Rejected] = field(default_factory=list)
 
@@ -62,6 +63,7 @@ class DriftPipeline:
             raise ValueError(f"give a Config or {', '.join(settings)}, not both")
         self.config = config or Config.of(**settings)
         self._learner = StreamLearner(self.config, FeatureConfig(**chosen), StreamId())
+        self._recent = RecentRecords(not self.config.is_paper, self._learner.fields)
         self._read = 0
 
     @property
@@ -79,7 +81,8 @@ class DriftPipeline:
 
         X: a 2-D array, a data frame, or a list of dicts (nested or flat) or of lists.
         y: labels, as text, numbers or booleans.
-        ids: what regions will call the rows; by default their 0-based numbers.
+        ids: what regions will call the rows; by default their 0-based numbers. A row with the ID
+            and the content of one of the last 10,000 is a repeat, and is only predicted.
         user_predictions: your own model's, to see its accuracy inside each region.
         """
         features = to_features(X, self._learner.fields.max_features)
@@ -91,12 +94,16 @@ class DriftPipeline:
         if user_predictions is not None:
             theirs = to_column(user_predictions, "user_predictions", count)
             theirs = [None if lacks_label(guess) else guess for guess in theirs]
-        records = Records(offsets, names, features, labels, theirs, _no_original)
-        if not (lacking := set(filter(lacks_label, set(labels)))):
+        own_ids = None if ids is None else _as_text(names)
+        records = Records(offsets, names, features, labels, theirs, _no_original, own_ids=own_ids)
+        repeats, lacking = self._recent.repeats(records), set(filter(lacks_label, set(labels)))
+        if not (repeats or lacking):
             return self._learn(records, None, count)
-        has_label = np.array([label not in lacking for label in labels])
-        unlabelled = UnlabelledRecords(records.take(np.flatnonzero(~has_label).tolist()))
-        return self._learn(records.take(np.flatnonzero(has_label).tolist()), unlabelled, count)
+        skipped = repeats | {at for at, y in zip(offsets, labels, strict=True) if y in lacking}
+        unlabelled = UnlabelledRecords(records.take([at - offsets.start for at in sorted(skipped)]))
+        result = self._learn(records.without(skipped), unlabelled, count)
+        result.repeats = records.ids_at(repeats)
+        return result
 
     def process_one(self, x: Any, y: Any) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
@@ -120,12 +127,14 @@ class DriftPipeline:
     def state(self) -> State:
         learner, w_p, w_c = self._learner.state()
         settings = {"config": asdict(self.config), "fields": asdict(self._learner.fields)}
-        return {**settings, "read": self._read, "learner": learner, "w_p": w_p, "w_c": w_c}
+        seen = {"read": self._read, "recent": self._recent.state()}
+        return {**settings, **seen, "learner": learner, "w_p": w_p, "w_c": w_c}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         pipeline = cls(Config(**state["config"]), **state["fields"])
         pipeline._read = state["read"]
+        pipeline._recent.restore(state["recent"])
         pipeline._learner.restore(state["learner"], state["w_p"], state["w_c"])
         return pipeline
 
@@ -171,6 +180,14 @@ class DriftPipeline:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
             warnings.warn(text, InputWarning, stacklevel=4)
+
+
+def _as_text(ids: Any) -> list[str | None]:
+    """As a message's IDs are: 17, 17.0 and "17" are one, and None or NaN is no ID."""
+    if {str, int}.issuperset(map(type, ids)):
+        return list(map(str, ids))
+    whole = (int(name) if type(name) is float and name.is_integer() else name for name in ids)
+    return [None if name is None or name != name else str(name) for name in whole]
 
 
 def _no_original(offset: int) -> bytes:

@@ -17,7 +17,7 @@ def compile_kernels() -> None:
         DriftPipeline(window=100),
         DriftPipeline(profile="paper", window=100, stride=50),
     ):
-        pipeline.process(X, y)
+        pipeline.process(X, y, ids=range(len(y)))
         pipeline.predict(X[:2])
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])
 

@@ -83,6 +83,8 @@ class Region(Struct, kw_only=True):
     share: float  # of w_c
     accuracy: float | None  # ours, on `current_ids`
     user_accuracy: float | None  # that of the user's own model, on the same rows
+    balanced_accuracy: float | None = None  # the mean of each class's recall there
+    user_balanced_accuracy: float | None = None
     part: int = 0  # on Kafka, long lists of IDs are spread over several messages
     parts: int = 1
 

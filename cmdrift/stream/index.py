@@ -1,13 +1,18 @@
 """Remembers the ID of each row that the engine may still name, and who predicted it rightly."""
 
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmdrift.numeric.arrays import Ints, State
+from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.sets import places_among
 from cmdrift.results import Id
-from cmdrift.stream.scores import Score, score
+from cmdrift.stream.scores import Accuracies, accuracies
+
+_PER_CLASS = 16  # A stored mark is the row's mark, plus this times one more than its class code.
 
 
 class RowIndex:
@@ -21,8 +26,8 @@ class RowIndex:
         self._start: int = self.end
         self._kept = np.array(state["kept"], dtype=np.int64)
         self._ids: list[Id] = list(state["ids"])
-        self._marks = bytearray(np.array(state["marks"], dtype=np.uint8))
-        self._latest = bytearray(np.array(state["latest"], dtype=np.uint8))
+        self._marks = array("I", np.array(state["marks"], np.uint32).tobytes())
+        self._latest = array("I", np.array(state["latest"], np.uint32).tobytes())
 
     def state(self, retained: Ints) -> State:
         self.keep_only(retained)
@@ -30,14 +35,15 @@ class RowIndex:
             "end": self.end,
             "kept": self._kept.copy(),
             "ids": list(self._ids),
-            "marks": np.array(self._marks, dtype=np.uint8),
-            "latest": np.array(self._latest, dtype=np.uint8),
+            "marks": np.array(self._marks, np.uint32),
+            "latest": np.array(self._latest, np.uint32),
         }
 
-    def add(self, ids: Iterable[Id], marks: bytes) -> None:
+    def add(self, ids: Iterable[Id], marks: bytes, codes: Ints) -> None:
+        stored = _with_classes(marks, codes).tobytes()
         self._ids += ids
-        self._marks += marks
-        self._latest += marks
+        self._marks.frombytes(stored)
+        self._latest.frombytes(stored)
         del self._latest[: -self._window]
         self.end += len(marks)
 
@@ -46,20 +52,24 @@ class RowIndex:
         return self.end - self._start > max(1000, len(self._kept) // 4)
 
     def keep_only(self, kept: Ints) -> None:
-        self._ids, self._marks = self.ids(kept), bytearray(self.marks(kept))
+        self._ids, self._marks = self.ids(kept), array("I", self._marks_at(kept).tobytes())
         self._kept, self._start = kept, self.end
 
     def ids(self, positions: Ints) -> list[Id]:
         ids = self._ids
         return [ids[place] for place in self._places(positions).tolist()]
 
-    def marks(self, positions: Ints) -> bytes:
-        places = self._places(positions)
-        return np.array(self._marks, dtype=np.uint8)[places].tobytes()
+    def accuracies(self, positions: Ints | None = None) -> Accuracies:
+        """Over some rows, or else over the last window."""
+        stored = np.array(self._latest) if positions is None else self._marks_at(positions)
+        tally = {}
+        for each, count in zip(*np.unique(stored, return_counts=True), strict=True):
+            code, mark = divmod(int(each), _PER_CLASS)
+            tally[code or None, mark] = int(count)
+        return accuracies(tally)
 
-    def recent_score(self) -> Score:
-        """Over the last window of rows."""
-        return score(bytes(self._latest))
+    def _marks_at(self, positions: Ints) -> NDArray[np.uint32]:
+        return np.array(self._marks, np.uint32)[self._places(positions)]
 
     def _places(self, positions: Ints) -> Ints:
         recent = positions - self._start + len(self._kept)
@@ -67,3 +77,11 @@ class RowIndex:
         if places.min(initial=0) < 0:
             raise LookupError("the engine named a row that it had not retained")
         return places
+
+
+@kernel
+def _with_classes(marks: bytes, codes: Ints) -> NDArray[np.uint32]:
+    stored = np.empty(len(codes), np.uint32)
+    for row, code in enumerate(codes):
+        stored[row] = marks[row] + _PER_CLASS * (code + 1)
+    return stored

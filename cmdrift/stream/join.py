@@ -13,6 +13,7 @@ from cmdrift.stream.label_pattern import LabelPattern, completes
 from cmdrift.stream.learner import StreamLearner
 from cmdrift.stream.output import Refusal, StreamOutput
 from cmdrift.stream.records import Records, WaitingRecord, any_of
+from cmdrift.stream.repeats import RecentRecords
 from cmdrift.stream.unlabelled import UnlabelledRecords
 from cmdrift.stream.waiting import JoinBuffer
 
@@ -31,23 +32,29 @@ class LabelJoin:
         self.learner, self.label_path = learner, label_path
         self.buffer = JoinBuffer(max_waiting)
         self._pattern = LabelPattern()
+        self._recent = RecentRecords(not learner.config.is_paper, (learner.fields, max_waiting))
 
     def process(self, records: Records, output: StreamOutput) -> None:
+        repeats = self._recent.repeats(records)
         has_bare_labels = isinstance(records.features, list) and not all(records.features)
         if not (
             self._pattern.may_be_late(records.ids) or has_bare_labels or None in records.labels
         ):
+            records = _drop(records, repeats, output)
             self._pattern.unmatched += len(records.labels)
             self.learner.learn(records, output)
             return
+        if repeats:  # A repeated label stays for now: a new record may wait under its ID.
+            pairs = zip(records.offsets, records.labels, strict=True)
+            records = _drop(records, repeats & {at for at, label in pairs if label is None}, output)
         unlabelled, is_certain = self._screen(records)
         if is_certain:
-            self._join(records, unlabelled, output)
+            self._join(records, unlabelled, repeats, output)
             return
         for part in self._while_fields_hold(records):
             if part is not records:
                 unlabelled, _ = self._screen(part)
-            self._join(part, unlabelled, output)
+            self._join(part, unlabelled, repeats, output)
 
     def finish(self, output: StreamOutput) -> None:
         """The input has ended."""
@@ -57,11 +64,12 @@ class LabelJoin:
 
     def state(self) -> State:
         pattern = msgspec.to_builtins(self._pattern, order="deterministic")
-        return {"buffer": self.buffer.state(), "pattern": pattern}
+        return {"buffer": self.buffer.state(), "pattern": pattern, "recent": self._recent.state()}
 
     def restore(self, state: State) -> None:
         self.buffer.restore(state["buffer"])
         self._pattern = msgspec.convert(state["pattern"], LabelPattern)
+        self._recent.restore(state["recent"])
 
     def _screen(self, records: Records) -> tuple[UnlabelledRecords, bool]:
         """Those without a label, and whether their problems hold whatever fields may be added."""
@@ -79,7 +87,13 @@ class LabelJoin:
             yield records.take(range(start, stop))
             start = stop
 
-    def _join(self, records: Records, unlabelled: UnlabelledRecords, output: StreamOutput) -> None:
+    def _join(
+        self,
+        records: Records,
+        unlabelled: UnlabelledRecords,
+        repeats: set[int],
+        output: StreamOutput,
+    ) -> None:
         """Decide for each record whether it waits, completes another, or stands alone."""
         blank, row, learnt = blank_rows(records.features), 0, []
         joined: list[WaitingRecord | None] = []
@@ -89,7 +103,9 @@ class LabelJoin:
                 row += 1
                 continue
             waited = self._completed(records, at) if name in self.buffer.waiting else None
-            if not waited and self._is_orphan(records, at, at in blank):
+            if not waited and records.offsets[at] in repeats:
+                output.repeats.append(name)
+            elif not waited and self._is_orphan(records, at, at in blank):
                 output.refused.append(Refusal(name, records.sources(at), _ORPHAN))
             else:
                 learnt.append(at)
@@ -147,6 +163,11 @@ class LabelJoin:
             f"Unless labels come later, set --label. The fields are {fields}."
         )
         output.notices.append(Notice(self.learner.id.stream, level, "no_labels", text))
+
+
+def _drop(records: Records, repeats: set[int], output: StreamOutput) -> Records:
+    output.repeats += records.ids_at(repeats)
+    return records.without(repeats)
 
 
 def _with_joined(labelled: Records, joined: list[WaitingRecord | None]) -> Records:

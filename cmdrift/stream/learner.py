@@ -121,7 +121,7 @@ class StreamLearner:
                 found = self._run_engine(segment)
             learnt = records.take(segment.rows)
             codes, marks = scored(schema.classes, learnt, found.predictions, segment.codes)
-            self.index.add(learnt.ids, marks)
+            self.index.add(learnt.ids, marks, segment.codes)
             predictions += schema.classes.decode(codes)
             all_marks += marks
             if found.readings or found.transitions or found.publications:

@@ -43,3 +43,6 @@ class StreamOutput:
     runs: list[Predictions] = field(default_factory=list, repr=False)
     refused: list[Refusal] = field(default_factory=list, repr=False)
     applied: int = 0  # records; a row whose label came late is two
+    repeats: list[Id] = field(
+        default_factory=list
+    )  # the IDs of exact repeats, which are not learnt

@@ -1,5 +1,6 @@
 """What a stream is fed: records, the same whether they came from Kafka, a file or Python."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class Records(NamedTuple):
     user_predictions: list[Any] | None  # None if no record has one
     original: Callable[[int], bytes]  # the bytes of the record at an offset
     joined: list[WaitingRecord | None] | None = None  # for a late label, the record that waited
+    own_ids: list[str | None] | None = None  # as text; None where the ID is only a default
 
     def take(self, rows: range | list[int]) -> "Records":
         if len(rows) == len(self.offsets):
@@ -47,7 +49,16 @@ class Records(NamedTuple):
             self.user_predictions and pick(self.user_predictions, rows),
             self.original,
             self.joined and pick(self.joined, rows),
+            self.own_ids and pick(self.own_ids, rows),
         )
+
+    def without(self, offsets: set[int]) -> "Records":
+        if not offsets:
+            return self
+        return self.take([at for at, offset in enumerate(self.offsets) if offset not in offsets])
+
+    def ids_at(self, offsets: set[int]) -> list[Any]:
+        return [self.ids[bisect_left(self.offsets, offset)] for offset in sorted(offsets)]
 
     def sources(self, at: int) -> list[Source]:
         """The records that make up one row: two if its label came late, the label's last."""

@@ -14,7 +14,6 @@ from cmdrift.state.formats import MODEL
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.rules import column_owners, to_rule
-from cmdrift.stream.scores import score
 
 
 class StreamId(NamedTuple):
@@ -69,7 +68,6 @@ class Reporter(NamedTuple):
         if values.shape[1] < self.schema.encoder.width:
             values = grown(values, len(values), self.schema.encoder.width)
         inside = located.current.positions[located.in_current]
-        scores = score(self.rows.marks(inside))
         return Region(
             id=f"{episode}-{'final' if located.final else 'provisional'}",
             episode=episode,
@@ -83,8 +81,7 @@ class Reporter(NamedTuple):
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
             rules=[to_rule(box, owners, view.labels, values) for box in located.boxes],
             share=len(inside) / max(1, len(located.in_current)),
-            accuracy=scores.accuracy,
-            user_accuracy=scores.user_accuracy,
+            **self.rows.accuracies(inside)._asdict(),
         )
 
     def _view(self, located: LocatedRegion) -> RegionView:

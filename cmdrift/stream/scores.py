@@ -1,11 +1,15 @@
 """Who predicted each row, and who was right: our model, and the user's own."""
 
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift.features.classes import Classes
+from cmdrift.features.values import class_key
 from cmdrift.numeric.arrays import Ints
 from cmdrift.numeric.compiled import kernel
 from cmdrift.stream.records import Records
@@ -22,13 +26,18 @@ class Score(NamedTuple):
     user_scored: int = 0
     user_correct: int = 0
 
-    @property
-    def accuracy(self) -> float | None:
-        return self.correct / self.scored if self.scored else None
 
-    @property
-    def user_accuracy(self) -> float | None:
-        return self.user_correct / self.user_scored if self.user_scored else None
+class Accuracies(NamedTuple):
+    """Of our model and of the user's own. Balanced accuracy is the mean of each class's recall."""
+
+    accuracy: float | None
+    balanced_accuracy: float | None
+    user_accuracy: float | None
+    user_balanced_accuracy: float | None
+
+
+Tally = Mapping[tuple[Any, int], int]
+"""How many rows had each label and mark. The label is None where it is not known."""
 
 
 # For each flag, the marks that lack it.
@@ -50,10 +59,31 @@ def _marks(predictions: Ints, truths: Ints) -> NDArray[np.uint8]:
 def score(marks: bytes) -> Score:
     """Add up marks.
 
-    >>> score(bytes([0, SCORED, SCORED + CORRECT])).accuracy
-    0.5
+    >>> score(bytes([0, SCORED, SCORED + CORRECT]))[:2]
+    (2, 1)
     """
     return Score(*[len(marks.translate(None, others)) for others in _WITHOUT])
+
+
+def accuracies(tally: Tally) -> Accuracies:
+    """Only classes that some scored row has are averaged, as in scikit-learn.
+
+    >>> accuracies({("honest", SCORED + CORRECT): 99, ("fraud", SCORED): 1})[:2]
+    (0.99, 0.5)
+    """
+    return Accuracies(*_shares(tally, SCORED, CORRECT), *_shares(tally, USER_SCORED, USER_CORRECT))
+
+
+def _shares(tally: Tally, scored: int, correct: int) -> tuple[float | None, float | None]:
+    rows: Counter[str | None] = Counter()
+    right: Counter[str | None] = Counter()
+    for (label, mark), count in tally.items():
+        if mark & scored:
+            key = None if label is None else class_key(label)
+            rows[key] += count
+            right[key] += count * bool(mark & correct)
+    recalls = [right[key] / count for key, count in rows.items() if key is not None]
+    return right.total() / rows.total() if rows else None, fmean(recalls) if recalls else None
 
 
 def scored(classes: Classes, rows: Records, predictions: Ints, truths: Ints) -> tuple[Ints, bytes]:

@@ -35,9 +35,15 @@ def of_workers(expression: str) -> str:
 
 
 def headline(
-    title: str, help: str, unit: str, query: str, colour: str = "text", **from_value: float
+    title: str,
+    help: str,
+    unit: str,
+    query: str | dict[str, str],
+    colour: str = "text",
+    **from_value: float,
 ) -> stat.Panel:
-    """One number as it stands now. It has `colour` until it reaches a value in `from_value`."""
+    """A number, or some by name. Each has `colour` until it reaches a value in `from_value`."""
+    queries = _queries({"": query} if isinstance(query, str) else query)
     steps = [models.Threshold(value, name) for name, value in from_value.items()]
     thresholds = dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE)
     return (
@@ -45,7 +51,7 @@ def headline(
         .title(title)
         .description(help)
         .datasource(SOURCE)
-        .with_target(prometheus.Dataquery().ref_id("A").expr(query).instant())
+        .targets([each.instant() for each in queries])
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .thresholds(thresholds.steps([models.Threshold(None, colour), *steps]))
         .graph_mode(styles.BigValueGraphMode.NONE)
@@ -62,18 +68,20 @@ def chart(title: str, help: str, unit: str, by_legend: dict[str, str]) -> timese
         .title(title)
         .description(help)
         .datasource(SOURCE)
-        .targets(
-            [
-                prometheus.Dataquery().ref_id(chr(ord("A") + at)).expr(query).legend_format(name)
-                for at, (name, query) in enumerate(by_legend.items())
-            ]
-        )
+        .targets(list(_queries(by_legend)))
         .legend(legend.placement(styles.LegendPlacement.BOTTOM))
         .tooltip(common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI))
         .unit(unit)
         .span(8)
         .height(8)
     )
+
+
+def _queries(by_legend: dict[str, str]) -> list[prometheus.Dataquery]:
+    return [
+        prometheus.Dataquery().ref_id(chr(ord("A") + at)).expr(query).legend_format(name)
+        for at, (name, query) in enumerate(by_legend.items())
+    ]
 
 
 def each_stream(metric: str, legend: str = "{{stream}}") -> dict[str, str]:

@@ -39,13 +39,13 @@ def headlines() -> list[stat.Panel]:
             "Model good? Accuracy",
             "Mean over the streams' last windows. Each row is predicted before it is learnt.",
             "percentunit",
-            f"avg({of_streams('accuracy_ratio')})",
+            _with_balanced("{}accuracy_ratio"),
         ).no_value("No model yet"),
         headline(
             "Your model's accuracy",
             "The same for your own model, if records carry its prediction.",
             "percentunit",
-            f"avg({of_streams('user_accuracy_ratio')})",
+            _with_balanced("user_{}accuracy_ratio"),
         ).no_value("Not sent"),
         headline(
             "Keeping up? Lag",
@@ -65,6 +65,11 @@ def headlines() -> list[stat.Panel]:
             green=1,
         ),
     ]
+
+
+def _with_balanced(metric: str) -> dict[str, str]:
+    prefixes = {"all rows": "", "balanced": "balanced_"}
+    return {name: f"avg({of_streams(metric.format(each))})" for name, each in prefixes.items()}
 
 
 def drift() -> list[timeseries.Panel]:
@@ -101,9 +106,24 @@ def model() -> list[timeseries.Panel]:
             "Over each stream's last window.",
             "percentunit",
             each_stream("accuracy_ratio") | each_stream("user_accuracy_ratio", "{{stream}}, yours"),
-        ).max(1),
-        chart("Model version", "The last published.", "none", each_stream("model_version")),
-        chart("Model age", "Since it was published.", "s", each_stream("model_age_seconds")),
+        )
+        .max(1)
+        .span(12),
+        chart(
+            "Balanced accuracy",
+            "The mean of each class's recall, so a rare class counts as much as a common one.",
+            "percentunit",
+            each_stream("balanced_accuracy_ratio")
+            | each_stream("user_balanced_accuracy_ratio", "{{stream}}, yours"),
+        )
+        .max(1)
+        .span(12),
+        chart("Model version", "The last published.", "none", each_stream("model_version")).span(
+            12
+        ),
+        chart("Model age", "Since it was published.", "s", each_stream("model_age_seconds")).span(
+            12
+        ),
         chart(
             "Warm-up",
             "A stream has a model at 100%.",

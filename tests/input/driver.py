@@ -126,7 +126,7 @@ class Driver:
         joined = asked - set(places)
         assert len(learnt) + len(joined) == counts.applied
         places += [*learnt, *joined]
-        assert len(set(places)) == len(places) == counts.read
+        assert len(set(places)) == len(places) == counts.read - counts.repeats
         assert counts.read + counts.tombstones == self.processor.offset + 1
 
 
@@ -140,7 +140,9 @@ def replay(path, out, *flags, **options):
     result = run("replay", path, "--out", out, *small, *flags, **options)
     assert result.exit_code == 0, result.output
     summary = json.loads((out / "summary.json").read_bytes())
-    assert summary["read"] == summary["applied"] + summary["dead_lettered"] + summary["waiting"]
+    assert summary["read"] == sum(
+        summary[name] for name in ("applied", "repeats", "dead_lettered", "waiting")
+    )
     with (out / "predictions.csv").open(encoding="utf-8", newline="") as file:
         predictions = list(csv.DictReader(file))
     logs = {

@@ -98,6 +98,8 @@ def test_labels_of_unseen_records_and_repeated_labels_are_not_learnt(extras):
     assert not driver.events
     learnt = driver.status().position
     driver.restart().send(messages[-399::2])
+    assert driver.processor.counts.repeats == 200
+    driver.send([label | {"label": "corrected"} for label in messages[-399::2]])
     assert (driver.status().position, driver.causes.count("orphan_label")) == (learnt, 498)
 
 

@@ -40,7 +40,7 @@ def test_a_feature_that_is_null_for_a_window_is_visible_and_costs_no_row():
     assert driver.counts == (500, 0, 0)
     assert (driver.status().missing_values, driver.status().absent_fields) == (200, ["x2"])
     assert [(alert.code, "x2" in alert.text) for alert in driver.alerts] == [("field_absent", True)]
-    assert driver.send(records(1)).status().absent_fields == []
+    assert driver.send(records(1, seed=1)).status().absent_fields == []
 
 
 def test_a_feature_that_is_null_throughout_the_warm_up_is_taken_up_later():
@@ -83,7 +83,9 @@ def test_late_labels_are_joined_in_bounded_memory_and_the_unmatched_are_counted(
 def test_orphan_labels_and_repeated_ids_are_dead_lettered():
     question = {"id": 7, "features": {"x1": 0.9, "x2": 0.1}}
     answer = {"id": "7", "label": "UP", "labelled_by": "review"}
-    driver = Driver().send([*records(100), question, question, answer, {"id": 7, "label": "UP"}])
+    driver = Driver().send(
+        [*records(100), question | {"prediction": "UP"}, question, answer, {"id": 7, "label": "UP"}]
+    )
     assert [(d.offset, d.cause) for d in driver.dead_letters] == [
         (100, "duplicate_id"),
         (103, "orphan_label"),

@@ -57,16 +57,16 @@ def test_many_streams_or_episodes_fit_in_10_mb(tmp_path, monkeypatch, streams, e
 
     def multiplied(path, subjects, *rest):
         (recording,) = subjects[0].recordings
-        (story,) = recording.stories
+        (history,) = recording.histories
         long_ids = [f"{row:0250}" for row in range(2000)]
-        for episode in story.episodes:
+        for episode in history.episodes:
             episode.detail.region.current_ids = long_ids
-        recording.stories = [
+        recording.histories = [
             replace(
-                story,
+                history,
                 stream=f"key-{number}",
                 episodes=[
-                    replace(story.episodes[0], id=f"o{number}-e{at}") for at in range(episodes)
+                    replace(history.episodes[0], id=f"o{number}-e{at}") for at in range(episodes)
                 ],
             )
             for number in range(streams)

@@ -66,4 +66,6 @@ def describe_region(region: Region) -> str:
     )
     if region.user_accuracy is not None:
         size += f"; your model's accuracy there is {region.user_accuracy:.1%}"
+    if region.user_balanced_accuracy is not None:
+        size += f" ({region.user_balanced_accuracy:.1%} balanced)"
     return "\n".join([size, *(f"    {printable(rule.text)}" for rule in region.rules)])

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 
@@ -16,7 +18,12 @@ def _saved_pipeline(state: State) -> State:
     held = len(json.loads(course["held"]))
     sources = [[[offset, b""]] for offset in range(state["read"] - held, state["read"])]
     windows = {name: (course["engine"] or {}).pop(name, None) for name in ("w_p", "w_c")}
-    return {**state, **windows, "learner": _learner(course, sources)}
+    return {
+        **state,
+        **windows,
+        "recent": np.empty(0, np.uint64),
+        "learner": _learner(course, sources),
+    }
 
 
 def _workers_stream(state: State) -> State:
@@ -25,7 +32,11 @@ def _workers_stream(state: State) -> State:
         "id": state["origin"],
         "offset": state["offset"],
         "learner": _learner(learner["course"], learner["held"]),
-        "join": {"buffer": state["waiting"], "pattern": state["habits"]},
+        "join": {
+            "buffer": state["waiting"],
+            "pattern": state["habits"],
+            "recent": np.empty(0, np.uint64),
+        },
         "model_keys": learner["model_keys"],
         "refused": [learner["course"]["ledger"]["end"], learner["refused_in_a_row"]],
         "w_p": state["w_p"],
@@ -34,10 +45,12 @@ def _workers_stream(state: State) -> State:
 
 
 def _learner(course: State, sources: list[Any]) -> State:
+    # A mark now also holds its row's class. In these that is 0, for "not known".
+    marks = {name: course["ledger"][name].astype(np.uint32) for name in ("marks", "latest")}
     return {
         "warmup": {"sources": sources, "rows": course["held"], "encoded": course["early"]},
         "failures": course["told"],
-        "index": course["ledger"],
+        "index": course["ledger"] | marks,
         "schema": course["intake"] and _schema(course["intake"]),
         "engine": course["engine"] and _engine(course["engine"]),
     }

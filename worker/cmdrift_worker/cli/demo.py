@@ -263,6 +263,7 @@ def _summarize(console: Console, metrics: Counter[str], seen: Counter[str]) -> N
     say(
         console,
         f"\nRead {metrics['records_read_total']:,.0f} records: {metrics['applied']:,.0f} applied, "
+        f"{metrics['repeat']:,.0f} repeats, "
         f"{metrics['dead_lettered']:,.0f} dead-lettered, {metrics['waiting_records']:,.0f} waiting."
         f"\nDrift episodes: {seen['episodes']:,}. Final regions: {seen['regions']:,}. "
         f"Model updates: {seen['models']:,}.",

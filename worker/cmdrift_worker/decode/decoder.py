@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -64,8 +63,8 @@ class Decoder:
         features, labels, ids, predictions, streams = shape.columns(values)
         if any(to_label(label, self._label_path) is None for label in set(labels)):
             raise ValueError("a message has no label")
-        names = list(map(self._id, ids or repeat(None), batch.offsets))
-        records = _records(batch, batch.offsets, names, features, labels, predictions or [])
+        names: list[Any] = list(map(self._own_id, ids)) if ids else [None] * len(labels)
+        records = self._records(batch, batch.offsets, names, features, labels, predictions or [])
         return Decoded(batch, records, self._streams(streams or batch.keys), [])
 
     def _learn_shape(self, probe: bytes) -> Shape:
@@ -103,7 +102,7 @@ class Decoder:
                 label = take_label(message, self._label_path, None)
                 if type(label) is not int and label is not None:
                     label = to_label(label, self._label_path)
-                name = self._id(take_id(message, paths.id, None), offset)
+                name = self._own_id(take_id(message, paths.id, None))
                 theirs = take_prediction(message, paths.prediction, None)
                 if take_stream:
                     key = take_stream(message, self._stream_path, None)
@@ -118,15 +117,29 @@ class Decoder:
                 refused.append((offset, error.problem))
 
         offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
-        records = _records(batch, offsets, ids, rows, labels, predictions)
+        records = self._records(batch, offsets, ids, rows, labels, predictions)
         tombstones = len(batch.offsets) - len(offsets) - len(refused)
         return Decoded(batch, records, self._streams(keys), refused, tombstones)
 
-    def _id(self, value: Any, offset: int) -> str:
+    def _own_id(self, value: Any) -> str | None:
         if type(value) is str and 0 < len(value) < 100:
             return value
-        found = None if value is None else to_id(value, self._settings.records.id)
-        return found or f"{self._id_prefix}{offset}"
+        return None if value is None else to_id(value, self._settings.records.id)
+
+    def _records(
+        self,
+        batch: Batch,
+        offsets: Sequence[int],
+        own_ids: list[str | None],
+        features: Features,
+        labels: list[Label | None],
+        predictions: list[Any],
+    ) -> Records:
+        theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
+        pairs = zip(own_ids, offsets, strict=True)
+        ids = own_ids if all(own_ids) else [name or f"{self._id_prefix}{at}" for name, at in pairs]
+        given = own_ids if any(own_ids) else None
+        return Records(offsets, ids, features, labels, theirs, batch.original, own_ids=given)
 
     def _streams(self, keys: Sequence[Any]) -> list[str] | None:
         if self._stream_path:
@@ -173,18 +186,6 @@ class Decoder:
 
     def _too_deep(self) -> BadRow:
         return BadRow("too_deep", None, f"it is nested past max_depth ({self._limits[0]})")
-
-
-def _records(
-    batch: Batch,
-    offsets: Sequence[int],
-    ids: list[str],
-    features: Features,
-    labels: list[Label | None],
-    predictions: list[Any],
-) -> Records:
-    theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
-    return Records(offsets, ids, features, labels, theirs, batch.original)
 
 
 def too_large(limit: int) -> BadRow:

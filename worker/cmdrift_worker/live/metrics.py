@@ -60,6 +60,8 @@ _OF_STREAM = {
     "region_share_ratio": Family("Share of w_c inside the last region.", pool=max),
     "accuracy_ratio": Family("Accuracy over the last window.", pool=fmean),
     "user_accuracy_ratio": Family("Your own model's accuracy over it.", pool=fmean),
+    "balanced_accuracy_ratio": Family("Mean recall of the classes over it.", pool=fmean),
+    "user_balanced_accuracy_ratio": Family("The same for your own model.", pool=fmean),
     "warmup_progress_ratio": Family("1 once the stream has a model.", pool=min),
     "sample_rows": Family("Rows in the filtered sample.", pool=fmean),
     "model_version": Family("The last version published.", pool=max),
@@ -78,7 +80,7 @@ class PartitionMetrics:
         # Counters start at 0, since Prometheus sees no increase in a series' first sample.
         known = [
             *((name,) for name, family in _OF_PARTITION.items() if not family.labels),
-            *product(["records_total"], ("applied", "dead_lettered", "tombstone")),
+            *product(["records_total"], ("applied", "repeat", "dead_lettered", "tombstone")),
             *product(["dead_letters_total"], get_args(Cause)),
             *product(["episodes_total"], get_args(Kind), detectors, get_args(Status)),
             *product(["notices_total"], get_args(Level)),
@@ -101,6 +103,7 @@ class PartitionMetrics:
     def observe(self, outputs: Outputs, totals: Counts, input_bytes: int) -> None:
         self.set("records_read_total", totals.read - self._restored.read)
         self.set("records_total", totals.applied - self._restored.applied, "applied")
+        self.set("records_total", totals.repeats - self._restored.repeats, "repeat")
         self.set("records_total", totals.tombstones - self._restored.tombstones, "tombstone")
         self.set("waiting_records", totals.waiting)
         self.add("input_bytes_total", input_bytes)
@@ -134,6 +137,8 @@ class PartitionMetrics:
                 "open_episodes": status.open_episodes,
                 "accuracy_ratio": status.accuracy,
                 "user_accuracy_ratio": status.user_accuracy,
+                "balanced_accuracy_ratio": status.balanced_accuracy,
+                "user_balanced_accuracy_ratio": status.user_balanced_accuracy,
                 "warmup_progress_ratio": status.warmup,
                 "sample_rows": status.sample_size,
                 "model_version": status.version,

@@ -1,4 +1,4 @@
-"""Collects a batch's outputs, and counts each record once: applied, or dead-lettered."""
+"""Collects a batch's outputs, and counts each record once: applied, repeated or dead-lettered."""
 
 import hashlib
 from typing import Any, cast

@@ -73,10 +73,11 @@ def as_decided(runs: list[Predictions], rows: Iterable[Item]) -> Iterable[Item]:
 
 
 class Counts(Struct):
-    """A partition's totals. read = applied + dead_lettered + waiting."""
+    """A partition's totals. read = applied + repeats + dead_lettered + waiting."""
 
     read: int = 0
     applied: int = 0
+    repeats: int = 0
     dead_letters: dict[str, int] = {}  # by cause
     tombstones: int = 0  # not part of `read`
     evicted: int = 0  # streams
@@ -88,7 +89,7 @@ class Counts(Struct):
     @property
     def waiting(self) -> int:
         """Records that await their label, or the end of their stream's warm-up."""
-        return self.read - self.applied - self.dead_lettered
+        return self.read - self.applied - self.repeats - self.dead_lettered
 
 
 class StreamStatus(NamedTuple):
@@ -99,7 +100,9 @@ class StreamStatus(NamedTuple):
     warmup: float  # from 0 to 1
     awaiting_label: int
     accuracy: float | None  # over the last window
+    balanced_accuracy: float | None
     user_accuracy: float | None
+    user_balanced_accuracy: float | None
     sample_size: int
     version: int
     open_episodes: int

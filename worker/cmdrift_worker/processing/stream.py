@@ -54,15 +54,14 @@ class Stream:
 
     def status(self) -> StreamStatus:
         learner = self.learner
-        engine, schema, recent = learner.engine, learner.schema, learner.index.recent_score()
+        engine, schema = learner.engine, learner.schema
         warmup = (learner.position + len(learner.warmup.held)) / learner.config.warmup
         return StreamStatus(
             position=learner.position,
             offset=self.offset,
             warmup=1.0 if engine else min(1.0, warmup),
             awaiting_label=len(self.join.buffer.waiting),
-            accuracy=recent.accuracy,
-            user_accuracy=recent.user_accuracy,
+            **learner.index.accuracies()._asdict(),
             sample_size=len(engine.sample_rows().positions) if engine else 0,
             version=engine.version if engine else 0,
             open_episodes=engine.open_episodes if engine else 0,
@@ -99,6 +98,7 @@ class Stream:
     def _send(self, output: StreamOutput, collector: OutputCollector) -> None:
         outputs = collector.outputs
         collector.counts.applied += output.applied
+        collector.counts.repeats += len(output.repeats)
         outputs.predictions += output.runs
         outputs.notices += output.notices
         for refusal in output.refused:

@@ -71,6 +71,7 @@ def describe_comparison(rows: list[Comparison]) -> str:
 
 def describe_summary(summary: Summary) -> str:
     records = f"{summary.read:,} read, {summary.applied:,} applied"
+    records += f", {counted(summary.repeats, 'repeat')}" * bool(summary.repeats)
     records += f", {summary.dead_lettered:,} dead-lettered"
     if causes := sorted(summary.dead_letter_causes.items()):
         records += f" ({', '.join(f'{count:,} {cause}' for cause, count in causes)})"
@@ -81,8 +82,10 @@ def describe_summary(summary: Summary) -> str:
         accuracy = "none: the range holds no records"
     if summary.accuracy is not None:
         accuracy = f"{summary.accuracy:.1%} of {summary.scored:,} predictions"
+        accuracy += f" ({summary.balanced_accuracy:.1%} balanced)"
     if summary.user_accuracy is not None:
         accuracy += f"; your own model's is {summary.user_accuracy:.1%}"
+        accuracy += f" ({summary.user_balanced_accuracy:.1%} balanced)"
     episodes = counted(summary.episodes, "episode")
     extensions = summary.confirmed_episodes - summary.confirmed_changes
     kinds = f" ({counted(summary.confirmed_changes, 'change')}, {counted(extensions, 'extension')})"

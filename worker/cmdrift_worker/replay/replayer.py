@@ -67,9 +67,11 @@ class Replayer:
         recording, streams = self._recorder.finish(), self._processor.streams
         now, before = self._processor.counts, self._before
         waiting = sum(at >= self._first for s in streams.values() for at, _ in s.waiting())
+        read, repeats = now.read - before.read, now.repeats - before.repeats
         counts = Counts(
-            read=now.read - before.read,
-            applied=now.read - before.read - recording.causes.total() - waiting,
+            read=read,
+            applied=read - repeats - recording.causes.total() - waiting,
+            repeats=repeats,
             dead_letters=dict(recording.causes),
             tombstones=now.tombstones - before.tombstones,
             evicted=now.evicted - before.evicted,
@@ -119,7 +121,7 @@ def replay_chunks(replayers: list[Replayer], chunks: Iterable[Decoded]) -> Itera
 
 
 def _load_code(learners: set[str]) -> None:
-    """Ahead of the timing, or whichever variant replayers first would pay for it."""
+    """Ahead of the timing, or whichever variant runs first would pay for it."""
     compile_kernels()
     for learner in learners.difference(OWN_LEARNERS):
         unfitted(learner, {}, seed=0)

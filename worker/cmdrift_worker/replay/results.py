@@ -80,7 +80,7 @@ def conclude(
 ) -> None:
     """Tell how it went. Raises UserError if nothing could be learnt."""
     summary = results.summary
-    if not summary.applied and (summary.read or not may_be_empty):
+    if not summary.applied and (summary.read > summary.repeats or not may_be_empty):
         reason = "every record was dead-lettered"
         if not summary.read:
             reason = "it has no records"

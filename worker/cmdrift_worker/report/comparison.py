@@ -22,6 +22,7 @@ class Comparison(Struct, kw_only=True):
         "Extensions",
         "Same changes",
         "Accuracy",
+        "Balanced",
         "Rows/CPU-s",
     )
 
@@ -32,6 +33,7 @@ class Comparison(Struct, kw_only=True):
     caught: int | None  # of the first variant's confirmed changes
     rows_sooner: float | None  # the median over those; negative is later
     accuracy: float | None
+    balanced_accuracy: float | None
     rows_per_cpu_second: float
 
     def cells(self) -> list[str]:
@@ -43,7 +45,7 @@ class Comparison(Struct, kw_only=True):
             self.settings,
             *(f"{count:,}" for count in counts),
             caught,
-            "" if self.accuracy is None else f"{self.accuracy:.1%}",
+            *("" if a is None else f"{a:.1%}" for a in (self.accuracy, self.balanced_accuracy)),
             f"{self.rows_per_cpu_second:,.0f}",
         ]
 
@@ -70,6 +72,7 @@ def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
         caught=None if leads is None else len(leads),
         rows_sooner=median(leads) if leads else None,
         accuracy=result.summary.accuracy,
+        balanced_accuracy=result.summary.balanced_accuracy,
         rows_per_cpu_second=result.summary.read / result.seconds if result.seconds else 0.0,
     )
 

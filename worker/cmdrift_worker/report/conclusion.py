@@ -80,10 +80,13 @@ def _other_episodes(episodes: list[tuple[StreamHistory, Episode]], rows: int) ->
 
 def _unused_records(summary: Summary) -> list[str]:
     """Say so when the answer rests on only some of the records."""
-    unused = summary.dead_lettered + summary.waiting
-    if unused * 20 < summary.read:
-        return []
-    return [
-        f"{unused / summary.read:.0%} of the records could not be learnt: "
-        f"{summary.dead_lettered:,} were dead-lettered and {summary.waiting:,} have no label."
-    ]
+    sentences = []
+    if (unused := summary.dead_lettered + summary.waiting) * 20 >= summary.read:
+        sentences.append(
+            f"{unused / summary.read:.0%} of the records could not be learnt: "
+            f"{summary.dead_lettered:,} were dead-lettered and {summary.waiting:,} have no label."
+        )
+    if summary.repeats * 20 >= summary.read:
+        share = summary.repeats / summary.read
+        sentences.append(f"{share:.0%} of the records were exact repeats, and were not learnt.")
+    return sentences

@@ -148,7 +148,12 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
-        number="{:,}".format, percent=_percent, counted=counted, when=when, how_soon=how_soon
+        number="{:,}".format,
+        percent=_percent,
+        balanced=_balanced,
+        counted=counted,
+        when=when,
+        how_soon=how_soon,
     )
     environment.globals.update(timeline=timeline, scatter=scatter, began=began)
     return environment
@@ -157,6 +162,10 @@ def _templates() -> jinja2.Environment:
 def _visible(value: Any) -> Any:
     """Control characters in users' text could reorder or hide what stands around it."""
     return printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def _balanced(share: float | None, digits: int = 0) -> str:
+    return "" if share is None else f"({share:.{digits}%} balanced)"
 
 
 def _percent(share: float | None, digits: int = 0) -> str:

@@ -4,11 +4,9 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
-from operator import add
 
-from cmdrift.results import Event, Notice, Predictions, Region
+from cmdrift.results import Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
-from cmdrift.stream.scores import Score, score
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory
@@ -24,7 +22,7 @@ MOST_NOTICES = 1000
 @dataclass
 class Recording:
     histories: list[StreamHistory] = field(default_factory=list)
-    score: Score = field(default_factory=Score)
+    tally: Counter[tuple[Label | None, int]] = field(default_factory=Counter)  # by label and mark
     causes: Counter[str] = field(default_factory=Counter)  # of dead letters
     examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
     notices: list[Notice] = field(default_factory=list)
@@ -46,8 +44,6 @@ class Recorder:
 
         labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
         traces = {self._follow(run, outputs.partition, clock) for run in labelled}
-        marks = b"".join(run.marks for run in labelled)
-        self._recording.score = Score(*map(add, self._recording.score, score(marks)))
         for stream, reading in outputs.readings:
             if reading.position < (trace := self._histories[stream][-1].trace).end.row:
                 trace.add_reading(reading)
@@ -80,8 +76,11 @@ class Recorder:
         if not histories or histories[-1].trace.end.row != row:
             first = Place(row, run.offsets[0], clock(run.offsets[0]))
             histories.append(StreamHistory(run.stream, partition, Trace(first, self._window)))
-        histories[-1].trace.add(run, clock)
-        return histories[-1].trace
+        trace, tally = histories[-1].trace, Counter(zip(run.labels, run.marks, strict=True))
+        trace.add(run, clock)
+        trace.tally.update(tally)
+        self._recording.tally.update(tally)
+        return trace
 
     def _forget(self, stream: str, has_returned: bool) -> None:
         """Evicted streams have no bound, so keep only those that drifted."""

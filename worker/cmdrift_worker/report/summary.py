@@ -1,13 +1,15 @@
 """What a replay came to: summary.json."""
 
 from collections import Counter
+from functools import reduce
+from operator import add
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from cmdrift.features.infer import Field
 from cmdrift.results import Label, Notice
-from cmdrift.stream.scores import Score
+from cmdrift.stream.scores import SCORED, accuracies
 from cmdrift_worker.processing.outputs import Counts
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.report.episodes import StreamHistory
@@ -21,7 +23,9 @@ class StreamSummary(Struct, kw_only=True):
     partition: int
     rows: int
     accuracy: float | None
+    balanced_accuracy: float | None
     user_accuracy: float | None
+    user_balanced_accuracy: float | None
     model_version: int
     missing_values: int
     labels: list[Label]
@@ -29,14 +33,12 @@ class StreamSummary(Struct, kw_only=True):
 
     @classmethod
     def of(cls, stream: Stream, trace: Trace | None) -> Self:
-        score = trace.score if trace else Score()
         status, schema = stream.status(), stream.learner.schema
         return cls(
             stream=stream.name,
             partition=stream.learner.id.partition,
             rows=trace.rows if trace else 0,
-            accuracy=score.accuracy,
-            user_accuracy=score.user_accuracy,
+            **accuracies(trace.tally if trace else {})._asdict(),
             model_version=status.version,
             missing_values=status.missing_values,
             labels=schema.classes.labels if schema else [],
@@ -45,11 +47,12 @@ class StreamSummary(Struct, kw_only=True):
 
 
 class Summary(Struct, kw_only=True):
-    """read = applied + dead_lettered + waiting."""
+    """read = applied + repeats + dead_lettered + waiting."""
 
     source: str
     read: int
     applied: int
+    repeats: int
     dead_lettered: int
     waiting: int  # for a label that never came
     tombstones: int
@@ -57,7 +60,9 @@ class Summary(Struct, kw_only=True):
     dead_letter_causes: dict[str, int]
     scored: int  # labelled rows that had a prediction; those of the warm-up have none
     accuracy: float | None
+    balanced_accuracy: float | None  # the mean of each class's recall
     user_accuracy: float | None  # of the user's own model
+    user_balanced_accuracy: float | None
     episodes: int
     confirmed_episodes: int
     confirmed_changes: int  # the others are extensions
@@ -82,20 +87,20 @@ class VariantResult(NamedTuple):
 def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Recording]]) -> Summary:
     """Add up the partitions."""
     counts, recordings = [part[0] for part in parts], [part[2] for part in parts]
-    total = Score(*map(sum, zip(*(each.score for each in recordings), strict=True)))
+    tally = reduce(add, (each.tally for each in recordings))
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
     return Summary(
         source=source,
         read=sum(count.read for count in counts),
         applied=sum(count.applied for count in counts),
+        repeats=sum(count.repeats for count in counts),
         dead_lettered=sum(count.dead_lettered for count in counts),
         waiting=sum(count.waiting for count in counts),
         tombstones=sum(count.tombstones for count in counts),
         evicted_streams=sum(count.evicted for count in counts),
         dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
-        scored=total.scored,
-        accuracy=total.accuracy,
-        user_accuracy=total.user_accuracy,
+        scored=sum(count for (_, mark), count in tally.items() if mark & SCORED),
+        **accuracies(tally)._asdict(),
         episodes=len(episodes),
         confirmed_episodes=sum(episode.confirmed for episode in episodes),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),

@@ -1,6 +1,7 @@
 """One stream's accuracy and evidence over its rows, at a resolution that falls as it grows."""
 
 from array import array
+from collections import Counter
 from collections.abc import Callable
 from operator import add
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 
 from cmdrift.engine.output import DetectorReading
 from cmdrift.numeric.arrays import Ints
-from cmdrift.results import Predictions
-from cmdrift.stream.scores import Score, score
+from cmdrift.results import Label, Predictions
+from cmdrift.stream.scores import Accuracies, Score, accuracies, score
 
 Clock = Callable[[int], int]
 """A record's timestamp in milliseconds, from its offset."""
@@ -52,6 +53,7 @@ class Trace:
     def __init__(self, first: Place, window: int) -> None:
         self.first = first
         self.evidence: dict[str, EvidencePeaks] = {}
+        self.tally: Counter[tuple[Label | None, int]] = Counter()  # rows by label and mark
         self._ticks = array("q", (*first, *Score()))  # a place, and the score before its row
         self.end = first  # just past the last row
         self._score, self._marks = Score(), bytearray()  # up to the last tick, and since
@@ -65,6 +67,10 @@ class Trace:
     @property
     def score(self) -> Score:
         return Score(*map(add, self._score, score(bytes(self._marks))))
+
+    @property
+    def accuracies(self) -> Accuracies:
+        return accuracies(self.tally)
 
     def add(self, run: Predictions, clock: Clock) -> None:
         start, done = self.end.row, 0

@@ -117,9 +117,11 @@ def to_decoded(
         else:
             numbers[place] = columns[name]
     ids, bad = list(map(str, offsets)), {}
+    own_ids: list[str | None] = [None] * len(ids) if layout.id else []
     for at, value in enumerate(columns[layout.id] if layout.id else ()):
         try:
-            ids[at] = to_id(value, layout.id or "") or ids[at]
+            own_ids[at] = to_id(value, layout.id or "")
+            ids[at] = own_ids[at] or ids[at]
         except BadRow as error:
             bad[at] = error.problem
     records = Records(
@@ -129,6 +131,7 @@ def to_decoded(
         columns[layout.label],
         columns[layout.prediction] if layout.prediction else None,
         batch.original,
+        own_ids=own_ids or None,
     )
     streams = list(map(stream_name, columns[layout.stream])) if layout.stream else None
     if bad:
