@@ -101,6 +101,16 @@ def test_each_branch_and_each_later_use_of_a_type_is_converted_as_its_own(regist
     ]
 
 
+@pytest.mark.parametrize(
+    "item", ["null", {"type": "null"}, record("Empty"), record("Nulls", a="null")]
+)
+def test_a_damaged_length_of_an_array_whose_items_take_no_bytes_is_refused(item):
+    read = avro_reader(json.dumps(record("Row", x={"type": "array", "items": item})), [])
+    with pytest.raises(ValueError, match="take no bytes"):
+        read(avro_bytes("long", 10**6) + b"\0")
+    assert len(read(avro_bytes("long", 3) + b"\0")["x"]) == 3
+
+
 def test_a_union_of_references_that_share_one(registry):
     def refer(*names):
         return [{"name": name, "subject": name, "version": 1} for name in names]

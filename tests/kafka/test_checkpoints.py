@@ -15,6 +15,8 @@ from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state.checkpoints import Header, newest
 from cmdrift_worker.state.renumbering import Revision
+from tests.input.driver import orders
+from tests.input.registry import Registry
 from tests.kafka.memory import batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 
@@ -149,3 +151,19 @@ def test_a_record_that_only_fails_when_saved_is_named_too(store, monkeypatch):
     feed(partition, 30)
     with pytest.raises(UserError, match="--skip-records 0:140"), partition.blaming():
         partition.draft()
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_journal_that_can_no_longer_be_read_stops_the_recovery(is_deleted, monkeypatch):
+    monkeypatch.setattr("cmdrift_worker.decode.registry.REPLICA_LAG", 0)
+    with Registry() as registry:
+        store, settings = {}, build(Settings, TINY | {"registry_url": registry.url})
+        partition = take_over(store, settings)
+        save(partition, store)
+        partition.apply(batch_of([b"junk", *registry.serialize("avro", orders(1))]))
+        save(partition, store)
+        assert take_over(store, settings).processor.counts == partition.processor.counts
+        registry.schemas.clear()
+        cause = "has no schema 1" if is_deleted else "set --registry-url"
+        with pytest.raises(UserError, match=f"offset 1 was read before, but now .*{cause}"):
+            take_over(store, settings if is_deleted else SETTINGS)

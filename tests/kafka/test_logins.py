@@ -1,7 +1,10 @@
 """Logins as managed clusters want them, on a broker whose sessions last a few seconds."""
 
 import os
+import threading
 import time
+from contextlib import closing
+from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 
@@ -13,8 +16,10 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from cmdrift_worker import Connection, ModelClient, UserError
 from cmdrift_worker.cli.main import main
-from tests.kafka.apache import ApacheKafka, unavailable
+from cmdrift_worker.kafka.range_reader import PartitionReader
+from tests.kafka.apache import ApacheKafka, unavailable, wait_for
 from tests.kafka.issuer import OAUTH, unsigned_token
 from tests.kafka.traffic import SMALL, Pipe, flipping
 
@@ -163,3 +168,25 @@ def test_every_other_command_waits_out_the_token_endpoint(cloud, pipe, issuer, t
         result = CliRunner().invoke(main, [name, *where, *flags], env=env, catch_exceptions=False)
         assert result.exit_code == 0, result.output
     assert issuer.answered == [503, 200] * 4
+
+
+def test_readers_name_a_login_that_is_refused_later(cloud, pipe, caplog):
+    cloud.set_password("carol", "first")
+    login = {"sasl_username": "carol", "sasl_password": "first", "tls_ca_file": cloud.ca}
+    connection = Connection(
+        (cloud.addresses["SASL"],), "SASL_SSL", sasl_mechanism="SCRAM-SHA-256", **login
+    )
+    cloud.create_topic(pipe.topics.output("models"))
+    hasty = replace(connection, connect_timeout=3)
+    reader = PartitionReader(hasty, pipe.topic, 0, ())
+    with ModelClient.follow(connection, pipe.topic), closing(reader):
+        cloud.set_password("carol", "second")
+        wait_for(lambda: "Cannot follow" in caplog.text, "the client's warning", 30)
+        assert "trying again. Authentication failed" in caplog.text
+        with pytest.raises(UserError, match="Authentication failed"):
+            next(reader.batches(0, 1))
+
+    threads = set(threading.enumerate())
+    with pytest.raises(UserError, match="Authentication failed"):
+        PartitionReader(hasty, pipe.topic, 0, ())
+    assert set(threading.enumerate()) <= threads

@@ -141,6 +141,24 @@ def test_a_changelog_of_another_size_is_repaired_unless_it_holds_state(kafka):
     assert len(written.read(written.topic)) == 1
 
 
+@pytest.mark.parametrize("is_before", [True, False])
+def test_a_changelog_that_another_worker_has_just_replaced_stays(kafka, is_before, monkeypatch):
+    """The other worker does all its repairs just before, or just after, we find it empty."""
+    pipe, bounds, ids = Pipe(kafka.address, kafka.create_topic()), cluster.bounds, []
+    name = kafka.create_topic(pipe.topics.changelog("w_c"), 3)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(cluster, "bounds", bounds)
+        found = None if is_before else bounds(*arguments)
+        provide(pipe)
+        ids.append(cluster.topic_ids(pipe.admin, [name]))
+        return found or bounds(*arguments)
+
+    monkeypatch.setattr(cluster, "bounds", overtaken)
+    provide(pipe)
+    assert ids == [cluster.topic_ids(pipe.admin, [name])]
+
+
 def test_too_few_replicas_are_refused_for_new_topics_and_told_of_for_old(pipe):
     with pytest.raises(UserError, match=r"replication factor.*--replication-factor 3"):
         provide(pipe, replication_factor=3)

@@ -52,6 +52,15 @@ async def keep_checking_logins(connection: Connection) -> None:
                 raise UserError(cause)
 
 
+def check_login(connection: Connection, since: float) -> None:
+    """Raise UserError if a refused login explains why nothing has come since then."""
+    if connection.uses_oauth:
+        tokens_of(connection).check()
+    for _, last, cause in _refusals.copy().values():
+        if last >= since:
+            raise UserError(cause)
+
+
 class _Provider(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
-import threading
 import time
 from bisect import bisect_left
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Iterator
+from contextlib import ExitStack
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError, TopicAuthorizationFailedError
+from anyio.from_thread import start_blocking_portal
 
 from cmdrift_worker.decode.batch import Batch, stream_name
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.aiokafka_fetch import RawRecord, SourceFetcher, batch_of
-from cmdrift_worker.kafka.aiokafka_login import aiokafka_config
+from cmdrift_worker.kafka.aiokafka_login import aiokafka_config, check_login
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.processing import RecordSettings
 
@@ -36,22 +37,16 @@ class PartitionReader:
         self, connection: Connection, topic: str, partition: int, keys: tuple[str, ...]
     ) -> None:
         self.notes: list[str] = []
-        self._topic, self._partition = topic, partition
-        self._place = TopicPartition(topic, partition)
+        self._connection, self._place = connection, TopicPartition(topic, partition)
         self._keys = {stream_name(key) for key in keys}
-        self._patience = connection.connect_timeout
         self._fetcher, self._position = SourceFetcher(topic), -1
-        # On a thread of its own, the next fetch is under way while this one is processed.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._consumer = self._run(self._connect(connection))
-
-    def close(self) -> None:
-        self._run(self._consumer.stop())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        with ExitStack() as stack:
+            # On a thread of its own, the next fetch is under way while this one is processed.
+            self._portal = stack.enter_context(start_blocking_portal())
+            self._consumer = self._portal.call(self._new_consumer)
+            stack.callback(self._portal.call, self._consumer.stop)
+            self._run(self._consumer.start())
+            self.close = stack.pop_all().close
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
         pending: list[RawRecord] = []
@@ -87,17 +82,10 @@ class PartitionReader:
 
     def _records(self, start: int, stop: int) -> Iterator[list[RawRecord]]:
         """The committed records of the chosen keys. The last offset may hold none."""
-        deadline = time.monotonic() + self._patience
         while start < stop:
             rows, position = self._run(self._fetch(start, stop))
-            if position > start:
-                yield self._chosen(rows[: bisect_left(rows, stop, key=itemgetter(0))])
-                start, deadline = position, time.monotonic() + self._patience
-            elif time.monotonic() > deadline:
-                raise UserError(
-                    f"Partition {self._partition} of {self._topic} gave nothing for "
-                    f"{self._patience:g} s at offset {start:,}. See --connect-timeout."
-                )
+            yield self._chosen(rows[: bisect_left(rows, stop, key=itemgetter(0))])
+            start = position
 
     def _chosen(self, rows: list[RawRecord]) -> list[RawRecord]:
         if not self._keys:
@@ -105,46 +93,56 @@ class PartitionReader:
         keys = {key for key in set(map(itemgetter(1), rows)) if stream_name(key) in self._keys}
         return [row for row in rows if row[1] in keys]
 
-    def _run(self, job: Coroutine[Any, Any, Result]) -> Result:
+    def _run(self, job: Awaitable[Result]) -> Result:
+        """No request waits for longer than `connect_timeout`. Raises UserError."""
+        topic, partition = self._place
+        began, patience = time.monotonic(), self._connection.connect_timeout
         try:
-            return asyncio.run_coroutine_threadsafe(job, self._loop).result()
+            return self._portal.call(asyncio.wait_for, job, patience)
         except TopicAuthorizationFailedError:
-            raise cluster.not_readable(self._topic) from None
+            raise cluster.not_readable(topic) from None
         except KafkaError as error:
-            raise UserError(f"Cannot read topic {self._topic}: {error}") from error
+            problem = f"Cannot read topic {topic}: {error}"
+        except TimeoutError:
+            where = f" at offset {self._position:,}" * (self._position >= 0)
+            problem = (
+                f"Partition {partition} of {topic} gave nothing for {patience:g} s{where}. "
+                "See --connect-timeout."
+            )
+        check_login(self._connection, since=began)
+        raise UserError(problem)
 
-    async def _connect(self, connection: Connection) -> Any:
-        consumer = AIOKafkaConsumer(
-            **aiokafka_config(connection),
+    def _new_consumer(self) -> Any:
+        return AIOKafkaConsumer(
+            **aiokafka_config(self._connection),
             auto_offset_reset="none",
             isolation_level="read_committed",
             max_partition_fetch_bytes=_FETCH_BYTES,
             fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
         )
-        await consumer.start()
-        return consumer
 
     async def _fetch(self, start: int, stop: int) -> tuple[list[RawRecord], int]:
-        """Rows from `start` on, and the offset to go on from."""
+        """Rows from `start` on, and a later offset to go on from."""
         consumer, place = self._consumer, self._place
         if self._position != start:
             consumer.assign([place])
             consumer.seek(place, start)
             self._position = start
         try:
-            found = await self._fetcher.poll(consumer, [place], _POLL_SECONDS)
+            while self._position == start:
+                found = await self._fetcher.poll(consumer, [place], _POLL_SECONDS)
+                self._position = await consumer.position(place)
         except OffsetOutOfRangeError:
             earliest = (await consumer.beginning_offsets([place]))[place]
             if earliest <= start:
                 raise UserError(
-                    f"Topic {self._topic} was truncated or made anew meanwhile."
+                    f"Topic {place.topic} was truncated or made anew meanwhile."
                 ) from None
             self.notes.append(
-                f"Partition {self._partition}: offsets {start:,} to {min(earliest, stop) - 1:,} "
+                f"Partition {place.partition}: offsets {start:,} to {min(earliest, stop) - 1:,} "
                 "were deleted before the replay reached them."
             )
             return [], earliest
-        self._position = await consumer.position(place)
         return found.get(place, []), self._position
 
 

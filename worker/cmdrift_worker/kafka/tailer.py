@@ -1,5 +1,7 @@
 """Follows every partition of some topics, without joining a group or committing."""
 
+import logging
+import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -10,8 +12,11 @@ from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
 
+log = logging.getLogger("cmdrift.client")
+
 _GROUP = "cmdrift-follow"  # librdkafka wants a name, though the group is never joined
 _REFRESH_SECONDS = 10.0
+_WARNING_SECONDS = 60.0
 
 
 class TopicTailer:
@@ -36,7 +41,8 @@ class TopicTailer:
                     places.append(TopicPartition(topic, number, starts.get(number, end)))
                     if places[-1].offset < end:
                         self._ends[topic, number] = end
-        self._consumer = cluster.reader(connection, _GROUP)
+        self._warned = -math.inf
+        self._consumer = cluster.reader(connection, _GROUP, {"error_cb": self._on_error})
         self._consumer.assign(places)
         self._refreshed = self._heard = time.monotonic()
 
@@ -55,8 +61,10 @@ class TopicTailer:
             is_end = error and error.code() == KafkaError._PARTITION_EOF
             if is_end or (not error and message.offset() + 1 >= self._ends.get(place, 0)):
                 self._ends.pop(place, None)
-            if self._ends and error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise cluster.not_readable(place[0])
+            if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                if self._ends:
+                    raise cluster.not_readable(place[0])
+                self._warn(str(cluster.not_readable(place[0])))
         if messages := [message for message in found if not message.error()]:
             self._heard = time.monotonic()
         elif self._ends and time.monotonic() > self._heard + self._patience:
@@ -65,6 +73,16 @@ class TopicTailer:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._AUTHENTICATION:
+            self._warn(f"Authentication failed. Check the credentials. {error.str()}")
+
+    def _warn(self, cause: str) -> None:
+        """A refusal must not pass for a quiet topic."""
+        if time.monotonic() > self._warned + _WARNING_SECONDS:
+            self._warned = time.monotonic()
+            log.warning("Cannot follow %s; trying again. %s", ", ".join(self._topics), cause)
 
     def _take_new_partitions(self) -> None:
         known = {(place.topic, place.partition) for place in self._consumer.assignment()}

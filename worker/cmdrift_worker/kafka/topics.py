@@ -39,6 +39,8 @@ _SMALL_SEGMENTS = {
 _LEAST_MANAGED_SEGMENTS = {"segment.bytes": "52428800"}  # what Confluent Cloud allows
 _REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 _UNANSWERED = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
+_GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.UNKNOWN_TOPIC_ID)
+_PATIENCE = 5.0  # seconds
 _OF_TOPIC = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
 
 
@@ -46,10 +48,8 @@ class TopicKind(NamedTuple):
     """What a topic needs, and what it would like."""
 
     policy: str | None  # None leaves it to the cluster
-    tunings: tuple[TopicConfig, ...] = (
-        _ROOMY,
-        {},
-    )  # best first; a cluster may refuse any but the last
+    # Best first. A cluster may refuse any but the last.
+    tunings: tuple[TopicConfig, ...] = (_ROOMY, {})
 
 
 _SOURCE = TopicKind(None, ({},))
@@ -127,7 +127,7 @@ class TopicAdmin:
             command = admin_commands.create(self._connection, name, partitions, chosen, config)
             self._faults.append(Fault(name, f"cannot be created: {error.str()}", command))
             return False
-        _await(lambda: describe(self._admin, name) is not None)
+        _await(lambda: self._partitions(name) > 0)
         return True
 
     def _match_partitions(self, name: str, found: Any, wanted: int) -> Any | None:
@@ -142,19 +142,36 @@ class TopicAdmin:
             elif error.code() != KafkaError.INVALID_PARTITIONS:  # Else another worker was quicker.
                 command = admin_commands.grow(self._connection, name, wanted)
                 self._faults.append(Fault(name, problem, command))
-        elif count > wanted:
-            if any(end for _, end in cluster.bounds(self._admin, name, found.partitions).values()):
-                raise UserError(
-                    f"Topic {name} has {problem}. Add some to the source, or use another --group."
-                )
-            # Never written: the broker made it, with its own number of partitions.
+        elif count > wanted and self._is_unused(name, count, problem):
+            # The broker made it, with its own number of partitions.
             error = _failure(self._admin.delete_topics([name], request_timeout=TIMEOUT)[name])
-            if not error or error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                log.info("Deleted an empty topic, to make it like the source", topic=name)
-                _await(lambda: _count(describe(self._admin, name)) != count)
-                return None
-            self._faults.append(Fault(name, problem, admin_commands.delete(self._connection, name)))
-        return found
+            if error and error.code() not in _GONE:
+                self._faults.append(
+                    Fault(name, problem, admin_commands.delete(self._connection, name))
+                )
+                return found
+            log.info("Deleted an empty topic, to make it like the source", topic=name)
+            _await(lambda: self._partitions(name) != count)
+            return None
+        return describe(self._admin, name)
+
+    def _is_unused(self, name: str, count: int, problem: str) -> bool:
+        """False if another worker has replaced the topic meanwhile, for that one must stay."""
+        try:
+            bounds = cluster.bounds(self._admin, name, range(count), _PATIENCE)
+        except KafkaException:
+            if self._partitions(name) == count:
+                raise
+            return False
+        if any(end for _, end in bounds.values()):
+            raise UserError(
+                f"Topic {name} has {problem}. Add some to the source, or use another --group."
+            )
+        return self._partitions(name) == count
+
+    def _partitions(self, name: str) -> int:
+        found = describe(self._admin, name)
+        return len(found.partitions) if found else 0
 
     def _check_replicas(self, name: str, count: int, of_source: int) -> None:
         if count < (wanted := self._settings.replication_factor or of_source):
@@ -231,10 +248,6 @@ def _failure(answer: Any) -> Any | None:
             raise
         return failure.args[0]
     return None
-
-
-def _count(found: Any | None) -> int:
-    return len(found.partitions) if found else 0
 
 
 def _await(condition: Callable[[], bool]) -> None:

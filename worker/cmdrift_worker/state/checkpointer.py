@@ -13,7 +13,7 @@ from cmdrift.results import Event
 from cmdrift.state.formats import CHECKPOINT
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.decode.outage import wait_for_registry
-from cmdrift_worker.errors import ProcessingError, UserError
+from cmdrift_worker.errors import RESET, ProcessingError, UserError
 from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.outputs import Message, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.processor import Processor
@@ -157,12 +157,24 @@ class Partition:
                 # The journal does not keep the bytes of what could not be decoded.
                 outputs.dead_letters = [letter for letter in outputs.dead_letters if letter.size]
                 self.unsent = _compacted(self.unsent + to_messages(outputs))
+            else:
+                self._require_readable(outputs)
         if changes:
             if not (is_upgrade or commit.is_final):
                 self._revise("The settings changed, and the last owner did not stop cleanly")
             self.processor = self._restore(list(self.processor.snapshot()), self._settings)
             where = {"partition": self.number, "offset": self.next_offset}
             log.info("Settings changed", **where, changes="; ".join(changes))
+
+    def _require_readable(self, outputs: Outputs) -> None:
+        """A journalled record that still has its bytes was decoded when it was first applied."""
+        for letter in outputs.dead_letters:
+            if letter.cause == "undecodable" and letter.size:
+                raise UserError(
+                    f"Cannot recover partition {self.number}: the record at offset {letter.offset} "
+                    f"was read before, but now {letter.detail}. Restore its schema and "
+                    f"--registry-url, or {RESET}."
+                )
 
     def _revise(self, cause: str) -> None:
         prefix = f"g{self.checkpoint.commit.generation}-p{self.number}-"

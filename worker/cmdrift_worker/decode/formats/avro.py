@@ -4,9 +4,11 @@ Registries accept defaults, symbols and logical types that fastavro refuses, and
 types raise on valid values. So it sees none of them, and calls our converters as it reads.
 """
 
+import itertools
 import json
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from datetime import UTC, date, datetime, timedelta
 from io import BytesIO
 from typing import Any
@@ -27,7 +29,10 @@ from cmdrift_worker.decode.formats.numbers import (
 
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
-_TYPES = ("int", "long", "string", "bytes", "fixed", "enum", "record")  # that may have a converter
+# The types that may have a converter.
+_TYPES = ("null", "int", "long", "string", "bytes", "fixed", "enum", "record", "error")
+_MOST_EMPTY = 100_000  # values that take no bytes, in one message
+_empty_values: ContextVar[Iterator[int]] = ContextVar("empty_values")
 
 
 def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any]:
@@ -40,6 +45,7 @@ def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any
     root = parse_schema({"type": "record", "name": "cmdrift_root", "fields": [field]}, named)
 
     def read(value: bytes) -> Any:
+        _empty_values.set(itertools.count())
         message: Any = schemaless_reader(BytesIO(value), root, None)
         return message["value"]
 
@@ -47,10 +53,10 @@ def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any
 
 
 def _for_reading(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return list(map(_for_reading, schema))
+    if isinstance(schema, list):  # A union's null needs no count: its index takes a byte.
+        return [branch if branch == "null" else _for_reading(branch) for branch in schema]
     if isinstance(schema, str):
-        return _for_reading({"type": schema}) if schema == "bytes" else schema
+        return _for_reading({"type": schema}) if schema in ("bytes", "null") else schema
     kind, convert = schema["type"], _converter(schema)
     kept = {key: schema[key] for key in ("type", "name", "namespace", "size") if key in schema}
     if kind in ("record", "error"):
@@ -72,6 +78,8 @@ def _for_reading(schema: Any) -> Any:
 
 def _converter(schema: dict[str, Any]) -> Convert | None:
     """Dates and times become text, as JSON would carry them."""
+    if schema["type"] == "null" or schema.get("fields") == []:
+        return _empty
     match schema["type"], schema.get("logicalType"):
         case "long", "timestamp-millis" | "timestamp-micros" as name:
             return _time(lambda since: _UTC_EPOCH + since, name)
@@ -97,6 +105,13 @@ def _converter(schema: dict[str, Any]) -> Convert | None:
         if convert := connect_converter(name, parameters):
             return convert
     return plain if schema["type"] in ("bytes", "fixed") else None
+
+
+def _empty(value: Any) -> Any:
+    """An array of these never runs out of bytes, so a damaged length would fill the memory."""
+    if next(_empty_values.get()) == _MOST_EMPTY:
+        raise ValueError(f"it has more than {_MOST_EMPTY:,} values that take no bytes")
+    return value
 
 
 def _time(after: Callable[[timedelta], Any], unit_name: str) -> Convert:
