@@ -1,7 +1,7 @@
 """The method as scikit-learn classifiers. Rows are taken in order, as a stream."""
 
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -73,6 +73,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
 
+@dataclass(repr=False, eq=False)
 class CMDriftClassifier(_StreamClassifier):
     """Detects drift, finds its region and repairs its training sample as it learns.
 
@@ -86,25 +87,14 @@ class CMDriftClassifier(_StreamClassifier):
     ('change', True)
     """
 
-    def __init__(
-        self,
-        profile: Profile = "default",
-        window: int | None = None,
-        learner: Any = None,
-        neighbors: int | None = None,
-        metric: Metric | None = None,
-        false_alarm_interval: int | None = None,
-        sample_size: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.profile = profile
-        self.window = window
-        self.learner = learner
-        self.neighbors = neighbors
-        self.metric = metric
-        self.false_alarm_interval = false_alarm_interval
-        self.sample_size = sample_size
-        self.seed = seed
+    profile: Profile = "default"
+    window: int | None = None
+    learner: Any = None
+    neighbors: int | None = None
+    metric: Metric | None = None
+    false_alarm_interval: int | None = None
+    sample_size: int | None = None
+    seed: int = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -134,6 +124,7 @@ class CMDriftClassifier(_StreamClassifier):
         return self._engine.predict_proba(values)
 
 
+@dataclass(repr=False, eq=False)
 class AADDClassifier(_StreamClassifier):
     """Naive Bayes that AADD replaces whenever a batch conflicts with it.
 
@@ -146,17 +137,10 @@ class AADDClassifier(_StreamClassifier):
     ['noise', 'change', 'noise']
     """
 
-    def __init__(
-        self,
-        batch_size: int = 250,
-        theta: float = THETA,
-        guard: float | None = None,
-        false_alarm_interval: int = Config.false_alarm_interval,
-    ) -> None:
-        self.batch_size = batch_size
-        self.theta = theta
-        self.guard = guard
-        self.false_alarm_interval = false_alarm_interval
+    batch_size: int = 250
+    theta: float = THETA
+    guard: float | None = None
+    false_alarm_interval: int = Config.false_alarm_interval
 
     def _start(self, features: int) -> None:
         Config(false_alarm_interval=self.false_alarm_interval)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from cmdrift.model import Model, join_parts, read_update
 from cmdrift.state.codec import StateError
-from cmdrift_worker.client.model_files import MODEL_FILES
 from cmdrift_worker.client.versions import Average, ModelVersions
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
     from cmdrift_worker.kafka.tailer import TopicTailer
 
 log = logging.getLogger("cmdrift.client")
+
+MODEL_FILES = "stream-*.jsonl"  # in a replay's `model/`
 
 
 class ModelClient:

@@ -244,17 +244,6 @@ def group_offsets(consumer: Consumer, topic: str, partitions: Iterable[int]) -> 
     return {each.partition: each.offset for each in found if each.offset >= 0}
 
 
-def read_compacted(consumer: Consumer, topic: str, partition: int) -> dict[bytes, bytes]:
-    """The live value of each key in one partition, through a `reader`."""
-    values: dict[bytes, bytes] = {}
-    for key, value in read_all(consumer, topic, partition):
-        if value is None:
-            values.pop(key, None)
-        else:
-            values[key] = value
-    return values
-
-
 def read_all(
     consumer: Consumer, topic: str, partition: int
 ) -> Iterator[tuple[bytes, bytes | None]]:

@@ -33,7 +33,6 @@ class Sender(AbstractContextManager["Sender"]):
             "partitioner": "murmur2_random",  # As Kafka's own producer.
             "message.max.bytes": 1 << 26,  # The topic's limit decides.
             "queue.buffering.max.kbytes": 1 << 16,
-            "on_delivery": self._report,
         }
         self._producer = Producer(client_config(connection) | config)
         self._poller = threading.Thread(target=self._poll, name="deliveries", daemon=True)
@@ -57,14 +56,11 @@ class Sender(AbstractContextManager["Sender"]):
         delivered: Callable[[], None] | None = None,
     ) -> None:
         """Queue a message, waiting while the queue is full."""
+        report = partial(self._report, delivered=delivered) if delivered else self._report
         while True:
             self._raise_failure()
             try:
-                if delivered is None:
-                    self._producer.produce(topic, value, key, partition)
-                else:
-                    report = partial(self._report, delivered=delivered)
-                    self._producer.produce(topic, value, key, partition, on_delivery=report)
+                self._producer.produce(topic, value, key, partition, report)
                 return
             except BufferError:
                 time.sleep(0.005)

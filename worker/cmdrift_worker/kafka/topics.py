@@ -1,5 +1,6 @@
 """Creates the topics that a worker writes, and repairs those that exist."""
 
+import shlex
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.kafka import admin_commands, cluster
+from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.cluster import TIMEOUT, describe, require
 from cmdrift_worker.kafka.embedded import create_embedded, is_embedded
 from cmdrift_worker.kafka.output_writer import Targets
@@ -65,7 +66,8 @@ class Fault(NamedTuple):
 
     topic: str
     problem: str
-    command: str
+    arguments: list[str]  # for the tool with which an administrator can
+    tool: str = "kafka-topics.sh"
     is_fatal: bool = True
 
 
@@ -124,8 +126,11 @@ class TopicAdmin:
             error = _first_accepted(lambda tuning: request(tuning, -1), kind.tunings)
         if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
             config = ({} if error.code() in _REFUSED else kind.tunings[0]) | needed
-            command = admin_commands.create(self._connection, name, partitions, chosen, config)
-            self._faults.append(Fault(name, f"cannot be created: {error.str()}", command))
+            words = ["--create", "--topic", name, "--partitions", str(partitions)]
+            words += ["--replication-factor", str(chosen)] if chosen else []
+            for key, value in config.items():
+                words += ["--config", f"{key}={value}"]
+            self._faults.append(Fault(name, f"cannot be created: {error.str()}", words))
             return False
         _await(lambda: self._partitions(name) > 0)
         return True
@@ -134,21 +139,20 @@ class TopicAdmin:
         """A changelog is assigned with the source's partitions. Gives None if it was deleted."""
         count = len(found.partitions)
         problem = f"{count} partitions, where the source has {wanted}"
+        pattern = name.replace(".", "[.]")  # kafka-topics.sh takes a regular expression.
         if count < wanted:
             growth = [NewPartitions(name, wanted)]
             error = _failure(self._admin.create_partitions(growth, request_timeout=TIMEOUT)[name])
             if not error:
                 log.info("Added partitions to follow the source", topic=name, partitions=wanted)
             elif error.code() != KafkaError.INVALID_PARTITIONS:  # Else another worker was quicker.
-                command = admin_commands.grow(self._connection, name, wanted)
-                self._faults.append(Fault(name, problem, command))
+                words = ["--alter", "--topic", pattern, "--partitions", str(wanted)]
+                self._faults.append(Fault(name, problem, words))
         elif count > wanted and self._is_unused(name, count, problem):
             # The broker made it, with its own number of partitions.
             error = _failure(self._admin.delete_topics([name], request_timeout=TIMEOUT)[name])
             if error and error.code() not in _GONE:
-                self._faults.append(
-                    Fault(name, problem, admin_commands.delete(self._connection, name))
-                )
+                self._faults.append(Fault(name, problem, ["--delete", "--topic", pattern]))
                 return found
             log.info("Deleted an empty topic, to make it like the source", topic=name)
             _await(lambda: self._partitions(name) != count)
@@ -185,8 +189,7 @@ class TopicAdmin:
         if (settings := cluster.topic_config(self._admin, name)) is None:
             if kind.policy == "compact":
                 problem = "must be compacted, which this user may not check"
-                command = admin_commands.configure(self._connection, name, needed)
-                self._faults.append(Fault(name, problem, command, is_fatal=False))
+                self._faults.append(_misconfigured(name, problem, needed, is_fatal=False))
             return
         found = {key: entry.value for key, entry in settings.items()}
         changes = {key: value for key, value in needed.items() if found.get(key, value) != value}
@@ -211,8 +214,8 @@ class TopicAdmin:
             log.info("Repaired a topic's settings", topic=name, was=was, now=changes)
             return
         problem = f"{was} would lose {'state' if kind is _CHANGELOG else 'outputs'}"
-        command = admin_commands.configure(self._connection, name, changes)
-        self._faults.append(Fault(name, problem, command, is_cramped or kind is _CHANGELOG))
+        is_fatal = is_cramped or kind is _CHANGELOG
+        self._faults.append(_misconfigured(name, problem, changes, is_fatal))
 
     def _report(self) -> None:
         faults, self._faults = self._faults, []
@@ -222,10 +225,20 @@ class TopicAdmin:
         for problem in dict.fromkeys(fault.problem for fault in faults):
             names = [fault.topic for fault in faults if fault.problem == problem]
             text += f"Topic{'s' * (len(names) > 1)} {', '.join(names)}: {problem.rstrip('.')}. "
-        text += f"Have an administrator run: {' && '.join(fault.command for fault in faults)}"
+        where = ["--bootstrap-server", ",".join(self._connection.brokers)]
+        if self._connection.security_protocol != "PLAINTEXT":
+            where += ["--command-config", "admin.properties"]
+        commands = (shlex.join([fault.tool, *where, *fault.arguments]) for fault in faults)
+        text += f"Have an administrator run: {' && '.join(commands)}"
         if any(fault.is_fatal for fault in faults):
             raise UserError(text)
         log.warning(text)
+
+
+def _misconfigured(topic: str, problem: str, config: TopicConfig, is_fatal: bool) -> Fault:
+    settings = ",".join(f"{key}={value}" for key, value in config.items())
+    words = ["--alter", "--topic", topic, "--add-config", settings]
+    return Fault(topic, problem, words, "kafka-configs.sh", is_fatal)
 
 
 def _first_accepted(

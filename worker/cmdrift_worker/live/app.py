@@ -8,7 +8,8 @@ from confluent_kafka import KafkaException
 
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.aiokafka_login import aiokafka_config
-from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.kafka.output_writer import OutputWriter
+from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.live.metrics import Metrics
 from cmdrift_worker.live.probes import Health
 from cmdrift_worker.live.publisher import Publisher
@@ -17,7 +18,6 @@ from cmdrift_worker.live.source import SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App, Fetched
 from cmdrift_worker.settings.processing import Settings
-from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.settings.worker import WorkerSettings
 
 log = structlog.get_logger()
@@ -27,16 +27,14 @@ _LOOKS_TO_BE_SURE = 3
 
 
 def build(
-    connection: Connection,
-    topics: Topics,
+    source: SourceTopic,
     worker: WorkerSettings,
     settings: Settings,
-    source: SourceTopic,
-    publisher: Publisher,
     metrics: Metrics,
     health: Health,
 ) -> Service:
     """Wire the app and its service together. Call it on the event loop that will run them."""
+    connection, topics = source.connection, source.topics
     app = App(
         topics.group_id,
         topics.topic,
@@ -52,6 +50,7 @@ def build(
         loop=asyncio.get_running_loop(),
     )
     tables = Tables(app, topics, on_recovery=health.beat)
+    publisher = Publisher(OutputWriter(Sender(connection), source.targets), metrics)
     service = Service(app, tables, settings, source, publisher, metrics, health)
     app.listener = service
 

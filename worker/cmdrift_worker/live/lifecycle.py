@@ -7,23 +7,18 @@ import os
 import signal
 import sys
 import threading
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import structlog
 
 from cmdrift_worker.errors import ProcessingError, UserError
 from cmdrift_worker.kafka.cluster import connect, kafka_errors
-from cmdrift_worker.kafka.output_writer import OutputWriter
-from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.live.logs import configure_logs
 from cmdrift_worker.processes import collect_rarely
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.settings.worker import WorkerSettings
-
-if TYPE_CHECKING:
-    from cmdrift_worker.live.service import Service
 
 log = structlog.get_logger()
 
@@ -54,9 +49,9 @@ def run_worker(
     _exit(0)
 
 
-async def _start(
+async def _serve(
     connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
-) -> "Service":
+) -> None:
     from cmdrift_worker.live.metrics import Metrics
     from cmdrift_worker.live.probes import Health, serve
     from cmdrift_worker.live.source import SourceTopic
@@ -69,26 +64,16 @@ async def _start(
 
     # Slow imports come after the checks, so that a wrong setting is refused at once.
     from cmdrift.precompile import compile_kernels, is_cached
-    from cmdrift_worker.live.app import build
-    from cmdrift_worker.live.publisher import Publisher
+    from cmdrift_worker.kafka.aiokafka_login import keep_checking_logins
+    from cmdrift_worker.live.app import build, keep_checkpointing, keep_monitoring
 
     if not is_cached():
         log.info("Compiling the kernels, once for this installation")
     compile_kernels()
-    publisher = Publisher(OutputWriter(Sender(connection), source.targets), metrics)
-    service = build(connection, topics, worker, settings, source, publisher, metrics, health)
+    service = build(source, worker, settings, metrics, health)
     gc.freeze()
     collect_rarely()
     health.beat()
-    return service
-
-
-async def _serve(
-    connection: Connection, topics: Topics, worker: WorkerSettings, settings: Settings
-) -> None:
-    service = await _start(connection, topics, worker, settings)
-    from cmdrift_worker.kafka.aiokafka_login import keep_checking_logins
-    from cmdrift_worker.live.app import keep_checkpointing, keep_monitoring
 
     stop: asyncio.Future[None] = asyncio.Future()
     for number in _STOP_SIGNALS:

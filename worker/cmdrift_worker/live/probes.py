@@ -5,11 +5,9 @@ import threading
 import time
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from http.server import ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from cmdrift_worker.errors import UserError
 
@@ -44,41 +42,36 @@ class Health:
         self._last_beat = time.monotonic()
 
 
-def serve(host: str, port: int, health: Health, registry: CollectorRegistry) -> int:
+def serve(host: str, port: int, health: Health, metrics: CollectorRegistry) -> int:
     """Serve from a thread of its own, so that no backlog delays a probe. Gives the port."""
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+    class Handler(MetricsHandler):
+        timeout, registry = 10, metrics
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
+            problems = {
+                "/healthz": None if health.alive else "stalled",
+                "/readyz": health.hindrance,
+            }
             if path == "/metrics":
-                encoder, content_type = choose_encoder(self.headers.get("Accept", ""))
-                self.answer(HTTPStatus.OK, encoder(registry), content_type)
-            elif path == "/healthz":
-                self.verdict(None if health.alive else "stalled")
-            elif path == "/readyz":
-                self.verdict(health.hindrance)
+                super().do_GET()
+            elif path not in problems:
+                self.answer(HTTPStatus.NOT_FOUND, "Try /metrics, /healthz or /readyz.")
+            elif problem := problems[path]:
+                self.answer(HTTPStatus.SERVICE_UNAVAILABLE, problem)
             else:
-                self.answer(HTTPStatus.NOT_FOUND, b"Try /metrics, /healthz or /readyz.\n")
+                self.answer(HTTPStatus.OK, "ok")
 
-        def verdict(self, problem: str | None) -> None:
-            status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
-            self.answer(status, f"{problem or 'ok'}\n".encode())
-
-        def answer(self, status: int, body: bytes, content_type: str = "text/plain") -> None:
+        def answer(self, status: int, text: str) -> None:
             self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Type", "text/plain")
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(f"{text}\n".encode())
 
         def handle(self) -> None:
             with suppress(ConnectionError):
                 super().handle()
-
-        def log_message(self, format: str, *args: Any) -> None:
-            """Probes and scrapes are no news."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -107,7 +107,7 @@ class Service:
             await self._work(self.publisher.send, number, unsent)
         if checkpoint.commit.snapshot != earlier.commit.snapshot:
             stale = filter(checkpoint.supersedes, self.tables.read(number))
-            written += await self.tables.delete(number, stale)
+            written += await self.tables.write(number, dict.fromkeys(stale))
         self.metrics.partitions[number].saved(written, checkpoint.size(), partition.unsaved_since)
         log.debug(
             "Checkpoint", partition=number, offset=checkpoint.commit.next_offset, bytes=written

@@ -1,7 +1,7 @@
 """Watches the source topic's bounds and partitions, and that no topic of ours is deleted."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import msgspec
 import structlog
@@ -30,7 +30,7 @@ class SourceTopic:
         self, connection: Connection, admin: AdminClient, topics: Topics, worker: WorkerSettings
     ) -> None:
         """Creates or repairs the worker's topics."""
-        self._connection, self._admin, self._topics = connection, admin, topics
+        self.connection, self._admin, self.topics = connection, admin, topics
         self.bounds: dict[int, cluster.Bounds] = {}
         self._partitions = len(cluster.require(admin, topics.topic).partitions)
         self._topic_admin = TopicAdmin(connection, admin, worker.new_topics)
@@ -46,40 +46,40 @@ class SourceTopic:
     def refresh(self, partitions: list[int]) -> None:
         """Refresh `bounds`, and follow new partitions. Raises KafkaException in an outage."""
         self._admin.poll(0)
-        count = len(cluster.require(self._admin, self._topics.topic, _PATIENCE).partitions)
+        count = len(cluster.require(self._admin, self.topics.topic, _PATIENCE).partitions)
         ids = cluster.topic_ids(self._admin, list(self._ids), _PATIENCE)
         for name, known in self._ids.items():
             if ids.get(name) != known:
-                holds_state = name in (self._topics.topic, *self._changelogs)
+                holds_state = name in (self.topics.topic, *self._changelogs)
                 cure = f"The state is lost: {RESET}" if holds_state else "A restart creates it"
                 raise UserError(f"Topic {name} was deleted while the worker ran. {cure}.")
         if count > self._partitions:
-            self._topic_admin.provide(self._topics, changelogs=True)
+            self._topic_admin.provide(self.topics, changelogs=True)
             self._partitions = count
-        self.bounds |= cluster.bounds(self._admin, self._topics.topic, partitions, _PATIENCE)
+        self.bounds |= cluster.bounds(self._admin, self.topics.topic, partitions, _PATIENCE)
 
     def first_checkpoint(self, partition: int, found: Entries) -> Checkpoint:
         """For a partition with no state, unless the group's offsets show that it had some."""
         if self._committed(partition):
             raise UserError(
-                f"Group {self._topics.group_id} has read partition {partition} before, but "
-                f"{self._topics.changelog('model')} holds no state for it. Restore the changelog "
+                f"Group {self.topics.group_id} has read partition {partition} before, but "
+                f"{self.topics.changelog('model')} holds no state for it. Restore the changelog "
                 f"topics, choose another --group, or {RESET}."
             )
         start, end = self._fresh_bounds(partition)
         offset = end if partition in self._start_at_end else start
         log.info("No saved state; starting empty", partition=partition, offset=offset)
-        origin = {"topic": self._topics.topic, "topic_id": self._id}
+        origin = {"topic": self.topics.topic, "topic_id": self._id}
         return Checkpoint.blank(partition, found, generation=1, next_offset=offset, **origin)
 
     def reread(self, partition: int) -> Entries:
         """The partition's entries, straight from the changelogs."""
-        return read_changelogs(self._connection, self._topics, partition)
+        return read_changelogs(self.connection, self.topics, partition)
 
     def events(self, partition: int) -> Iterator[Event]:
         """Those on the output partition to which a source partition's go."""
         topic, partitions = self.targets["events"]
-        with closing(cluster.reader(self._connection, self._topics.group_id)) as consumer:
+        with cluster.reader(self.connection, self.topics.group_id) as consumer:
             try:
                 for _, value in cluster.read_all(consumer, topic, partition % partitions):
                     with suppress(msgspec.DecodeError):  # Others may write there too.
@@ -91,10 +91,10 @@ class SourceTopic:
 
     def check(self, partition: int, commit: Commit) -> None:
         """Refuse state that was not built from this topic."""
-        topic = self._topics.topic
+        topic = self.topics.topic
         if commit.topic != topic:
             raise UserError(
-                f"Group {self._topics.group_id} holds the state of topic {commit.topic}, "
+                f"Group {self.topics.group_id} holds the state of topic {commit.topic}, "
                 f"not {topic}. Choose another --group."
             )
         if commit.topic_id != self._id:
@@ -104,7 +104,7 @@ class SourceTopic:
 
     def truncated(self, partition: int, next_offset: int) -> UserError:
         return UserError(
-            f"Partition {partition} of {self._topics.topic} ends before offset {next_offset}, "
+            f"Partition {partition} of {self.topics.topic} ends before offset {next_offset}, "
             f"where its state resumes. It was truncated or made anew: {RESET}."
         )
 
@@ -124,9 +124,9 @@ class SourceTopic:
         return lost
 
     def _fresh_bounds(self, partition: int) -> cluster.Bounds:
-        self.bounds |= cluster.bounds(self._admin, self._topics.topic, [partition])
+        self.bounds |= cluster.bounds(self._admin, self.topics.topic, [partition])
         return self.bounds[partition]
 
     def _committed(self, *partitions: int) -> dict[int, int]:
-        with closing(cluster.reader(self._connection, self._topics.group_id)) as consumer:
-            return cluster.group_offsets(consumer, self._topics.topic, partitions)
+        with cluster.reader(self.connection, self.topics.group_id) as consumer:
+            return cluster.group_offsets(consumer, self.topics.topic, partitions)

@@ -1,7 +1,7 @@
 """The Faust tables w_p, w_c and model, written with acknowledgement."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import faust
@@ -65,9 +65,6 @@ class Tables:
             else:
                 self._tables[name].data[key] = value
         return sum(len(slot.key) + len(value or b"") for slot, value in entries.items())
-
-    async def delete(self, partition: int, slots: Iterable[Slot]) -> int:
-        return await self.write(partition, dict.fromkeys(slots))
 
 
 def _prefix(partition: int) -> bytes:

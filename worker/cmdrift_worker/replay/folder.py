@@ -1,6 +1,7 @@
 """The files that a replay writes."""
 
 import csv
+import hashlib
 import io
 import re
 import shutil
@@ -16,7 +17,7 @@ import msgspec
 
 from cmdrift.features.values import shown
 from cmdrift.results import Label, ModelUpdate, Predictions
-from cmdrift_worker.client.model_files import MODEL_FILES, model_path
+from cmdrift_worker.client.model_client import MODEL_FILES
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.processing.messages import to_json
 from cmdrift_worker.processing.outputs import Outputs, as_decided
@@ -81,8 +82,8 @@ class OutputFolder:
             shutil.copyfileobj(rows, self._table)
 
     def take_model(self, other: Path, stream: str) -> None:
-        if (model := model_path(other, stream)).exists():
-            model.replace(model_path(self.path, stream))
+        if (model := _model_path(other, stream)).exists():
+            model.replace(_model_path(self.path, stream))
 
     def _write_models(self, outputs: Outputs) -> None:
         latest: dict[str, list[ModelUpdate]] = {}
@@ -94,7 +95,7 @@ class OutputFolder:
             del entry["data"]
             self._history.write(_json_lines([entry]))
         for stream, parts in latest.items():
-            model_path(self.path, stream).write_bytes(_json_lines(parts))
+            _model_path(self.path, stream).write_bytes(_json_lines(parts))
 
     def _write_predictions(self, runs: list[Predictions]) -> None:
         rows = as_decided(runs, chain.from_iterable(map(_rows, runs)))
@@ -127,3 +128,12 @@ def _cell(value: Label | None) -> str:
         return ""
     csv.writer(line := io.StringIO()).writerow([spreadsheet_cell(shown(value))])
     return line.getvalue().removesuffix("\r\n")
+
+
+def _model_path(folder: Path, stream: str) -> Path:
+    """Where a stream's latest model is kept, as the messages that Kafka would carry."""
+    name = stream
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", stream):
+        readable = re.sub(r"[^a-z0-9]+", "-", stream.lower())[:40]
+        name = f"{readable}.{hashlib.sha256(stream.encode()).hexdigest()[:16]}"
+    return folder / "model" / f"stream-{name}.jsonl"

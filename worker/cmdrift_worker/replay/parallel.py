@@ -2,7 +2,6 @@
 
 import _thread
 import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -20,12 +19,6 @@ Job = Callable[[Callable[[int], None]], Result]
 """Takes a function to call with how much it has done."""
 
 _shared: list[Any] = []  # in a child: each job's progress, and last a flag that says stop
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def run_all(jobs: Sequence[Job[Result]], at_once: int, show: Callable[[int], None]) -> list[Result]:
@@ -65,9 +58,8 @@ def _begin(shared: Any) -> None:
             if shared[-1]:
                 _thread.interrupt_main()
 
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Only a job is interrupted, never the pool's code.
+    # Only a job is interrupted, never the pool's code.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=obey_stop, daemon=True).start()
     exit_with_parent()
     _shared.append(shared)

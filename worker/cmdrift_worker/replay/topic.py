@@ -14,7 +14,7 @@ from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.output_writer import Targets
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.replay.folder import OutputFolder, writing_to
-from cmdrift_worker.replay.parallel import run_all, usable_cores
+from cmdrift_worker.replay.parallel import run_all
 from cmdrift_worker.replay.partition import NOT_LIVE, Plan, Replayed
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.ranges import Range, resolve
@@ -53,7 +53,11 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
     spans = sorted((span for span in chosen.spans if span.size), key=lambda span: -span.size)
     total = sum(span.size for span in spans)
     window = max(variant.settings.method.window for variant in variants)
-    at_once = options.jobs or (usable_cores() if total >= _WORTH_PROCESSES else 1)
+    at_once = options.jobs or 1
+    if not options.jobs and len(spans) > 1 and total >= _WORTH_PROCESSES:
+        from joblib import cpu_count  # Unlike os.cpu_count, it heeds a container's limit.
+
+        at_once = cpu_count()
     with writing_to(out):
         prepare(out)
         if spans:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
 
 from confluent_kafka import ConsumerGroupState, TopicPartition
 
@@ -24,7 +23,7 @@ class Reset:
         self._connection, self._topics = connection, topics
         self._admin = cluster.connect(connection)
         partitions = list(cluster.require(self._admin, topics.topic).partitions)
-        with closing(cluster.reader(connection, topics.group_id)) as consumer:
+        with cluster.reader(connection, topics.group_id) as consumer:
             self._committed = cluster.group_offsets(consumer, topics.topic, partitions)
         if not (self._committed or cluster.describe(self._admin, topics.changelog("model"))):
             raise UserError(f"Group {topics.group_id} has no state to drop. Check --group.")
@@ -68,7 +67,7 @@ class Reset:
                 self._write(sender, number, blank.commit_entry())
                 self._write(sender, number, dict.fromkeys(found[number]))
         places = [TopicPartition(topics.topic, *place) for place in offsets.items()]
-        with closing(cluster.reader(self._connection, topics.group_id)) as consumer:
+        with cluster.reader(self._connection, topics.group_id) as consumer:
             consumer.commit(offsets=places, asynchronous=False)
         return generation, offsets
 

@@ -20,7 +20,6 @@ from cmdrift.features.values import BadRow, Problem, is_missing
 from cmdrift.results import Label
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import too_large
-from cmdrift_worker.decode.files.arrow import to_floats
 from cmdrift_worker.decode.files.header import find_header, split_line
 from cmdrift_worker.decode.files.layout import (
     Column,
@@ -29,6 +28,7 @@ from cmdrift_worker.decode.files.layout import (
     check_width,
     lay_out,
     to_decoded,
+    to_floats,
 )
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING, Lines
 from cmdrift_worker.decode.files.numbers import Mark, decimal_marks, read_number

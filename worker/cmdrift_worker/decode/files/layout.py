@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,22 +40,18 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
+@dataclass
 class Originals(Sequence[bytes]):
     """Records' bytes, made only for the few that are dead-lettered or must wait."""
 
-    def __init__(self, count: int, make: Callable[[int], bytes]) -> None:
-        self._count, self._make = count, make
+    length: int
+    make: Callable[[int], bytes]
 
     def __len__(self) -> int:
-        return self._count
+        return self.length
 
-    @overload
-    def __getitem__(self, index: int) -> bytes: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[bytes]: ...
-    def __getitem__(self, index: int | slice) -> bytes | list[bytes]:
-        rows = range(self._count)[index]
-        return self._make(rows) if isinstance(rows, int) else list(map(self._make, rows))
+    def __getitem__(self, index: Any) -> Any:
+        return self.make(range(self.length)[index])
 
 
 def find_column(wanted: str, names: Sequence[str]) -> str | None:
@@ -138,3 +135,15 @@ def to_decoded(
         good = [at for at in range(len(offsets)) if at not in bad]
         records, streams = records.take(good), streams and [streams[at] for at in good]
     return Decoded(batch, records, streams, refused + [(offsets[at], bad[at]) for at in bad])
+
+
+def to_floats(column: Any) -> Floats:
+    """A column of float64, with NaN for null. Arrow's own `to_numpy` would import pandas."""
+    array = column.combine_chunks() if hasattr(column, "chunks") else column
+    validity, data = array.buffers()
+    rows = slice(array.offset, array.offset + len(array))
+    values = np.frombuffer(data or b"", np.float64, rows.stop)[rows]
+    if not array.null_count:
+        return values
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
+    return np.where(valid, values, np.nan)

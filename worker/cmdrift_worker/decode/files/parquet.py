@@ -11,7 +11,6 @@ from pyarrow import parquet
 from cmdrift.features.rows import plain
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import to_label
-from cmdrift_worker.decode.files.arrow import to_floats
 from cmdrift_worker.decode.files.jsonl import read_messages
 from cmdrift_worker.decode.files.layout import (
     Layout,
@@ -20,6 +19,7 @@ from cmdrift_worker.decode.files.layout import (
     check_width,
     lay_out,
     to_decoded,
+    to_floats,
 )
 from cmdrift_worker.decode.files.lines import CHUNK_ROWS
 from cmdrift_worker.errors import UserError
