@@ -25,6 +25,7 @@ from cmdrift_worker.live.source import SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App, Fetched
 from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.state.changelogs import read_changelogs
 from cmdrift_worker.state.checkpointer import Hooks, Partition
 from cmdrift_worker.state.checkpoints import Checkpoint, newest
 
@@ -182,7 +183,8 @@ class Service:
             checkpoint = await self._work(newest, number, found)
         except StateError:
             # A former owner may have replaced its snapshot while the three tables were read.
-            found = await self._work(self.source.reread, number)
+            source = self.source
+            found = await self._work(read_changelogs, source.connection, source.topics, number)
             checkpoint = await self._work(newest, number, found)
         if checkpoint is None:
             checkpoint = await self._work(self.source.first_checkpoint, number, found)

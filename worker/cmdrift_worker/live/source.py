@@ -15,7 +15,6 @@ from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
 from cmdrift_worker.settings.topics import TABLES, Topics
 from cmdrift_worker.settings.worker import WorkerSettings
-from cmdrift_worker.state.changelogs import read_changelogs
 from cmdrift_worker.state.checkpoints import Checkpoint, Commit, Entries
 
 log = structlog.get_logger()
@@ -71,10 +70,6 @@ class SourceTopic:
         log.info("No saved state; starting empty", partition=partition, offset=offset)
         origin = {"topic": self.topics.topic, "topic_id": self._id}
         return Checkpoint.blank(partition, found, generation=1, next_offset=offset, **origin)
-
-    def reread(self, partition: int) -> Entries:
-        """The partition's entries, straight from the changelogs."""
-        return read_changelogs(self.connection, self.topics, partition)
 
     def events(self, partition: int) -> Iterator[Event]:
         """Those on the output partition to which a source partition's go."""

@@ -28,8 +28,9 @@ class Topics:
 
     def __post_init__(self) -> None:
         for name in ("topic", "group", "output_prefix"):
-            if (value := getattr(self, name)) is not None:
-                check_name(name, value)
+            if (value := getattr(self, name)) is not None and not _NAME.fullmatch(value):
+                allowed = "up to 220 letters, digits, '.', '_' or '-'"
+                raise ValueError(f"{name} takes {allowed}, not {value!r}")
 
     @property
     def group_id(self) -> str:
@@ -40,11 +41,6 @@ class Topics:
 
     def changelog(self, table: str) -> str:
         return f"{self.group_id}-{table}-changelog"
-
-
-def check_name(name: str, value: str) -> None:
-    if not _NAME.fullmatch(value):
-        raise ValueError(f"{name} takes up to 220 letters, digits, '.', '_' or '-', not {value!r}")
 
 
 @dataclass(frozen=True)
