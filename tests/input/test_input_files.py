@@ -11,6 +11,7 @@ import pytest
 
 from cmdrift import Model
 from cmdrift_worker.decode.files import lines, open_file
+from cmdrift_worker.decode.files.header import find_header
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
 from tests.input.driver import Driver, orders, refusal, replay
@@ -177,3 +178,16 @@ def test_a_files_messages_are_read_with_its_settings_or_with_none(tmp_path, chos
         driver = Driver(**chosen).send([value for _, value in source.messages()])
     assert (driver.counts, driver.schema()) == ((60, 0, 0), {"x1": "number"})
     assert (driver.rows[1].id, driver.rows[1].label) == ("o1", "b")
+
+
+@pytest.mark.parametrize(
+    ("head", "delimiter"),
+    [
+        (["1,25;2,5;1"] * 20, ";"),
+        (["1,25\t2,5\t1"] * 20, "\t"),
+        (["Sales, 2024", "a;b;y", *["1,25;2,5;1"] * 8], ";"),
+        (["a;b;y", *["say 'hi' now;2.5;1"] * 20], ";"),
+    ],
+)
+def test_commas_and_quotes_inside_cells_do_not_hide_the_delimiter(head, delimiter):
+    assert find_header(head, "label", FileSettings()).delimiter == delimiter
