@@ -21,10 +21,10 @@ def test_every_flag_named_exists(page):
     assert named - {"--without"} <= flags
 
 
-def test_the_commands_in_operations_run(kafka):
-    text = (DOCS / "operations.md").read_text().replace("localhost:9092", kafka.address)
-    lines = re.findall(r"^cmdrift (.*)$", text, re.MULTILINE)
-    produce, run, reset = (shlex.split(line, comments=True) for line in lines)
+def test_the_commands_in_operations_and_upgrading_run(kafka):
+    text = "".join((DOCS / page).read_text() for page in ("operations.md", "upgrading.md"))
+    lines = re.findall(r"^cmdrift (.*)$", text.replace("localhost:9092", kafka.address), re.M)
+    produce, run, _, reset = (shlex.split(line, comments=True) for line in lines)
     assert "Sent 20,000" in cmdrift(*produce)
     with Worker(kafka.address, "clicks", *run[1:]) as worker:
         worker.wait(lambda: worker.metric("records_read_total") == 20_000, "the records")
