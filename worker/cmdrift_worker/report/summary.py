@@ -1,8 +1,6 @@
 """What a replay came to: summary.json."""
 
 from collections import Counter
-from functools import reduce
-from operator import add
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -87,7 +85,7 @@ class VariantResult(NamedTuple):
 def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Recording]]) -> Summary:
     """Add up the partitions."""
     counts, recordings = [part[0] for part in parts], [part[2] for part in parts]
-    tally = reduce(add, (each.tally for each in recordings))
+    tally: Counter[tuple[Label | None, int]] = sum((r.tally for r in recordings), Counter())
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
     return Summary(
         source=source,
