@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cmdrift.model import Model
     from cmdrift.pipeline import DriftPipeline
     from cmdrift.region.locate import locate_drift
+    from cmdrift.region_filter import RegionFilter
     from cmdrift.results import InputWarning
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "DriftPipeline",
     "InputWarning",
     "Model",
+    "RegionFilter",
     "competence_test",
     "locate_drift",
 ]
@@ -31,6 +33,7 @@ _MODULES = {
     "DriftPipeline": "pipeline",
     "InputWarning": "results",
     "Model": "model",
+    "RegionFilter": "region_filter",
     "competence_test": "detectors.statistics.competence",
     "locate_drift": "region.locate",
 }

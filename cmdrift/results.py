@@ -31,6 +31,11 @@ class Event(Struct, kw_only=True):
     evidence: float  # log10 of the odds against "nothing changed"
     threshold: float
     confirmed: bool
+    # Whether the model fails in the region, and its error rates there. "The model" is one that
+    # stopped learning before the onset, as a deployed one has.
+    harmful: bool = False
+    error_before: float | None = None
+    error: float | None = None
     record_id: Id  # of the row at `position`
     offset: int | None = None  # of that record in its partition or file
     timestamp: int | None = None  # Kafka's, in milliseconds
@@ -45,6 +50,7 @@ class Condition(Struct, omit_defaults=True):
     equals: Label | None = None
     differs_from: Label | None = None
     weights: dict[str, float] | None = None  # the value is this weighted sum of features
+    missing: bool | None = None  # whether it has no value; a missing number fails other tests
 
 
 class Majority(Struct):
@@ -52,6 +58,14 @@ class Majority(Struct):
 
     label: Label
     share: float
+
+
+class Rate(Struct):
+    """One label's share of some rows, before the onset and since."""
+
+    label: Label
+    before: float
+    after: float
 
 
 class Rule(Struct, kw_only=True):
@@ -62,12 +76,15 @@ class Rule(Struct, kw_only=True):
     conditions: list[Condition]  # all hold; none means everywhere
     before: Majority | None
     after: Majority | None
-    traffic_before: float  # share of w_p
-    traffic: float  # share of w_c
+    traffic_before: float  # share of the rows before the onset
+    traffic: float  # share of the rows since
+    rate: Rate | None = None  # of the label that gained most, in a change
+    error_before: float | None = None  # as in an event
+    error: float | None = None
 
 
 class Region(Struct, kw_only=True):
-    """Where an episode's drift lies: provisional when it opens, then final."""
+    """Where an episode's drift lies: provisional when it opens or is confirmed, then final."""
 
     id: str
     episode: str
@@ -85,6 +102,7 @@ class Region(Struct, kw_only=True):
     user_accuracy: float | None  # that of the user's own model, on the same rows
     balanced_accuracy: float | None = None  # the mean of each class's recall there
     user_balanced_accuracy: float | None = None
+    definition: bytes = b""  # `RegionFilter` applies it to any row
     part: int = 0  # on Kafka, long lists of IDs are spread over several messages
     parts: int = 1
 

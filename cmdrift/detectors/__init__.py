@@ -7,13 +7,15 @@ it, gives it its share of the false alarms, and turns its alarms into episodes.
 import importlib
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar, NamedTuple, Self
 
 from cmdrift.config.method import Config
-from cmdrift.detectors.statistics.cusum import SequentialTest
+from cmdrift.detectors.statistics.scan import SegmentScan
 from cmdrift.learners.predictor import Predictor
+
+SCORES_KEPT, USUAL_QUANTILE, USUAL_MARGIN = 50, 0.8, 2.0
 
 
 class Context(NamedTuple):
@@ -21,7 +23,7 @@ class Context(NamedTuple):
 
     config: Config
     predictor: Predictor  # with the latest rows in its `history`
-    errors: SequentialTest  # follows a reference model's errors, row by row
+    errors: SegmentScan  # follows a reference model's errors, row by row
     false_alarm_rate: float  # this detector's allowance, per row
 
 
@@ -30,14 +32,15 @@ class Evidence(NamedTuple):
 
     value: float  # log10 of the odds against "nothing changed"
     threshold: float
-    errors_since: int | None = None  # where errors began to rise, if that is what the test saw
+    sees_errors: bool = False  # the test saw more errors, and not other rows
 
 
 @dataclass
 class Detector(ABC):
     """Its fields are its stored state. After a change, each detector is replaced by a new one."""
 
-    since: int  # where the last change was noticed
+    since: int  # where the last change was confirmed
+    scores: list[float] = field(default_factory=list, kw_only=True)  # its latest evidence
 
     share: ClassVar[float]  # of the false alarms, relative to the other detectors
     starts_cmdrdi: ClassVar[bool] = False  # under `paper`, its alarms take CM-DRIFT's drift branch
@@ -58,8 +61,14 @@ class Detector(ABC):
         """The evidence in `Context.errors` at which to test at once, ahead of the period."""
         return math.inf
 
-    def after_extension(self, context: Context) -> None:  # noqa: B027
-        """Its own alarm was judged to be an extension, so it stays in service."""
+    def calibrated(self, evidence: Evidence) -> Evidence:
+        """Raise the threshold well above this stream's usual evidence.
+
+        A test's own threshold holds for independent rows, and real rows follow each other.
+        """
+        usual = sorted(self.scores)[int(USUAL_QUANTILE * len(self.scores))] if self.scores else 0.0
+        self.scores = [*self.scores[1 - SCORES_KEPT :], evidence.value]
+        return evidence._replace(threshold=max(evidence.threshold, USUAL_MARGIN * usual))
 
     def widen(self, features: int, classes: int) -> None:  # noqa: B027
         """Make room for new columns or classes."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors import Context, Detector, Evidence
+from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.learners.bayes import NaiveBayes, absorb, log_odds, posterior
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Flags, Floats, Singles, grown
@@ -41,12 +42,8 @@ def guard_for(significance: float) -> float:
 
 def fall(count: float, rows: float, count_before: float, rows_before: float) -> float:
     """By how many standard errors a share fell. The likelihood ratio suits rare events too."""
-    share = (count + count_before) / (rows + rows_before)
-    cells = [(count, rows * share), (count_before, rows_before * share)]
-    cells += [(rows - count, rows * (1 - share))]
-    cells += [(rows_before - count_before, rows_before * (1 - share))]
-    deviance = 2 * sum(seen * math.log(seen / expected) for seen, expected in cells if seen > 0)
-    return math.copysign(math.sqrt(max(deviance, 0)), share * rows - count)
+    odds = share_rise(count_before, rows_before, count, rows)
+    return -math.copysign(math.sqrt(2 * abs(odds)), odds)
 
 
 @kernel
@@ -166,7 +163,8 @@ class AADDDetector(Detector):
         evidence, threshold = _odds_against(analysis.score), _odds_against(guard)
         if analysis.verdict == "noise":
             evidence = min(evidence, math.nextafter(threshold, -1))
-        return Evidence(evidence, threshold, end - rows if analysis.verdict == "change" else None)
+        result = Evidence(evidence, threshold, analysis.verdict == "change")
+        return result if config.is_paper else self.calibrated(result)
 
     def widen(self, features: int, classes: int) -> None:
         self.aadd.widen(features, classes)

@@ -34,4 +34,5 @@ class CMDDDetector(Detector):
         is_beyond_doubt = test.tail_p_value() < significance * 1e-4 and not config.is_paper
         if test.p_value() < 0.06 + 2 * significance and not is_beyond_doubt:
             test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE)
-        return Evidence(-math.log10(max(test.tail_p_value(), 1e-99)), -math.log10(significance))
+        result = Evidence(-math.log10(max(test.tail_p_value(), 1e-99)), -math.log10(significance))
+        return result if config.is_paper else self.calibrated(result)

@@ -6,151 +6,139 @@ from typing import Self
 import numpy as np
 
 from cmdrift.config.method import Config
-from cmdrift.detectors.statistics.cusum import SequentialTest
-from cmdrift.detectors.statistics.kinds import has_moved
-from cmdrift.engine.monitor import Alarm
-from cmdrift.engine.output import LocatedRegion, Transition
-from cmdrift.learners.network import logits_of, top_classes
-from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import Flags, Floats, Ints, grown
-from cmdrift.numeric.neighbors import Points, as_columns, pooled
-from cmdrift.region import Membership
-from cmdrift.region.cmdrdi import discrepancy_density
-from cmdrift.region.contrast import changed_region, extended_region
-from cmdrift.region.rules import rules_of
-from cmdrift.results import Status
+from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.detectors.statistics.moves import has_moved
+from cmdrift.detectors.statistics.rates import share_rise
+from cmdrift.detectors.statistics.reference import Reference, trained_on
+from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
+from cmdrift.detectors.statistics.segments import Task, search
+from cmdrift.detectors.statistics.twins import relabelling
+from cmdrift.engine.alarms import Alarm, Trial
+from cmdrift.region.definition import extended_region
 from cmdrift.state.storage import copy_of
 
 CHECK_EVERY = 50
-CONFIRMING_RATIO = 10_000.0
-CONFIRMING_SCORE = 5.0  # high, as w_p was picked for being unlike the rows after it
-PROMISING_RATIO = 3.0  # a trial that has come this far gets more time
-LONGEST_TRIAL, LONGEST_EXTENSION = 3, 10  # in windows
-FEWEST_ROWS = 20
+CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
+LATER_TWINS = 7.0  # log odds
+LONGEST = 3  # windows
+EARLIER_ROWS = 3000
 
 
 @dataclass
 class OpenEpisode:
     number: int
-    alarm: Alarm  # its sequential test, frozen, goes on as the trial of a change
-    previous: Points  # w_p: the window that ends at the onset
+    alarm: Alarm
+    reference: Reference  # as it stood at the alarm
+    previous: Scored  # w_p: the window that ends at the onset
+    concept_start: int  # of the concept before the onset
     opened: int
     deadline: int
+    checked: int
+    tried_from: int
+    evidence: float = 0.0  # of the rows since then
     confirmed: bool = False
 
     @classmethod
-    def of(cls, number: int, alarm: Alarm, config: Config, predictor: Predictor) -> Self:
-        alarm, history = copy_of(alarm), predictor.history
-        onset = alarm.onset
-        start = min(alarm.test.concept_start, onset - FEWEST_ROWS)
-        alarm.test.start_trial()
-        previous = history.between(max(onset - config.window, start), onset)
-        episode = cls(number, alarm, previous, history.end, history.end + config.window)
-        episode.note_alarm(config, history.end)
-        return episode
+    def of(cls, number: int, alarm: Alarm, config: Config, scan: SegmentScan) -> Self:
+        onset, end = alarm.onset, scan.end
+        start = min(scan.concept_start, onset - 1)
+        first = max(onset - config.window, start, end - recent_rows(config))
+        previous = scan.memory.between(first, onset)
+        deadline = end + max(config.window, end - onset)
+        if alarm.kind == "extension":
+            deadline = end + config.window + config.stride // 2
+        return cls(number, alarm, copy_of(scan.reference), previous, start, end, deadline, end, end)
 
     @property
     def is_change(self) -> bool:
         return self.alarm.kind == "change"
 
-    def previous_positions(self) -> Ints:
-        return np.arange(self.alarm.onset - len(self.previous.labels), self.alarm.onset)
-
-    def next_stop(self, position: int) -> int:
-        next_check = position + CHECK_EVERY - (position - self.opened) % CHECK_EVERY
+    def next_stop(self) -> int:
+        next_check = self.checked + max(CHECK_EVERY, (self.checked - self.tried_from) // 5)
         return self.deadline if self.confirmed else min(next_check, self.deadline)
 
-    def note_alarm(self, config: Config, position: int) -> None:
-        """An extension stays open past CM-DD's next test, which may show that it goes on."""
+    def gives_way_to(self, alarm: Alarm, scan: SegmentScan) -> bool:
+        """Whether an alarm shows something worse than this episode, or another change."""
+        ours, theirs = self.alarm.trial, alarm.trial
+        if not (ours and theirs and self.is_change and alarm.kind == "change"):
+            return alarm.severity > self.alarm.severity
+        rows = scan.memory.between(alarm.onset, scan.end).within(theirs.segment)
+        shared = np.count_nonzero(rows.within(ours.segment).is_error)
+        is_apart = alarm.onset >= self.opened and 3 * shared < np.count_nonzero(rows.is_error)
+        return self.confirmed or bool(is_apart)
+
+    def take_in(self, alarm: Alarm, config: Config, scan: SegmentScan) -> None:
+        """An extension stays open past CM-DD's next test, which may show that it goes on.
+
+        A change whose trial is going nowhere starts another, in the segment of the later alarm.
+        """
+        position, longest = scan.end, self.opened + LONGEST * config.window
         if not self.is_change:
             quiet = position + config.window + config.stride // 2
-            self.deadline = min(quiet, self.opened + LONGEST_EXTENSION * config.window)
-
-    def trial(self) -> SequentialTest | None:
-        """The test that later rows must enter, while a change awaits confirmation."""
-        return self.alarm.test if self.is_change and not self.confirmed else None
-
-    def check(self, config: Config, predictor: Predictor) -> None:
-        """Confirm the episode if the rows since its opening show the same drift by themselves."""
-        trial, end, window = self.alarm.test, predictor.history.end, config.window
-        if not self.is_change:
-            later = predictor.history.latest(min(end - self.opened, window))
-            self.confirmed = has_moved(
-                self.previous, later, predictor.scaling, trial.reference, CONFIRMING_SCORE
+            self.deadline = max(min(quiet, longest), self.deadline)
+        elif alarm.kind == "change" and self._is_stalled():
+            self.alarm = self.alarm._replace(trial=alarm.trial)
+            self.reference, self.tried_from, self.checked = (
+                copy_of(scan.reference),
+                position,
+                position,
             )
-        elif trial.peak >= CONFIRMING_RATIO:
-            self.confirmed = True
-            self.deadline = max(self.alarm.onset + window, self.opened + window // 2, end)
-        elif end == self.deadline and trial.evidence() >= PROMISING_RATIO:
-            self.deadline = min(end + window // 2, self.opened + LONGEST_TRIAL * window)
+            self.deadline = max(
+                self.deadline, position + max(config.window, position - alarm.onset)
+            )
 
-    def transition(self, status: Status, position: int) -> Transition:
-        alarm, (detector, _, evidence, threshold) = self.alarm, self.alarm.reading
-        return Transition(
-            self.number,
-            status,
-            alarm.kind,
-            detector,
-            position,
-            alarm.onset,
-            evidence,
-            threshold,
-            self.confirmed,
-        )
+    def compared(self, scan: SegmentScan, end: int) -> tuple[Scored, Scored]:
+        """The rows before and since the onset, as this episode's reference sees them."""
+        before = scan.memory.between(self.concept_start, self.alarm.onset, EARLIER_ROWS)
+        if len(before.labels) < len(self.previous.labels):
+            before = self.previous
+        after = scan.memory.between(self.alarm.onset, end)
+        return self.reference.scored(before), self.reference.scored(after)
 
-    def locate(
-        self, config: Config, predictor: Predictor, end: int, final: bool
-    ) -> tuple[LocatedRegion, Membership]:
-        """Compare w_p with w_c: the rows from the onset up to `end`, or the last window of them."""
-        start = max(self.alarm.onset, end - config.window)
-        previous, current = self.previous, predictor.history.between(start, end)
-        region, inside, expected = self._region(current, config, predictor)
-        points = pooled(previous, current)
-        is_current = np.arange(len(points.labels)) >= len(previous.labels)
-        groups, conflicts = inside.astype(np.int64), np.zeros(0, np.bool_)
-        if self.is_change:
-            if expected is None:
-                logits = logits_of(self.alarm.test.reference, points.columns.T.copy())
-                expected = top_classes(logits)[0]
-            groups *= 1 + expected
-            conflicts = (inside & (expected != points.labels))[is_current]
-        origin, center = predictor.origin, predictor.scaling.center.copy()
-        columns, boxes = rules_of(points, is_current, groups, predictor.scaling, origin)
+    def check(self, config: Config, scan: SegmentScan) -> None:
+        """Confirm the episode if the rows since its opening show the same drift by themselves."""
+        end, onset, trial, memory = scan.end, self.alarm.onset, self.alarm.trial, scan.memory
+        self.checked, later = end, memory.between(self.tried_from, end)
+        if trial is None:
+            first = memory.between(onset, self.opened, config.window).features
+            region = extended_region(self.previous.features, first)
+            inside = (region.contains(rows.features) for rows in (self.previous, later))
+            evidence = share_rise(*(n for flags in inside for n in (flags.sum(), len(flags))))
+        else:
+            evidence = trial.evidence(self.reference.scored(later))
+        self.evidence, self.confirmed = evidence, evidence >= CONFIRMING
+        if self.confirmed and self.is_change and trial:
+            self.confirmed = self._is_relabelled(trial, scan)
+        if self.confirmed and self.is_change:
+            self.deadline = max(onset + config.window, end + config.window // 2)
+        elif self.is_change and end == self.deadline and evidence >= PROMISING:
+            longest = self.opened + LONGEST * max(config.window, self.opened - onset)
+            self.deadline = max(min(end + config.window // 2, longest), end)
 
-        def contains(X: Floats) -> Flags:
-            known = X[:, : len(origin)] - origin
-            return region(as_columns(np.where(np.isfinite(known), known, center)))
-
-        located = LocatedRegion(
-            self.number,
-            self.alarm.kind,
-            predictor.history.end - 1,
-            final,
-            predictor.rows_of(previous, self.previous_positions()),
-            predictor.rows_of(current, np.arange(start, end)),
-            inside[~is_current],
-            inside[is_current],
-            start + np.flatnonzero(conflicts),
-            columns,
-            boxes,
-            contains,
-        )
-        return located, region
+    def retrain(self, config: Config, scan: SegmentScan) -> None:
+        """Make up for a reference that was lost, from w_p, and find the segment again."""
+        old, classes = self.previous, len(scan.reference.risks)
+        self.reference = reference = trained_on(old, classes, config.seed)
+        if self.is_change or self.alarm.trial:
+            after = reference.scored(scan.memory.between(self.alarm.onset, scan.end))
+            task = Task(after.columns, after.gains(), scan.tracks.costs, 0, True)
+            segment = search(task, 1).segment
+            trial = Trial.of(segment, reference.scored(old), reference, "moved")
+            self.alarm = self.alarm._replace(trial=trial)
 
     def widen(self, features: int, classes: int) -> None:
-        self.alarm.test.widen(features, classes)
-        self.previous = self.previous._replace(columns=grown(self.previous.columns, features))
+        self.reference = self.reference.widened(features, classes)
+        self.previous = self.previous.widened(features)
 
-    def _region(
-        self, current: Points, config: Config, predictor: Predictor
-    ) -> tuple[Membership, Flags, Ints | None]:
-        """The region, the windows' rows in it and, if known by now, their old concept's class."""
-        if config.region == "cmdrdi":
-            region = discrepancy_density(self.previous, current, predictor.space, config).contains
-            return region, region(pooled(self.previous, current).columns), None
-        if self.is_change:
-            models = self.alarm.test.reference, copy_of(predictor.tracker.mean)
-            contrast = changed_region(self.previous, current, models, predictor.scaling)
-        else:
-            contrast = extended_region(self.previous, current, predictor.scaling)
-        return contrast.contains, contrast.marked, contrast.expected
+    def _is_stalled(self) -> bool:
+        """Whether the trial would need more than three times as long again."""
+        return self.checked > self.tried_from and self.evidence < CONFIRMING / 4
+
+    def _is_relabelled(self, trial: Trial, scan: SegmentScan) -> bool:
+        onset, reference = self.alarm.onset, self.reference
+        after = reference.scored(scan.memory.between(onset, scan.end))
+        if not has_moved(self.previous.features, after.features[:, -500:], reference.knots):
+            return True
+        before = scan.memory.between(self.concept_start, onset)
+        odds = relabelling(before, after, trial.segment, reference.relevance, self.tried_from)
+        return odds >= LATER_TWINS

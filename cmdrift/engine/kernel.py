@@ -1,23 +1,11 @@
 """All that happens to each labelled row, in one compiled call for a run of them."""
 
-import math
-from typing import NamedTuple
-
-from cmdrift.detectors.statistics.cusum import Scanner, scan
+from cmdrift.detectors.statistics.scan import Scanner, scan
 from cmdrift.learners.forecast import PredictorView, prepared, probabilities
 from cmdrift.learners.knn import latest_neighbors
 from cmdrift.numeric.arrays import Floats, Ints, MiniBatch
 from cmdrift.numeric.compiled import Packed, inner, kernel
 from cmdrift.numeric.history import store
-
-
-class RowTests(NamedTuple):
-    """The sequential tests that see each row."""
-
-    test: Scanner
-    limit: float  # the evidence at which it alarms
-    trial: Scanner  # of the open episode
-    is_on_trial: bool
 
 
 @inner
@@ -39,23 +27,21 @@ def _likeliest(probabilities: Floats, out: Ints) -> None:
 @kernel
 def learn_run(
     predictor: Packed[PredictorView],
-    row_tests: Packed[RowTests],
+    scanner: Packed[Scanner],
     values: Floats,
     labels: Ints,
     position: int,
     predictions: Ints,
-) -> tuple[int, float, float]:
+) -> tuple[int, float]:
     """Predict and learn rows, up to an alarm or a new class.
 
-    Return how many, and the highest evidence of the test and of the trial.
+    Return how many, and the highest strength that the scan found.
     """
-    view, tests = predictor.contents, row_tests.contents
+    view = predictor.contents
     rows = _rows_before_new_class(labels, len(view.tracker.network.output))
+    rows, peak = scan(scanner.contents, values, view.origin, labels[:rows], position)
     batch = MiniBatch(prepared(values[:rows], view.origin, view.center), labels[:rows], position)
     store(view.past, batch)
     latest = latest_neighbors(view.past, batch, view.space)
-    rows, peak = scan(tests.test, batch, latest, tests.limit)
-    batch = MiniBatch(batch.values[:rows], labels[:rows], position)
-    trial_peak = scan(tests.trial, batch, latest, math.inf)[1] if tests.is_on_trial else 0.0
     _likeliest(probabilities(view, batch, latest), predictions)
-    return rows, peak, trial_peak
+    return rows, peak

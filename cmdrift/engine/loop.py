@@ -13,11 +13,14 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors import detector_class
-from cmdrift.detectors.statistics.cusum import SequentialTest
+from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.detectors.statistics.scan import Scanner, SegmentScan, recent_rows
+from cmdrift.engine.alarms import Alarm
 from cmdrift.engine.episodes import OpenEpisode
-from cmdrift.engine.kernel import RowTests, learn_run
-from cmdrift.engine.monitor import Alarm, DriftMonitor, Timer
-from cmdrift.engine.output import EngineOutput, Publication
+from cmdrift.engine.kernel import learn_run
+from cmdrift.engine.locating import locate
+from cmdrift.engine.monitor import DriftMonitor, Timer
+from cmdrift.engine.output import EngineOutput, Publication, Transition
 from cmdrift.engine.repair import admit_latest, repair, repair_by_cmdrdi
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.learners.predictor import Predictor, checked
@@ -26,7 +29,7 @@ from cmdrift.numeric.compiled import Packed, pack
 from cmdrift.numeric.history import History
 from cmdrift.numeric.neighbors import Points, pooled
 from cmdrift.numeric.sets import is_among
-from cmdrift.results import Reason
+from cmdrift.results import Reason, Status
 from cmdrift.state.storage import restored, state_of
 
 
@@ -45,6 +48,14 @@ class EngineState:
     monitor: DriftMonitor
     progress: Progress
     episode: OpenEpisode | None = None
+
+    def rebuild_scan(self, rows: Scored, config: Config) -> None:
+        """Replace the scan and the episode's reference by ones that learnt the latest rows."""
+        predictor = self.predictor
+        scan = SegmentScan.replayed(rows, predictor.concept_start, predictor.classes, config)
+        self.monitor.scan = scan
+        if self.episode:
+            self.episode.retrain(config, scan)
 
 
 class UnlabelledRows(NamedTuple):
@@ -65,18 +76,18 @@ class Engine:
     def __init__(self, config: Config, start: Floats | EngineState) -> None:
         if not isinstance(start, EngineState):
             predictor = Predictor.untrained(config, start)
-            monitor = DriftMonitor(SequentialTest.untrained(predictor))
+            monitor = DriftMonitor(SegmentScan.untrained(start.shape[1], 1, config.seed))
             monitor.start_detectors(config, predictor, {})
             start = EngineState(predictor, monitor, Progress())
-        self.config, self.parts = config, start
+        self.config, self.parts, self._scan = config, start, start.monitor.scan
         self._predictor, self._history = start.predictor, start.predictor.history
         stored = self._history.end - self._history.first
         self._history.reserve(max(_rows_held(config), stored) + config.stride)
         self.timer: Timer = nullcontext
         self._stop, self._limit = self._next_stop(), start.monitor.error_limit(config)
-        if start.monitor.test.peak >= self._limit:  # it was reached under other settings
-            start.monitor.test.peak = 0.0
-        self._tests: Packed[RowTests] | None = None
+        if self._scan.peak >= self._limit:  # it was reached under other settings
+            self._scan.peak = 0.0
+        self._scanner: Packed[Scanner] | None = None
 
     @classmethod
     def from_state(cls, config: Config, state: State, w_p: State, w_c: State) -> Self:
@@ -87,6 +98,9 @@ class Engine:
         history.buffer = pooled(history.buffer, windows)
         history.end += len(windows.labels)
         parts.predictor.configure(config)
+        if state["monitor"]["scan"] is None:  # a migration left it out
+            rows = Scored.of(history.between(history.first, history.end), history.first)
+            parts.rebuild_scan(rows, config)
         parts.monitor.start_detectors(config, parts.predictor, state["detectors"])
         return cls(config, parts)
 
@@ -131,8 +145,11 @@ class Engine:
         """Every position that later output may name, ascending."""
         parts = self.parts
         older = [self._predictor.sample.standing.positions, parts.progress.published]
-        older += [parts.episode.previous_positions()] if parts.episode else []
-        named, first = np.sort(np.concatenate(older)), self._history.first
+        older += [parts.episode.previous.positions] if parts.episode else []
+        named, memory = np.sort(np.concatenate(older)), self._scan.memory
+        first = min(
+            self._history.first, self.position - min(memory.count, recent_rows(self.config))
+        )
         is_new = np.diff(named, prepend=-1) > 0
         return np.append(named[is_new & (named < first)], np.arange(first, self.position))
 
@@ -160,24 +177,20 @@ class Engine:
             done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
             if not self.parts.progress.version:
                 predictions.fill(-1)
-            if self._history.end == self._stop or self.parts.monitor.test.peak >= self._limit:
+            if self._history.end == self._stop or self._scan.peak >= self._limit:
                 self._do_what_is_due(output)
-                self._stop, self._tests = self._next_stop(), None
+                self._stop, self._scanner = self._next_stop(), None
 
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
         """Predict and learn rows, up to an alarm or a new class. Return how many."""
-        predictor, test, episode = self._predictor, self.parts.monitor.test, self.parts.episode
-        trial = episode and episode.trial()
-        if self._tests is None:
-            scanners = test.scanner(), (trial or test).scanner()
-            self._tests = pack(RowTests(scanners[0], self._limit, scanners[1], bool(trial)))
-        rows, peak, trial_peak = learn_run(
-            predictor.packed(), self._tests, X, y, self._history.end, predictions
+        predictor = self._predictor
+        if self._scanner is None:
+            self._scanner = pack(self._scan.scanner(self._limit))
+        rows, peak = learn_run(
+            predictor.packed(), self._scanner, X, y, self._history.end, predictions
         )
         self._history.end += rows
-        test.peak = max(test.peak, peak)
-        if trial:
-            trial.peak = max(trial.peak, trial_peak)
+        self._scan.advance(rows, peak)
         if predictor.is_scikit and (theirs := predictor.scikit_probabilities(X[:rows])) is not None:
             predictions[:rows] = theirs.argmax(axis=1)
         return rows
@@ -199,7 +212,7 @@ class Engine:
             position + config.stride - position % config.stride,
             max(self._next_publication(), position + 1),
             parts.monitor.next_stop(config, position),
-            parts.episode.next_stop(position) if parts.episode else 2**62,
+            parts.episode.next_stop() if parts.episode else 2**62,
         )
 
     def _do_what_is_due(self, output: EngineOutput) -> None:
@@ -210,9 +223,14 @@ class Engine:
             self._predictor.rescale()
         is_repaired = self._advance_episode(output)
         is_drifting = False
-        for alarm in parts.monitor.alarms(config, self._predictor, self.timer, output.readings):
-            is_repaired |= self._on_alarm(alarm, output)
-            is_drifting |= detector_class(alarm.reading.detector).starts_cmdrdi
+        for reading, sees_errors in parts.monitor.readings(config, self._predictor, self.timer):
+            output.readings.append(reading)
+            if reading.evidence >= reading.threshold:
+                is_drifting |= detector_class(reading.detector).starts_cmdrdi
+                if alarm := parts.monitor.judged(reading, sees_errors, bool(parts.episode), config):
+                    is_repaired |= self._on_alarm(alarm, output)
+        if position == self._scan.period_end:
+            self._scan.end_period(config)
         if is_review:
             if config.is_paper and is_drifting:
                 repair_by_cmdrdi(config, self._predictor)
@@ -233,43 +251,49 @@ class Engine:
 
     def _advance_episode(self, output: EngineOutput) -> bool:
         """Confirm or close the open episode when that is due. Return whether it repaired."""
-        episode, position = self.parts.episode, self.position
-        if not episode or position != episode.next_stop(position - 1):
+        episode, config, position = self.parts.episode, self.config, self.position
+        if not episode or position < episode.next_stop():
             return False
         if not episode.confirmed:
-            episode.check(self.config, self._predictor)
+            episode.check(config, self._scan)
             if episode.confirmed:
-                output.transitions.append(episode.transition("confirmed", position - 1))
-        return position >= episode.deadline and self._close(episode, position, output)
+                self._report(episode, "confirmed", position, output)
+            if episode.confirmed and episode.is_change:
+                self.parts.monitor.start_concept(episode.alarm.onset, config, self._predictor)
+        return position >= episode.deadline and self._report(episode, "closed", position, output)
 
     def _on_alarm(self, alarm: Alarm, output: EngineOutput) -> bool:
-        """An open episode takes in further extensions, but a change always opens its own."""
-        parts = self.parts
-        if parts.episode and alarm.kind == "extension":
-            parts.episode.note_alarm(self.config, self.position)
+        """An open episode takes in alarms like its own, but anything worse opens another."""
+        parts, position = self.parts, self.position
+        if parts.episode and not parts.episode.gives_way_to(alarm, self._scan):
+            parts.episode.take_in(alarm, self.config, self._scan)
             return False
         if parts.episode:
-            self._close(parts.episode, max(alarm.onset, parts.episode.opened), output)
+            self._report(parts.episode, "closed", max(alarm.onset, parts.episode.opened), output)
         parts.progress.episodes += 1
-        parts.episode = OpenEpisode.of(parts.progress.episodes, alarm, self.config, self._predictor)
-        output.transitions.append(parts.episode.transition("opened", self.position - 1))
-        return self._locate(parts.episode, self.position, output)
+        parts.episode = OpenEpisode.of(parts.progress.episodes, alarm, self.config, self._scan)
+        if alarm.kind == "change":
+            self._predictor.start_concept(alarm.onset)
+        return self._report(parts.episode, "opened", position, output)
 
-    def _close(self, episode: OpenEpisode, end: int, output: EngineOutput) -> bool:
-        self.parts.episode = None
-        output.transitions.append(episode.transition("closed", self.position - 1))
-        return self._locate(episode, end, output)
-
-    def _locate(self, episode: OpenEpisode, end: int, output: EngineOutput) -> bool:
-        """Report the episode's region, and repair the sample there if the labels changed."""
-        is_final = self.parts.episode is None
-        located, region = episode.locate(self.config, self._predictor, end, is_final)
-        output.regions.append(located)
-        if not episode.is_change or end < self.position:
+    def _report(self, episode: OpenEpisode, status: Status, end: int, output: EngineOutput) -> bool:
+        """Give an event and its region. Return whether the model must now be published."""
+        config, position, (reading, onset, kind, _) = self.config, self.position, episode.alarm
+        located = locate(episode, status, end, config, self._scan, self._predictor)
+        event = reading.detector, position - 1, onset, reading.evidence, reading.threshold
+        output.transitions.append(
+            Transition(episode.number, status, kind, *event, episode.confirmed, located.harm)
+        )
+        if status != "confirmed" or episode.is_change:
+            output.regions.append(located)
+        if status == "closed":
+            self.parts.episode = None
+        if not episode.is_change or status == "confirmed" or end < position:
             return False
         # RNR needs some rows to go on. The paper repairs at each of CM-DD's alarms instead.
-        if len(located.in_current) >= self.config.window // 4 and not self.config.is_paper:
-            repair(self.config, self._predictor, region, int(located.current.positions[0]))
+        if end - onset >= config.window // 4 and not config.is_paper:
+            start = max(onset, end - config.window)
+            repair(config, self._predictor, located.definition.contains, start)
         return True
 
     def _publish(self, reason: Reason, output: EngineOutput) -> None:
@@ -292,4 +316,4 @@ class Engine:
         for part in (self._predictor, self.parts.monitor, self.parts.episode):
             if part:
                 part.widen(features, classes)
-        self._tests = None
+        self._scanner = None

@@ -3,11 +3,11 @@
 `stream/reporting.py` turns these into the user's IDs, feature names and labels.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Rows, State
+from cmdrift.region.definition import RegionDefinition
 from cmdrift.region.rules import Box
 from cmdrift.results import Kind, Reason, Status
 
@@ -19,6 +19,14 @@ class DetectorReading(NamedTuple):
     position: int
     evidence: float  # log10 of the odds against "nothing changed"
     threshold: float
+
+
+class Harm(NamedTuple):
+    """The error rates, in a region, of the reference model as it stood at the alarm."""
+
+    harmful: bool
+    error_before: float
+    error: float  # since the onset
 
 
 class Transition(NamedTuple):
@@ -33,6 +41,7 @@ class Transition(NamedTuple):
     evidence: float
     threshold: float
     confirmed: bool
+    harm: Harm
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class LocatedRegion:
     episode: int
     kind: Kind
     position: int
-    final: bool
+    status: Status  # of the event that it goes with
     previous: Rows
     current: Rows
     in_previous: Flags
@@ -50,7 +59,13 @@ class LocatedRegion:
     conflicts: Ints  # positions whose label contradicts the old concept
     columns: tuple[int, ...]  # those that matter, most telling first
     boxes: tuple[Box, ...]
-    contains: Callable[[Floats], Flags]
+    definition: RegionDefinition
+    origin: Floats  # which the definition measures rows from
+    harm: Harm
+
+    @property
+    def final(self) -> bool:
+        return self.status == "closed"
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from cmdrift.detectors.statistics.cusum import SequentialTest
+from cmdrift.detectors.statistics.memory import CLASS, FEATURES, LEVEL, Scored
+from cmdrift.detectors.statistics.scan import recent_rows
 from cmdrift.engine.loop import Engine, EngineState
-from cmdrift.engine.monitor import DriftMonitor
 from cmdrift.numeric.neighbors import Points, as_columns
-from cmdrift.state.storage import copy_of
 
 
 def refitted(engine: Engine, columns: list[int]) -> Engine:
@@ -15,19 +14,22 @@ def refitted(engine: Engine, columns: list[int]) -> Engine:
     _, values, labels = engine.stored_rows()
     values, history, warmup = values[:, columns], old.history, min(config.warmup, len(labels))
 
-    # Pause where the old concept ends: an episode needs that concept's model as its reference.
-    onset = episode.alarm.onset if episode else old.concept_start
-    pause = max(onset - history.first, warmup)
+    pause = max(old.concept_start - history.first, warmup)
     trainer = Engine(replace(config, detectors=(), warmup=warmup), values[:warmup])
     trainer.widen(len(columns), old.classes)
     trainer.learn(values[:pause], labels[:pause])
-    test_at_onset, new = copy_of(trainer.parts.monitor.test), trainer.parts.predictor
+    new = trainer.parts.predictor
     if old.concept_start > history.first:
         new.start_concept(old.concept_start - history.first)
     trainer.learn(values[pause:], labels[pause:])
+    shift = old.origin[columns] - new.origin
+
+    def rescored(rows: Scored) -> Scored:
+        kept = rows.columns[[CLASS, LEVEL, *(FEATURES + column for column in columns)]]
+        kept[FEATURES:] += shift[:, None]
+        return rows._replace(columns=kept)
 
     def narrowed(points: Points) -> Points:
-        shift = old.origin[columns] - new.origin
         return Points(as_columns(points.columns[columns].T + shift), points.labels)
 
     predictor = replace(
@@ -36,13 +38,11 @@ def refitted(engine: Engine, columns: list[int]) -> Engine:
         sample=replace(old.sample, points=narrowed(old.sample.points)),
         concept_start=old.concept_start,
     )
-    monitor = DriftMonitor(SequentialTest.untrained(predictor), engine.parts.monitor.last_change)
-    monitor.test.restart(predictor)
-    monitor.start_detectors(config, predictor, {})
     if episode:
-        episode.previous, episode.alarm.test = narrowed(episode.previous), test_at_onset
-        test_at_onset.start_trial()
-        since = max(episode.opened, history.first)
-        test_at_onset.peak = test_at_onset.rescan(predictor.history, since, history.end)
+        episode.previous = rescored(episode.previous)
     progress = replace(engine.parts.progress, published_at=0)  # so the next update is overdue
-    return Engine(config, EngineState(predictor, monitor, progress, episode))
+    parts = EngineState(predictor, engine.parts.monitor, progress, episode)
+    latest = parts.monitor.scan.memory.between(0, history.end, recent_rows(config))
+    parts.rebuild_scan(rescored(latest), config)
+    parts.monitor.start_detectors(config, predictor, {})
+    return Engine(config, parts)

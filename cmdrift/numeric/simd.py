@@ -120,6 +120,17 @@ def ones(_: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
+@_intrinsic
+def add_where_reached(_: Any, sums: Any, edges: Any, value: Any, amount: Any) -> Any:
+    """`sums`, plus `amount` in the lanes where `value <= edges`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reached = _compared(builder, "<=", _repeated(builder, args[2]), args[1])
+        return builder.select(reached, builder.fadd(args[0], _repeated(builder, args[3])), args[0])
+
+    return sums(sums, edges, types.float32, types.float32), emit
+
+
 def _compared(builder: Any, relation: str, left: Any, right: Any) -> Any:
     is_whole = isinstance(left.type.element, ir.IntType)
     return (builder.icmp_signed if is_whole else builder.fcmp_ordered)(relation, left, right)

@@ -6,14 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmdrift.config.method import Config, Metric, Profile, RegionMethod, Solve
-from cmdrift.detectors.statistics.kinds import has_moved, is_relabelled
+from cmdrift.detectors.statistics.memory import CLASS, Scored
+from cmdrift.detectors.statistics.moves import has_moved
+from cmdrift.detectors.statistics.segments import everywhere
+from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.numeric.arrays import Flags, Floats
 from cmdrift.numeric.neighbors import as_columns, pooled, space_of
+from cmdrift.numeric.ranks import knots_of
 from cmdrift.numeric.scaling import scaling_of
 from cmdrift.numeric.windows import checked_values, checked_windows
 from cmdrift.region import Membership
 from cmdrift.region.cmdrdi import discrepancy_density
-from cmdrift.region.contrast import changed_region, extended_region, fitted_models
+from cmdrift.region.definition import change_score, changed_region, extended_region
+
+OPTIMISM = 0.05  # how much more a model errs on new rows than on those that it learnt
+LEAST_CHANGE = 10.0  # log odds
 
 
 @dataclass(frozen=True)
@@ -57,12 +64,18 @@ def locate_drift(
         weights = scaling.by_relevance() if config.scale else np.ones(len(origin))
         space = space_of(weights, config.metric)
         return DriftRegion(discrepancy_density(previous, current, space, config).contains, origin)
-    old, new = fitted_models(previous, current, seed)
-    space = space_of(scaling.by_relevance(), config.metric)
-    if has_moved(previous, current, scaling, old) and not is_relabelled(
-        previous, current, space, old
-    ):
-        extended = extended_region(previous, current, scaling)
-        if extended.inside.any():
+    before, after = Scored.of(previous, 0), Scored.of(current, len(previous.labels))
+    score = change_score(before, after)
+    for rows in (before, after):
+        rows.columns[CLASS] = score.expected(rows.features)
+    after.risks[:] = min(before.is_error.mean() + OPTIMISM, 0.9)
+    changed = changed_region(before, after, score, LEAST_CHANGE)
+    if has_moved(before.features, after.features, knots_of(previous.columns)):
+        new = after.take(np.flatnonzero(changed.contains(after.features)))
+        extended = extended_region(before.features, after.features)
+        if (
+            extended.segments
+            and relabelling(before, new, everywhere(), scaling.relevance) < LEAST_CHANGE
+        ):
             return DriftRegion(extended.contains, origin)
-    return DriftRegion(changed_region(previous, current, (old, new), scaling).contains, origin)
+    return DriftRegion(changed.contains, origin)

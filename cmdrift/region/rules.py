@@ -1,21 +1,23 @@
 """A region in a few short rules, each a box on the features."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.learners.tree import LEAF, TreeParams, Trees, grow, leaves_of
-from cmdrift.numeric.arrays import Flags, Floats, Ints, grown
-from cmdrift.numeric.neighbors import Points
+from cmdrift.detectors.statistics.memory import CLASS, Scored
+from cmdrift.detectors.statistics.segments import ABOVE, AT_MOST, UNUSED, Segment
+from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles
 from cmdrift.numeric.scaling import Scaling
+from cmdrift.region.boxes import cover, covered
+from cmdrift.region.definition import MOST_SEGMENTS, RegionDefinition
 from cmdrift.region.oblique import oblique_weights
 
-DEPTH = 3
-MOST_RULES = 4
+SUMMARISED_ROWS = 500  # from each side of the onset
 LEAST_INSIDE = 0.5  # of a box's rows, for it to stand as a rule
-LEAST_GAIN = 0.1  # of the best feature's, for another to matter
+CONDITION_COST = 0.08  # of the largest group's rows
+# A row's gains outside a region and inside it. The lenient ones lead the search to the strict one.
+MEMBERSHIP_GAINS = np.array([[-0.03, -0.25, -1], [0.3, 0.6, 1]], np.float32)
 
 
 class Bound(NamedTuple):
@@ -24,6 +26,7 @@ class Bound(NamedTuple):
     column: int
     low: float
     high: float
+    is_missing: bool = False  # in place of that
 
 
 class Oblique(NamedTuple):
@@ -34,88 +37,96 @@ class Oblique(NamedTuple):
     high: float
 
 
+class Tally(NamedTuple):
+    """A box's rows on one side of the onset."""
+
+    labels: list[int]  # rows of each class
+    errors: int  # of the reference
+    traffic: float  # their share of all rows
+
+
 class Box(NamedTuple):
     """One rule of a region, and what happened inside it."""
 
     bounds: tuple[Bound, ...]  # none: everywhere
-    before: list[int]  # rows of w_p in it, by class
-    after: list[int]
-    traffic_before: float  # share of w_p
-    traffic: float  # share of w_c
-    oblique: Oblique | None = None
-
-
-def _paths(
-    tree: Trees, node: int, sides: dict[int, Bound]
-) -> Iterator[tuple[int, dict[int, Bound]]]:
-    child, feature = int(tree.child[0, node]), int(tree.feature[0, node])
-    if child == LEAF:
-        yield node, sides
-        return
-    bound = sides.get(feature, Bound(feature, -math.inf, math.inf))
-    threshold = float(tree.threshold[0, node])
-    yield from _paths(tree, child, sides | {feature: bound._replace(high=threshold)})
-    yield from _paths(tree, child + 1, sides | {feature: bound._replace(low=threshold)})
-
-
-def _merge_alike_leaves(tree: Trees) -> None:
-    """A split whose sides are of the same group only makes the rules longer."""
-    child, label = tree.child[0], tree.feature[0]
-    for node in np.flatnonzero(child)[::-1]:
-        left, right = child[node], child[node] + 1
-        if child[left] == child[right] == LEAF and label[left] == label[right]:
-            child[node], label[node] = LEAF, label[left]
+    oblique: Oblique | None
+    before: Tally
+    after: Tally
 
 
 def _bounds(
-    sides: dict[int, Bound], weights: dict[int, float], origin: list[float]
+    segment: Segment, weights: dict[int, float], origin: list[float]
 ) -> tuple[tuple[Bound, ...], Oblique | None]:
-    """A path's tests, measured from 0 again. The column after the features is the oblique one."""
+    """A segment's conditions, measured from 0 again. The column after the features is oblique."""
     offsets = [*origin, sum(weight * origin[column] for column, weight in weights.items())]
-    bounds = {c: Bound(c, low + offsets[c], high + offsets[c]) for c, low, high in sides.values()}
+    bounds: dict[int, Bound] = {}
+    for column, side, edge in zip(*(part.tolist() for part in segment), strict=True):
+        if column != UNUSED:
+            _, low, high, _ = bounds.get(column, Bound(column, -math.inf, math.inf))
+            low = max(low, edge + offsets[column]) if side == ABOVE else low
+            high = min(high, edge + offsets[column]) if side == AT_MOST else high
+            bounds[column] = Bound(column, low, high, side not in (ABOVE, AT_MOST))
     across = bounds.pop(len(origin), None)
     return tuple(bounds.values()), across and Oblique(weights, across.low, across.high)
 
 
-def rules_of(
-    points: Points, is_current: Flags, groups: Ints, scaling: Scaling, origin: Floats
-) -> tuple[tuple[int, ...], tuple[Box, ...]]:
-    """The columns that matter, and the boxes that cover most of a region.
+def _with_oblique(features: Singles, weights: dict[int, float]) -> Singles:
+    across = np.zeros(features.shape[1], np.float32)
+    for column, weight in weights.items():
+        across += np.float32(weight) * features[column]
+    return np.vstack([features, across])
+
+
+def _summary(
+    features: Singles, groups: Ints, scaling: Scaling
+) -> tuple[list[Segment], dict[int, float]]:
+    """Segments that cover most of a curved region, and the weights of the sum that they may use.
 
     `groups` is 0 for rows outside the region. Inside, rows with different numbers get different
-    rules, as when two classes swap.
+    segments, as when two classes swap.
     """
-    rows, features = len(groups), len(origin)
-    main_group = 1 + np.bincount(groups, minlength=2)[1:].argmax()
-    weights = oblique_weights(points.columns, np.flatnonzero(groups == main_group), scaling)
-    columns, scaling = grown(points.columns, features + 1), scaling.widened(features + 1)
-    for column, weight in weights.items():
-        columns[-1] += weight * columns[column]
-        scaling.center[-1] += weight * scaling.center[column]
-    scaling.scale[-1] = sum(abs(weight) * scaling.scale[c] for c, weight in weights.items())
+    sizes = np.bincount(groups, minlength=2)[1:]
+    largest = [1 + group for group in np.argsort(-sizes, kind="stable")[:MOST_SEGMENTS]]
+    weights = oblique_weights(
+        np.nan_to_num(features), np.flatnonzero(groups == largest[0]), scaling
+    )
+    columns, found, cost = _with_oblique(features, weights), [], CONDITION_COST * sizes.max()
+    for group in largest:
+        gains = MEMBERSHIP_GAINS[(groups == group).astype(np.int64)]
+        for segment in cover(columns, gains, np.full(len(columns), cost), MOST_SEGMENTS)[0]:
+            found.append((segment, groups[covered(columns, [segment])] > 0))
+    found.sort(key=lambda each: -each[1].sum())
+    sound = [segment for segment, inside in found if inside.mean() >= LEAST_INSIDE]
+    return sound[:MOST_SEGMENTS] or [segment for segment, _ in found[:1]], weights
 
-    tree = Trees.empty(1, 2 ** (DEPTH + 1) - 1)
-    params = TreeParams(int(groups.max()) + 1, DEPTH, max(rows // 100, 2), 64, 0, 15.0)
-    gains = grow(tree, 0, Points(columns, groups), np.arange(rows), scaling, params)
-    gains[list(weights)] += gains[-1]
-    ranked = np.argsort(-gains[:-1], kind="stable")
-    telling = ranked[gains[ranked] > LEAST_GAIN * gains.max()].tolist()
-    if (tree.feature[0][tree.child[0] == LEAF] > 0).any():
-        _merge_alike_leaves(tree)
-    leaves = leaves_of(tree, columns.T.copy())[:, 0]
-    inside = np.bincount(leaves, groups > 0, tree.child.size)
-    shares = inside / np.maximum(np.bincount(leaves, None, tree.child.size), 1)
-    paths = sorted(_paths(tree, 0, {}), key=lambda path: -inside[path[0]])
-    # Rows by window, leaf and class.
-    shape = 2, tree.child.size, int(points.labels.max()) + 1
-    cells = (is_current * shape[1] + leaves) * shape[2] + points.labels
-    counts = np.bincount(cells, None, math.prod(shape)).reshape(shape)
-    sizes, least = counts.sum(axis=(1, 2)).tolist(), min(LEAST_INSIDE, shares.max())
-    boxes: list[Box] = []
-    for leaf, sides in paths:
-        if inside[leaf] and shares[leaf] >= least and len(boxes) < MOST_RULES:
-            bounds, oblique = _bounds(sides, weights, origin.tolist())
-            before, after = counts[:, leaf].tolist()
-            traffic = sum(before) / max(sizes[0], 1), sum(after) / max(sizes[1], 1)
-            boxes.append(Box(bounds, before, after, *traffic, oblique))
-    return tuple(telling), tuple(boxes)
+
+def _tally(rows: Scored, is_inside: Flags, classes: int) -> Tally:
+    labels = np.bincount(rows.labels[is_inside], minlength=classes).tolist()
+    return Tally(labels, int(rows.is_error[is_inside].sum()), float(is_inside.mean()))
+
+
+def rules_of(
+    region: RegionDefinition,
+    before: Scored,
+    after: Scored,
+    inside: tuple[Flags, Flags],
+    scaling: Scaling,
+    origin: Floats,
+) -> tuple[tuple[int, ...], tuple[Box, ...]]:
+    """The columns that matter, and the rules: a region's own boxes, or else a summary of it."""
+    segments, weights = region.segments, dict[int, float]()
+    if region.score or region.density:
+        latest = slice(-SUMMARISED_ROWS, None)
+        features = np.hstack([rows.features[:, latest] for rows in (before, after)])
+        expected = np.concatenate([rows.columns[CLASS, latest] for rows in (before, after)])
+        groups = np.concatenate([flags[latest] for flags in inside]) * (1 + expected.astype(int))
+        segments, weights = _summary(features, groups, scaling)
+    classes = int(max(before.labels.max(), after.labels.max())) + 1
+    sides = [(rows, _with_oblique(rows.features, weights)) for rows in (before, after)]
+    boxes, columns = [], list[int]()
+    for segment in segments:
+        bounds, oblique = _bounds(segment, weights, origin.tolist())
+        tallies = (_tally(rows, covered(values, [segment]), classes) for rows, values in sides)
+        boxes.append(Box(bounds, oblique, *tallies))
+        columns += [*(oblique.weights if oblique else ()), *(bound.column for bound in bounds)]
+    return tuple(dict.fromkeys(columns)), tuple(boxes)

@@ -1,4 +1,4 @@
-"""The three kinds of stored data. Each has its own version, and its own chain of migrations.
+"""The kinds of stored data. Each has its own version, and its own chain of migrations.
 
 docs/upgrading.md says how to change one.
 """
@@ -12,3 +12,5 @@ CHECKPOINT = Format("checkpoint", (checkpoint_2.migrate,))
 STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.
 MODEL = Format("model")
+# The definition in a region's message.
+REGION = Format("region")

@@ -10,10 +10,13 @@ from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Tran
 from cmdrift.features.schema import Schema
 from cmdrift.numeric.arrays import grown
 from cmdrift.results import Event, ModelUpdate, Region
-from cmdrift.state.formats import MODEL
+from cmdrift.state.formats import MODEL, REGION
+from cmdrift.state.storage import state_of
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.rules import column_owners, to_rule
+
+REGION_NAMES = {"opened": "provisional", "confirmed": "confirmed", "closed": "final"}
 
 
 class StreamId(NamedTuple):
@@ -57,6 +60,7 @@ class Reporter(NamedTuple):
             evidence=float(transition.evidence),
             threshold=float(transition.threshold),
             confirmed=bool(transition.confirmed),
+            **transition.harm._asdict(),
             record_id=self.rows.ids(np.array([transition.position]))[0],
             offset=offsets[max(transition.position - self.rows.end, -len(offsets))],
         )
@@ -68,8 +72,13 @@ class Reporter(NamedTuple):
         if values.shape[1] < self.schema.encoder.width:
             values = grown(values, len(values), self.schema.encoder.width)
         inside = located.current.positions[located.in_current]
+        definition = {
+            "schema": self.schema.encoder.state(),
+            "origin": located.origin,
+            "definition": state_of(located.definition),
+        }
         return Region(
-            id=f"{episode}-{'final' if located.final else 'provisional'}",
+            id=f"{episode}-{REGION_NAMES[located.status]}",
             episode=episode,
             stream=self.id.stream,
             kind=located.kind,
@@ -79,9 +88,10 @@ class Reporter(NamedTuple):
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.rows.ids(located.conflicts),
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
-            rules=[to_rule(box, owners, view.labels, values) for box in located.boxes],
+            rules=[to_rule(box, view, values) for box in located.boxes],
             share=len(inside) / max(1, len(located.in_current)),
             **self.rows.accuracies(inside)._asdict(),
+            definition=REGION.encode(definition),
         )
 
     def _view(self, located: LocatedRegion) -> RegionView:

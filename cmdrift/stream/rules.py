@@ -8,8 +8,11 @@ import numpy as np
 from cmdrift.features.infer import Field
 from cmdrift.features.values import shown
 from cmdrift.numeric.arrays import Floats
-from cmdrift.region.rules import Bound, Box, Oblique
-from cmdrift.results import Condition, Label, Majority, Rule
+from cmdrift.region.rules import Bound, Box, Oblique, Tally
+from cmdrift.results import Condition, Label, Majority, Rate, Rule
+from cmdrift.stream.output import RegionView
+
+RARE = 0.2  # of an even share of the rows
 
 
 def column_owners(fields: Iterable[Field]) -> dict[int, Field]:
@@ -22,8 +25,9 @@ def column_name(field: Field, column: int) -> str:
     return f"{field.name} = {shown(field.categories[field.columns.index(column)])}"
 
 
-def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Floats) -> Rule:
+def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
     """`values` holds the rows of both windows, which tell how many digits matter."""
+    owners = view.fields
     bounds: dict[str, list[Bound]] = {}
     for bound in box.bounds:
         bounds.setdefault(owners[bound.column].name, []).append(bound)
@@ -42,19 +46,25 @@ def to_rule(box: Box, owners: dict[int, Field], labels: list[Label], values: Flo
         tests += [
             _test(condition, values[:, field.columns[0]] * field.spread) for condition in found
         ]
-    before, after = majority(box.before, labels), majority(box.after, labels)
     where = " and ".join(tests) or "everywhere"
-    was = f"was mostly {_with_share(before)}" if before else "had no rows"
-    now = f"now mostly {_with_share(after)}" if after else "now has no rows"
-    return Rule(
-        text=f"{where}: {was}, {now}, {box.traffic:.0%} of traffic",
+    before, after = (majority(side.labels, view.labels) for side in (box.before, box.after))
+    rule = Rule(
+        text="",
         where=where,
         conditions=conditions,
         before=before,
         after=after,
-        traffic_before=float(box.traffic_before),
-        traffic=float(box.traffic),
+        traffic_before=box.before.traffic,
+        traffic=box.after.traffic,
+        error_before=_error(box.before),
+        error=_error(box.after),
     )
+    if view.located.kind == "change" and before and after:
+        was, now = (np.array(side.labels) / sum(side.labels) for side in (box.before, box.after))
+        gainer = int((now - was).argmax())
+        rule.rate = Rate(view.labels[gainer], float(was[gainer]), float(now[gainer]))
+    rule.text = f"{where}: {_story(rule, view)}"
+    return rule
 
 
 def majority(counts: list[int], labels: list[Label]) -> Majority | None:
@@ -63,11 +73,42 @@ def majority(counts: list[int], labels: list[Label]) -> Majority | None:
     return Majority(labels[counts.index(most)], most / sum(counts)) if most else None
 
 
+def _error(side: Tally) -> float | None:
+    return side.errors / sum(side.labels) if any(side.labels) else None
+
+
+def _story(rule: Rule, view: RegionView) -> str:
+    """What happened inside a rule: to the labels in a change, and to the traffic otherwise."""
+    before, after, rate, traffic = rule.before, rule.after, rule.rate, _percent(rule.traffic)
+    errors = f"the model errs on {_percent(rule.error or 0)}"
+    if rule.error_before is not None:
+        errors += f", against {_percent(rule.error_before)} before"
+    if not (before and after and rate):
+        story = f"had no rows, now {traffic} of traffic"
+        if before:
+            story = f"was {_percent(rule.traffic_before)} of traffic, now {traffic}"
+        return f"{story}; {errors}" if view.located.harm.harmful and after else story
+    # Where classes swap, the share of each may hardly move.
+    if 2 * (rate.after - rate.before) < (rule.error or 0) - (rule.error_before or 0):
+        return f"labels changed so that {errors}, {traffic} of traffic"
+    share = np.mean(view.located.previous.labels == view.labels.index(rate.label))
+    story = f"was mostly {_with_share(before)}, now mostly {_with_share(after)}"
+    if before.label == after.label or 0 < share < RARE / len(view.labels):
+        story = f"{shown(rate.label)} was {_percent(rate.before)}, now {_percent(rate.after)}"
+    return f"{story}, {traffic} of traffic"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.05 else f"{share:.0%}"
+
+
 def _with_share(side: Majority) -> str:
     return f"{shown(side.label)} ({side.share:.0%})"
 
 
 def _number_condition(field: Field, bound: Bound) -> Condition:
+    if bound.is_missing or bound.high == -bound.low == math.inf:
+        return Condition(field.name, missing=bound.is_missing)
     if field.kind == "boolean":
         return Condition(field.name, equals=bool(bound.high >= 1))
     return Condition(field.name, *_in_units(bound, field.spread, field.center))
@@ -111,12 +152,15 @@ def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> l
 
 def _test(condition: Condition, column: Floats) -> str:
     name = condition.feature
+    if condition.missing is not None:
+        return f"{name} is {'missing' if condition.missing else 'present'}"
     if condition.equals is not None:
         return f"{name} = {shown(condition.equals)}"
     if condition.differs_from is not None:
         return f"{name} != {shown(condition.differs_from)}"
+    column = np.sort(column[np.isfinite(column)])
     tail = len(column) // 20
-    low, high = np.sort(column)[[tail, -1 - tail]].tolist()
+    low, high = column[[tail, -1 - tail]].tolist() if len(column) else (0, 0)
     width = high - low
     digits = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
     above, at_most = (

@@ -39,13 +39,17 @@ def test_one_abrupt_change_is_one_prompt_episode(name, soon):
     assert np.median(np.abs(np.array(onsets) - ONSET)) < 60
 
 
-def test_an_episode_opens_is_confirmed_and_closes_with_a_region_at_each_end():
+def test_an_episode_opens_is_confirmed_and_closes_with_a_region_each_time():
     found = findings(FLIP_ALL.stream(ROWS, seed=1))
     assert [event.status for event in found.transitions] == ["opened", "confirmed", "closed"]
-    opened, _, closed = found.transitions
+    opened, confirmed, closed = found.transitions
     assert opened.evidence >= opened.threshold
     regions = [(region.position, region.final) for region in found.regions]
-    assert regions == [(opened.position, False), (closed.position, True)]
+    assert regions == [
+        (opened.position, False),
+        (confirmed.position, False),
+        (closed.position, True),
+    ]
     repairs = [update.position for update in found.publications if update.reason == "repair"]
     assert repairs == [opened.position, closed.position]
 
@@ -125,7 +129,7 @@ def test_a_local_flip_is_described_by_its_feature():
     region = findings((X, y)).regions[-1]
     (box,) = region.boxes
     assert region.columns == (0,)
-    assert box.bounds == ((0, pytest.approx(0.8, abs=0.02), np.inf),)
+    assert box.bounds == ((0, pytest.approx(0.8, abs=0.02), np.inf, False),)
     assert (box.before.label, box.after.label) == (0, 1)
     assert box.traffic == pytest.approx(0.2, abs=0.05)
     assert len(region.conflicts) > 70

@@ -29,7 +29,7 @@ class ClassMixDetector(Detector):
         history = context.predictor.history
         share = float((history.latest(130).labels == 0).mean())
         self.usual = share if self.usual is None else self.usual
-        return Evidence(10 * abs(share - self.usual), 2.5, errors_since=history.end - 130)
+        return Evidence(10 * abs(share - self.usual), 2.5, sees_errors=True)
 '''
 
 

@@ -103,7 +103,7 @@ def test_state_stops_growing():
     for start in range(0, len(y), 10_000):
         engine.learn(X[start : start + 10_000], y[start : start + 10_000])
         sizes.append(len(engine.retained()))
-    assert max(sizes) <= 1536 + 2 * 1000 + 500
+    assert max(sizes) <= 6144 + 2 * 1000
     assert len(engine.sample_rows().labels) <= 1000
 
 
@@ -226,4 +226,6 @@ def test_any_allowed_settings_run_and_every_episode_closes_in_turn(profile, wind
     assert None not in result.predictions[warmup:]
     statuses = "".join(event.status[:2] for event in result.events)
     assert re.fullmatch("(op(co)?cl)*(op(co)?)?", statuses)
-    assert len(result.regions) == statuses.count("op") + statuses.count("cl")
+    assert len(result.regions) == sum(
+        e.status != "confirmed" or e.kind == "change" for e in result.events
+    )

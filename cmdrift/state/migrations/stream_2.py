@@ -64,10 +64,22 @@ def _schema(intake: State) -> State:
 
 
 def _engine(engine: State) -> State:
-    monitor = engine["monitor"] = engine.pop("watch")
-    engine["detectors"] = {"aadd": {"since": monitor["last_change"], "aadd": monitor.pop("aadd")}}
-    alarms = [each["alarm"] for each in (*monitor["suspects"], engine["episode"]) if each]
-    for holder in (monitor, *alarms):
-        grid = holder["test"]["grid"]
-        grid["margin_edges"] = grid.pop("lead_edges")
+    """The scan and an episode's reference are left out, to be learnt from the stored rows."""
+    watch, episode = engine.pop("watch"), engine["episode"]
+    since = watch["last_change"]
+    engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0}
+    engine["detectors"] = {"aadd": {"since": since, "scores": [], "aadd": watch["aadd"]}}
+    if episode:
+        alarm, previous = episode["alarm"], episode["previous"]
+        count, alarm["trial"] = len(previous["labels"]), None
+        del alarm["test"]
+        episode |= {"reference": None, "evidence": 0.0}
+        episode["checked"] = episode["tried_from"] = episode["opened"]
+        episode["concept_start"] = alarm["onset"] - count
+        episode["previous"] = {
+            "columns": np.vstack([np.zeros((2, count), np.float32), previous["columns"]]),
+            "risks": np.zeros(count, np.float32),
+            "labels": previous["labels"].astype(np.int32),
+            "positions": np.arange(alarm["onset"] - count, alarm["onset"]),
+        }
     return engine

@@ -1,0 +1,68 @@
+"""Whether the features moved, when, and whether the stream has been there before."""
+
+import math
+
+import numpy as np
+
+from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.numeric.arrays import Flags, Singles
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.ranks import ranked
+
+MOVED_SCORE = 3.3  # standard errors, for one statistic
+SEASON_ODDS = 12.0  # log odds
+
+
+@kernel
+def _any_uneven(signals: Singles, old: int, bar: float) -> bool:
+    """Whether a signal's mean differs after its first `old` values, or each echoes the last."""
+    rows, new = signals.shape[1], signals.shape[1] - old
+    for signal in signals:
+        total = late = squares = echoes = last = 0.0
+        for i in range(rows):
+            total += signal[i]
+            late += signal[i] if i >= old else 0
+            squares += signal[i] * signal[i]
+            echoes += signal[i] * last
+            last = signal[i]
+        mean = total / rows
+        # The floor keeps a single sighting of a rare flag from counting as a move.
+        variance = squares / rows - mean * mean + 0.05 / min(old, new)
+        shift = (late - new * mean) / np.sqrt(variance * old * new / rows)
+        echo = (echoes - (rows - 1) * mean * mean) / (variance * np.sqrt(rows))
+        if abs(shift) > bar or abs(echo) > bar + 0.5:
+            return True
+    return False
+
+
+def _signals(features: Singles, knots: Singles) -> Singles:
+    """A feature's rank shows a shift, and its distance from the middle shows a new spread."""
+    ranks = ranked(features, knots, 0.5) - np.float32(0.5)
+    return np.vstack([ranks, 2 * np.abs(ranks)])
+
+
+def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
+    """Whether the features of `after` are distributed unlike those of `before`.
+
+    Features that depend on the row before always count as moved, as any stretch of them differs.
+    """
+    signals, old = _signals(np.hstack([before, after]), knots), before.shape[1]
+    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(before) + 0.5))
+    return min(old, after.shape[1]) < 2 or _any_uneven(signals, old, bar)
+
+
+def onset_of_move(rows: Scored, knots: Singles) -> int:
+    """The position that best splits some rows into two distributions of their features."""
+    signals, count = _signals(rows.features, knots), len(rows.labels)
+    sums = (signals - signals.mean(axis=1, keepdims=True)).cumsum(axis=1)[:, :-1]
+    left = np.arange(1, count)
+    strengths = (sums**2 / (signals.var(axis=1, keepdims=True) + 0.001)).max(axis=0)
+    return int(rows.positions[(strengths / (left * (count - left) + 10 * count)).argmax() + 1])
+
+
+def was_seen(is_inside: Flags, share_before: float, share: float) -> bool:
+    """Whether some earlier stretch had about as large a share of its rows in a region as now."""
+    usual, share = max(share_before, share / 3), min(share, 0.95)
+    gains = np.where(is_inside, math.log(share / usual), math.log((1 - share) / (1 - usual)))
+    sums = np.append(0, gains.cumsum())
+    return bool((sums - np.minimum.accumulate(sums)).max() > SEASON_ODDS)

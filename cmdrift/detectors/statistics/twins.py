@@ -1,0 +1,108 @@
+"""Whether labels changed, whatever P(x) did: new rows are matched with old rows just like them."""
+
+import numpy as np
+
+from cmdrift.detectors.statistics.memory import CLASS, FEATURES, Scored
+from cmdrift.detectors.statistics.rates import share_rise
+from cmdrift.detectors.statistics.segments import Segment
+from cmdrift.numeric.arrays import Flags, Int32s, Ints, Singles, grown
+from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.neighbors import Points, Space, distances, nearest, search_among, space_of
+from cmdrift.numeric.ranks import knots_of, ranked
+from cmdrift.numeric.scaling import MOST_RELEVANT, scaling_of
+
+TWINS = 6  # old rows for each new one
+RIVALS = 4  # a twin must be nearer than all but this many of the other new rows
+SAME_TIME = 30  # rows; new rows this close together may be alike for that reason alone
+MOST_OLD, MOST_NEW, FEWEST = 1500, 256, 12
+SAMPLED = 2000
+FAR = 3.0  # the rank of a missing value, so that its twins are missing too
+LEAST_WEIGHT = 0.15
+RANGE_MARGIN, MANY_OUTSIDE = 0.1, 0.2
+TRUSTED_ERRORS = 5.0
+
+
+@kernel
+def _nearest_old(old: Singles, new: Singles, positions: Ints, space: Space, rivals: int) -> Ints:
+    """For each new row, its nearest old rows, or -1 where new rows of other times are nearer."""
+    twins, found = np.full((len(positions), TWINS), -1), np.empty(rivals, np.int64)
+    old_gaps, new_gaps = np.empty(old.shape[1], np.float32), np.empty(len(positions), np.float32)
+    search = search_among(max(len(old_gaps), len(new_gaps)))
+    for row in range(len(positions)):
+        distances(new, 0, new[:, row], space, new_gaps)
+        others = len(positions)
+        for other in range(len(positions)):
+            if abs(positions[other] - positions[row]) < SAME_TIME:
+                new_gaps[other], others = np.inf, others - 1
+        if others < FEWEST:
+            continue
+        reach = 0.0
+        for rival in found[: nearest(new_gaps, found, search)]:
+            reach = max(reach, new_gaps[rival] + 1e-20)
+        distances(old, 0, new[:, row], space, old_gaps)
+        # Identical rows take turns, so that discrete features still give many different twins.
+        for other in range(int(row / len(positions) * len(old_gaps))):
+            old_gaps[other] += np.float32(1e-30)
+        count = nearest(old_gaps, twins[row], search)
+        for at in range(TWINS):
+            if at >= count or old_gaps[twins[row, at]] > reach:
+                twins[row, at] = -1
+    return twins
+
+
+def _bearing(features: Singles, labels: Int32s) -> tuple[Singles, Flags]:
+    """How much each feature bears on the label, from 0 to 1, and whether beyond chance."""
+    ranks = ranked(features, knots_of(features, 250), 0.5)
+    blank = grown(ranks, len(ranks) + 1)  # the last feature shows the relevance of nothing
+    power = scaling_of(Points(blank, labels.astype(np.int64))).relevance ** 2
+    return np.sqrt(power[:-1] - power[-1]), power[:-1] > 2 * power[-1]
+
+
+def _has_left_range(old: Singles, new: Singles) -> Flags:
+    """The new rows that are beyond the old ones, in a feature where many are."""
+    knots = knots_of(old, 250)
+    low, high = knots[:, 1:2], knots[:, -2:-1]
+    margin = RANGE_MARGIN * (high - low)
+    is_outside = (new < low - margin) | (new > high + margin)
+    return np.asarray(is_outside[is_outside.mean(axis=1) > MANY_OUTSIDE].any(axis=0))
+
+
+def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance: Singles) -> Ints:
+    """Distance weighs the features by their bearing on the label; the segment's count in full."""
+    is_named = np.isin(FEATURES + np.arange(len(relevance)), segment.columns)
+    used = np.argsort(-relevance - is_named, kind="stable")[:MOST_RELEVANT]
+    sample = slice(None, None, len(before.labels) // SAMPLED + 1)
+    usual, olds, news = before.features[used, sample], old.features[used], new.features[used]
+    weights, is_telling = _bearing(usual, before.labels[sample])
+    weights = np.maximum(weights, _bearing(news, new.labels)[0])
+    space = space_of(np.maximum(weights + LEAST_WEIGHT, is_named[used]), "euclidean")
+    ratio = len(old.labels) / len(new.labels)
+    knots = knots_of(np.hstack([olds[:, :: max(int(ratio), 1)], news]))
+    ranks = ranked(olds, knots, FAR), ranked(news, knots, FAR)
+    rivals = min(RIVALS * max(round(2 / ratio), 1), FEWEST)
+    twins = _nearest_old(*ranks, new.positions, space, rivals)
+    twins[_has_left_range(usual[is_telling], news[is_telling])] = -1
+    return twins
+
+
+def relabelling(
+    before: Scored, after: Scored, segment: Segment, relevance: Singles, since: int = 0
+) -> float:
+    """The log odds that a segment's rows from `since` on contradict the reference more often than
+    their old twins do. Rows in new territory have no twins, and say nothing.
+    """
+    old, new = before.within(segment, MOST_OLD), after.within(segment, MOST_NEW)
+    if min(len(old.labels), len(new.labels)) < FEWEST:
+        return 0.0
+    twins, is_counted = _twins(before, old, new, segment, relevance), new.positions >= since
+    is_pair = (twins >= 0) & is_counted[:, None]
+    if not is_pair.any():
+        return 0.0
+    news, counts = np.nonzero(is_pair)[0], []
+    for rows, labels in ((twins[is_pair], old.labels), (news, new.labels)):
+        worth = len(rows) ** 2 / (np.bincount(rows) ** 2).sum()  # as some are in many pairs
+        counts += [worth * np.mean(labels[rows] != new.columns[CLASS, news]), worth]
+    # Where nearly every row has a twin, the territory is old, and the rows' risks count as well.
+    trusted = TRUSTED_ERRORS * is_pair[is_counted, 0].mean() ** 4
+    risk = max(float(new.risks.mean()), counts[0] / counts[1])
+    return share_rise(counts[0] + trusted, counts[1] + trusted / risk, *counts[2:])

@@ -1,0 +1,125 @@
+"""What a detector's alarm shows: a change, a failure of unknown cause, new territory or nothing."""
+
+import math
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from cmdrift.config.method import Config
+from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
+from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
+from cmdrift.detectors.statistics.reference import Reference
+from cmdrift.detectors.statistics.scan import TRUST, Proposal, SegmentScan
+from cmdrift.detectors.statistics.segments import Segment
+from cmdrift.detectors.statistics.twins import relabelling
+from cmdrift.engine.output import DetectorReading
+from cmdrift.numeric.arrays import Floats
+from cmdrift.region.definition import extended_region
+from cmdrift.results import Kind
+
+STEADY_SPANS = (400, 1200, 4000)  # rows before an onset; the longest like the later ones counts
+FEWEST_EARLIER = 80
+SETTLED = 4  # windows; before that, rows that follow each other are always in new territory
+# In log odds:
+HINT = 6.0  # of more errors, enough to back another detector's alarm
+ALLOWANCE = 1.5  # what the more cautious of two baselines costs a true alarm
+HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
+RELABELLED, LEAST_RELABELLED = 18.0, 6.0  # from twins; the scan's evidence makes up the difference
+SCAN_WEIGHT = 0.3
+
+
+class Trial(NamedTuple):
+    """The test of one segment against its past, by a reference that no longer learns."""
+
+    segment: Segment
+    # The segment's past errors, as they were made and as this reference makes them. The first are
+    # of other references, and the second flatter this one, so a rise must show against both.
+    baselines: Floats
+    dispersion: float
+
+    @classmethod
+    def of(
+        cls,
+        segment: Segment,
+        before: Scored,
+        reference: Reference,
+        rows: Literal["steady", "moved", "new"],
+    ) -> Self:
+        """The less that later rows are like the past ones, the more their own risks stand in."""
+        made = before.within(segment)
+        again = reference.scored(before.take(slice(-STEADY_SPANS[-1], None))).within(segment)
+        baselines = np.array([likelihoods(each.risks, each.is_error) for each in (made, again)])
+        baselines += {"steady": 0, "moved": prior(again.risks), "new": TRUST}[rows]
+        usual = again if rows == "steady" else made
+        return cls(segment, baselines, dispersion(usual.risks, usual.is_error, usual.positions))
+
+    def evidence(self, rows: Scored) -> float:
+        """The log odds that the errors of these rows, scored by the reference, have risen."""
+        inside = rows.within(self.segment)
+        after = likelihoods(inside.risks, inside.is_error)
+        return min(rise(before, after) for before in self.baselines) / math.sqrt(self.dispersion)
+
+
+class Alarm(NamedTuple):
+    reading: DetectorReading
+    onset: int
+    kind: Kind
+    trial: Trial | None  # of the segment where errors rose; None if only the features moved
+
+    @property
+    def severity(self) -> int:
+        return (self.kind == "change") + (self.trial is not None)
+
+
+def _steady_past(before: Scored, after: Scored, reference: Reference) -> Scored | None:
+    steady, latest = None, after.features[:, -STEADY_SPANS[0] :]
+    for span in STEADY_SPANS:
+        if has_moved(before.features[:, -span:], latest, reference.knots):
+            break
+        steady = before.take(slice(-span, None))
+    return steady
+
+
+def failure(
+    reading: DetectorReading, proposal: Proposal, least: float, scan: SegmentScan
+) -> Alarm | None:
+    """More errors are a change if the features held still, or if old twins had other labels."""
+    segment, onset, reference = proposal.segment, scan.onset_of(proposal), scan.reference
+    before, after = (
+        scan.memory.between(scan.counted_from, onset),
+        scan.memory.between(onset, scan.end),
+    )
+    if len(before.labels) < FEWEST_EARLIER:
+        return None
+    if steady := _steady_past(before, after, reference):
+        trial = Trial.of(segment, steady, reference, "steady")
+        evidence = trial.evidence(reference.scored(after)) - proposal.cost
+        return Alarm(reading, onset, "change", trial) if evidence >= least - ALLOWANCE else None
+    needed = max(RELABELLED - SCAN_WEIGHT * proposal.net, LEAST_RELABELLED)
+    if relabelling(before, after, segment, reference.relevance) >= needed:
+        return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
+    # A young reference errs wherever it has not been yet.
+    if proposal.net >= least + HARM_MARGIN and len(before.labels) >= STEADY_SPANS[0]:
+        return Alarm(reading, onset, "extension", Trial.of(segment, before, reference, "new"))
+    return None
+
+
+def move(reading: DetectorReading, since: int, scan: SegmentScan, config: Config) -> Alarm:
+    """An alarm at the row where the features moved."""
+    start = min(max(scan.end - 2 * config.window, since), scan.end - 2)
+    onset = onset_of_move(scan.memory.between(start, scan.end), scan.reference.knots)
+    return Alarm(reading, onset, "extension", None)
+
+
+def is_new_territory(onset: int, scan: SegmentScan, config: Config) -> bool:
+    """Whether the rows since an onset crowd into a region as no earlier stretch did."""
+    memory, window = scan.memory, config.window
+    before, after = memory.between(onset - window, onset), memory.between(onset, scan.end)
+    early, late = np.array_split(before.features, 2, axis=1)
+    if scan.end <= SETTLED * window and has_moved(early, late, scan.reference.knots):
+        return False
+    region = extended_region(before.features, after.features)
+    was, now = (float(region.contains(rows.features).mean()) for rows in (before, after))
+    older = memory.between(0, onset - window // 2).features
+    return was < min(now, 0.95) and not was_seen(region.contains(older), was, now)
