@@ -220,7 +220,7 @@ class Engine:
         ends_warmup = not self.version and position == config.warmup
         is_review = ends_warmup or (self.version > 0 and position % config.stride == 0)
         if is_review:
-            self._predictor.rescale()
+            self._rescale()
         is_repaired = self._advance_episode(output)
         is_drifting = False
         for reading, sees_errors in parts.monitor.readings(config, self._predictor, self.timer):
@@ -249,6 +249,19 @@ class Engine:
         if position % config.stride == 0:
             self._predictor.forget_before(position - _rows_held(config))
 
+    def start_concept(self, onset: int) -> None:
+        self._predictor.start_concept(onset)
+        self._rescale()
+
+    def _rescale(self) -> None:
+        """The history has its gaps filled, which would shrink the scales. The memory has not."""
+        count = self._predictor.rows_to_measure
+        if self.config.is_paper:
+            self._predictor.rescale(self._history.latest(count), trims=False)
+        else:
+            rows = self._scan.memory.between(0, self.position, count)
+            self._predictor.rescale(Points(rows.features, rows.labels.astype(np.int64)), trims=True)
+
     def _advance_episode(self, output: EngineOutput) -> bool:
         """Confirm or close the open episode when that is due. Return whether it repaired."""
         episode, config, position = self.parts.episode, self.config, self.position
@@ -273,7 +286,7 @@ class Engine:
         parts.progress.episodes += 1
         parts.episode = OpenEpisode.of(parts.progress.episodes, alarm, self.config, self._scan)
         if alarm.kind == "change":
-            self._predictor.start_concept(alarm.onset)
+            self.start_concept(alarm.onset)
         return self._report(parts.episode, "opened", position, output)
 
     def _report(self, episode: OpenEpisode, status: Status, end: int, output: EngineOutput) -> bool:
@@ -311,6 +324,14 @@ class Engine:
         return Publication(
             self.version + 1, self.position - 1, reason, added, removed, sample, state
         )
+
+    def add_late_columns(self, columns: list[int]) -> None:
+        """Make room for those that are new, as missing in all rows so far. Others begin as 0."""
+        if new := [column for column in columns if column >= len(self._predictor.origin)]:
+            self.widen(max(new) + 1, self._predictor.classes)
+            self._scan.memory.rows.features[new, : self._scan.memory.count] = np.nan
+            if self.parts.episode:
+                self.parts.episode.previous.features[new] = np.nan
 
     def widen(self, features: int, classes: int) -> None:
         for part in (self._predictor, self.parts.monitor, self.parts.episode):

@@ -20,7 +20,7 @@ def refitted(engine: Engine, columns: list[int]) -> Engine:
     trainer.learn(values[:pause], labels[:pause])
     new = trainer.parts.predictor
     if old.concept_start > history.first:
-        new.start_concept(old.concept_start - history.first)
+        trainer.start_concept(old.concept_start - history.first)
     trainer.learn(values[pause:], labels[pause:])
     shift = old.origin[columns] - new.origin
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -61,6 +61,11 @@ class Encoder:
         self.width = sum(len(field.columns) for field in used)
         self._names = tuple(field.name for field in self._numeric)
         self._rescaled = [f for f in self._numeric if (f.center, f.spread) != (0.0, 1.0)]
+        self._is_unmarked = np.array([field.mark is None for field in self._numeric], bool)
+        self.marks = [field.mark for field in self._numeric if field.mark is not None]
+        self._marked = np.flatnonzero(~self._is_unmarked)
+        self._marks_presence = np.array([self._numeric[at].marks_presence for at in self._marked])
+        self.late_columns = [field.columns[0] for field in self._numeric if field.marks_presence]
         self._known = {name for name, field in self.fields.items() if field.kind != "unseen"}
         self._columns = {
             field.name: dict(zip(field.categories, field.columns, strict=True))
@@ -71,12 +76,27 @@ class Encoder:
             self._getter = itemgetter(*self._names)
         self._layout: tuple[tuple[str, ...], list[int]] = ((), [])
 
-    def add_fields(self, fields: list[Field]) -> None:
+    def add_fields(self, fields: list[Field], marks_presence: bool = False) -> None:
+        """A new column is 0 in past rows, so a field that they lack is marked where present."""
         for field in fields:
             if field.kind in ("number", "boolean"):
-                field.columns = [self.width]
-                self.width += 1
+                field.columns = list(range(self.width, self.width + 1 + marks_presence))
+                field.marks_presence = marks_presence
+                self.width += len(field.columns)
         self.set_fields([*self.fields.values(), *fields])
+
+    def unmarked_gaps(self, missing: Flags) -> Flags:
+        """Which numbers are missing and have no mark yet, in one row or in many."""
+        gaps: Flags = missing[..., : len(self._numeric)] & self._is_unmarked
+        return gaps
+
+    def add_marks(self, missing: Flags, row: int) -> Flags:
+        """Give a mark to the numbers that one of some rows lacks. Returns the new columns."""
+        gaps = self.unmarked_gaps(missing[row])
+        for column, field in enumerate(compress(self._numeric, gaps), self.width):
+            field.columns.append(column)
+        self.set_fields(list(self.fields.values()))
+        return missing[:, np.flatnonzero(gaps)]
 
     def add_categories(self, row: dict[str, Any]) -> list[Field]:
         """Give a column to each new category of a row. Returns the fields that grew."""
@@ -92,8 +112,8 @@ class Encoder:
         return grown
 
     def has_room(self, field: Field) -> bool:
-        config = self.config
-        return len(field.columns) < config.max_categories and self.width < 2 * config.max_features
+        config, width = self.config, self.width - len(self.marks)
+        return len(field.columns) < config.max_categories and width < 2 * config.max_features
 
     def new_fields(self, row: dict[str, Any]) -> list[str]:
         """A row's fields that have a value, and that the schema has not judged."""
@@ -115,15 +135,18 @@ class Encoder:
             column = lambda name: [row.get(name) for row in rows]  # noqa: E731
 
         known = np.isfinite(numbers)
-        if not self._categorical and not self._rescaled:
+        if not (self._categorical or self._rescaled or self.marks):
             return Encoded(
                 numbers, None if np.count_nonzero(known) == known.size else ~known, problems, novel
             )
         values = np.zeros((len(numbers), self.width))
         values[:, [field.columns[0] for field in self._numeric]] = numbers
+        if self.marks:
+            values[:, self.marks] = known[:, self._marked] == self._marks_presence
         for field in self._rescaled:
             with np.errstate(over="ignore"):
-                values[:, field.columns] = (values[:, field.columns] - field.center) / field.spread
+                own = field.columns[0]
+                values[:, own] = (values[:, own] - field.center) / field.spread
         gaps = [self._one_hot(f, column(f.name), values, novel) for f in self._categorical]
         missing = np.column_stack([~known, *gaps])
         return Encoded(values, missing if missing.any() else None, problems, novel)
@@ -171,7 +194,7 @@ class Encoder:
         for index, row in enumerate(rows):
             if not self._known.issuperset(row) and self.new_fields(row):
                 novel.add(index)
-            if row.keys().isdisjoint(self.used):
+            if row and row.keys().isdisjoint(self.used):
                 problems.setdefault(index, self._no_features())
         return numbers.reshape(shape)
 
@@ -227,6 +250,8 @@ def decoded(field: Field, values: Floats) -> list[Any]:
         categories = [*field.categories, None]
         return [categories[at] for at in hot.argmax(axis=1)]
     numbers = values[:, field.columns[0]] * field.spread + field.center
+    if field.mark is not None:
+        numbers[(values[:, field.mark] > 0.5) != field.marks_presence] = np.nan
     return [None if is_missing(number) else number for number in numbers.tolist()]
 
 

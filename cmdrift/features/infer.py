@@ -33,14 +33,21 @@ class Field(Struct):
     name: str
     kind: Literal["number", "boolean", "category", "left_out", "unseen"]
     reason: str = ""  # why it is not used
-    columns: list[int] = []  # in the engine's rows; one for each category
+    # In the engine's rows: one for each category, or else the value and perhaps a missing mark.
+    columns: list[int] = []
     categories: list[Label] = []
     center: float = 0.0  # its column holds (value - center) / spread
     spread: float = 1.0
+    marks_presence: bool = False  # or else its mark is 1 where the value is missing
 
     @property
     def used(self) -> bool:
         return self.kind not in ("left_out", "unseen")
+
+    @property
+    def mark(self) -> int | None:
+        """The column that tells whether it has a value. A number gains it at its first gap."""
+        return self.columns[1] if self.kind != "category" and len(self.columns) > 1 else None
 
     @property
     def is_left_out_by_guess(self) -> bool:

@@ -67,7 +67,7 @@ class FieldMonitor:
 def _new_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     found = infer_field(name, values, config)
     if found.kind == "number":
-        # The engine takes a new column as 0 in past rows, so 0 must be an ordinary value.
+        # The learners take a new column as 0 in past rows, so 0 must be an ordinary value.
         numbers = np.sort(finite(map(to_number, values))).tolist()
         low, middle, high = (numbers[len(numbers) * sixths // 6] for sixths in (1, 3, 5))
         found.center, found.spread = middle, high / 2 - low / 2 or 1.0

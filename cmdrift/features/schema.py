@@ -55,12 +55,18 @@ class Schema(NamedTuple):
         return cls(encoder, classes, monitor), FeatureConfig(**state["choice"])
 
     def segments(
-        self, features: Features, labels: list[Any], problems: dict[int, Problem], tell: Tell
+        self,
+        features: Features,
+        labels: list[Any],
+        problems: dict[int, Problem],
+        tell: Tell,
+        marks_gaps: bool,
     ) -> Iterator[Segment]:
         """Yield the good rows in segments, and put the others in `problems`.
 
         The schema grows between segments, at exactly the row that demands it, so learn each one
-        before asking for the next. There is at least one, and any may be empty.
+        before asking for the next. There is at least one, and any may be empty. With
+        `marks_gaps`, a number that goes missing gains a column that says so.
         """
         start, met = 0, -1
         if not labels:
@@ -72,6 +78,9 @@ class Schema(NamedTuple):
             odd = encoded.novel | encoded.problems.keys()
             if None in codes:
                 odd.update(at for at, code in enumerate(codes) if code is None)
+            gaps = encoded.missing if marks_gaps else None
+            if gaps is not None:
+                odd.update(np.flatnonzero(self.encoder.unmarked_gaps(gaps).any(axis=1)).tolist())
             done, end = 0, len(chunk)
             for at in sorted(odd):
                 index = start + at
@@ -85,16 +94,22 @@ class Schema(NamedTuple):
                 if at in encoded.novel and index > met and (not problem or problem.field is None):
                     yield self._segment(encoded, codes, start, range(done, at), problems, tell)
                     done, met = at, index
-                    if self._grow(named(row_at(features, index)), tell):
+                    if self._grow(named(row_at(features, index)), tell, marks_gaps):
                         end = at
                         break
                 if problem:
                     problems[index] = problem
-                elif codes[at] is None:
+                    continue
+                if gaps is not None and self.encoder.unmarked_gaps(gaps[at]).any():
+                    yield self._segment(encoded, codes, start, range(done, at), problems, tell)
+                    done, marks = at, self.encoder.add_marks(gaps, at)
+                    encoded = encoded._replace(values=np.hstack([encoded.values, marks]))
+                if codes[at] is None:
                     yield self._segment(encoded, codes, start, range(done, at), problems, tell)
                     done, codes[at] = at, self.classes.add(label)
                     _check_spelling("The label", self.classes.labels, tell)
-            yield self._segment(encoded, codes, start, range(done, end), problems, tell)
+            else:
+                yield self._segment(encoded, codes, start, range(done, end), problems, tell)
             start += end
 
     def _segment(
@@ -118,10 +133,10 @@ class Schema(NamedTuple):
         truths = np.array(pick(codes, kept), np.int64)
         return Segment(rows, start + span.stop, encoded.values[where], truths)
 
-    def _grow(self, row: dict[str, Any], tell: Tell) -> bool:
+    def _grow(self, row: dict[str, Any], tell: Tell, marks_gaps: bool) -> bool:
         """Take up a row's new fields and categories. Returns whether the schema changed."""
         if fields := self.monitor.meet(row, self.encoder.new_fields(row), self.encoder.config):
-            self.encoder.add_fields(fields)
+            self.encoder.add_fields(fields, marks_presence=marks_gaps)
             text = f"The records have new fields. {describe(fields)}"
             if gone := self.monitor.untold(self.monitor.absent(PATIENCE // 2)):
                 text += f" Meanwhile {listed(gone)} stopped coming: was it renamed?"

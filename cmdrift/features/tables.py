@@ -48,7 +48,8 @@ def _plain_list(values: Any) -> list[Any]:
 def _to_row(row: Any, max_features: int) -> Row:
     if isinstance(row, str) or not hasattr(row, "__len__"):
         raise ValueError("X must hold rows, each a dict or a list; reshape a single column")
-    _check_width(len(row), max_features)
+    if not isinstance(row, dict) or row:  # an empty dict has every value missing
+        _check_width(len(row), max_features)
     flat = type(row) is dict and SCALARS.issuperset(map(type, row.values()))
     if flat and {str}.issuperset(map(type, row)):
         return dict(row)

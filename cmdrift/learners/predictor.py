@@ -58,8 +58,9 @@ class Predictor:
     def untrained(cls, config: Config, warmup_values: Floats) -> Self:
         rows, features = warmup_values.shape
         origin = origin_of(warmup_values)
-        values = prepared(warmup_values, origin, np.zeros(features, np.float32))
-        scaling = scaling_of(Points(values.T.copy(), np.zeros(rows, np.int64)))
+        gap = np.full(features, 0 if config.is_paper else np.nan, np.float32)
+        points = Points(prepared(warmup_values, origin, gap).T.copy(), np.zeros(rows, np.int64))
+        scaling = scaling_of(points, trims=not config.is_paper)
         history = History(Points(np.empty((features, 0), np.float32), np.empty(0, np.int64)))
         return cls(
             config.learner,
@@ -153,14 +154,17 @@ class Predictor:
         self._packed = None
 
     def start_concept(self, onset: int) -> None:
-        """After a change, long memories stop at its onset."""
+        """After a change, long memories stop at its onset. `rescale` should follow."""
         self.concept_start = max(min(onset, self.history.end - SHORTEST_CONCEPT), 0)
-        self.rescale()
 
-    def rescale(self) -> None:
-        """Measure the features again, on the present concept's latest rows."""
-        rows = min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
-        self.scaling = scaling_of(self.history.latest(rows), self.scaling)
+    @property
+    def rows_to_measure(self) -> int:
+        """How many of the latest rows `rescale` wants: those of the present concept."""
+        return min(max(self.history.end - self.concept_start, TRAINING_ROWS // 4), TRAINING_ROWS)
+
+    def rescale(self, latest: Points, trims: bool) -> None:
+        """Measure the features again; with `trims`, less their outliers."""
+        self.scaling = scaling_of(latest, self.scaling, trims)
         self._packed = None
         if self.is_scaled:
             self.space = self.space.reweighted(self.scaling.by_relevance())

@@ -11,6 +11,9 @@ CHECKPOINT = Format("checkpoint", (checkpoint_2.migrate,))
 # One stream: in a worker's snapshot, or as a saved pipeline.
 STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.
-MODEL = Format("model")
+# Version 2 adds missing marks, which a client of version 1 would leave unset. Old data needs no
+# change, and a model without marks is still written as version 1.
+MODEL = Format("model", (dict,))
+UNMARKED_MODEL = Format("model")
 # The definition in a region's message.
 REGION = Format("region")

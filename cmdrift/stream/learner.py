@@ -114,7 +114,12 @@ class StreamLearner:
         start, tell = self.index.end, partial(self._tell, output)
         problems: dict[int, Problem] = {}
         predictions, all_marks = [], b""
-        for segment in schema.segments(records.features, records.labels, problems, tell):
+        marks_gaps = not self.config.is_paper
+        for segment in schema.segments(
+            records.features, records.labels, problems, tell, marks_gaps
+        ):
+            if self.engine and schema.encoder.late_columns:
+                self.engine.add_late_columns(schema.encoder.late_columns)
             if unlabelled:
                 found = self._learn_and_predict(schema, segment, records, unlabelled)
             else:

@@ -10,7 +10,7 @@ from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Tran
 from cmdrift.features.schema import Schema
 from cmdrift.numeric.arrays import grown
 from cmdrift.results import Event, ModelUpdate, Region
-from cmdrift.state.formats import MODEL, REGION
+from cmdrift.state.formats import MODEL, REGION, UNMARKED_MODEL
 from cmdrift.state.storage import state_of
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import RegionView, StreamOutput
@@ -110,6 +110,7 @@ class Reporter(NamedTuple):
             "predictor": publication.predictor,
             "sample_ids": self.rows.ids(publication.sample),
         }
+        form = MODEL if self.schema.encoder.marks else UNMARKED_MODEL
         return ModelUpdate(
             id=f"{self.id.prefix}-v{publication.version}",
             **self.id._asdict(),
@@ -118,6 +119,6 @@ class Reporter(NamedTuple):
             reason=publication.reason,
             added_ids=self.rows.ids(publication.added),
             removed_ids=self.rows.ids(publication.removed),
-            data=MODEL.encode(model),
-            format=MODEL.version,
+            data=form.encode(model),
+            format=form.version,
         )

@@ -20,6 +20,8 @@ def column_owners(fields: Iterable[Field]) -> dict[int, Field]:
 
 
 def column_name(field: Field, column: int) -> str:
+    if column == field.mark:
+        return f"{field.name} is {'present' if field.marks_presence else 'missing'}"
     if field.kind != "category":
         return field.name
     return f"{field.name} = {shown(field.categories[field.columns.index(column)])}"
@@ -107,6 +109,8 @@ def _with_share(side: Majority) -> str:
 
 
 def _number_condition(field: Field, bound: Bound) -> Condition:
+    if bound.column == field.mark:
+        return Condition(field.name, missing=(bound.high >= 1) != field.marks_presence)
     if bound.is_missing or bound.high == -bound.low == math.inf:
         return Condition(field.name, missing=bound.is_missing)
     if field.kind == "boolean":

@@ -203,7 +203,7 @@ def test_a_renamed_field_gives_one_signal_and_is_learnt_again_in_its_own_units()
     assert driver.counts == (2000, 0, 0)
     assert driver.accuracy(200) > 0.9
     model = Model(driver.processor.streams["0"].learner.final_model())
-    values = [row["celsius"] for _, row, _ in model.sample()]
+    values = [row["celsius"] for _, row, _ in model.sample() if row["celsius"] is not None]
     assert 1000 <= min(values) < 1010 and 1090 < max(values) <= 1100
 
 

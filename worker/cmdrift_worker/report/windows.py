@@ -43,8 +43,9 @@ class WindowPoints(NamedTuple):
         features = []
         for column in _two_columns(located.columns, values[kept], groups[kept]):
             field = view.fields[column]
-            own = values[kept, column] * field.spread + field.center
-            features.append(Feature(column_name(field, column), own, field.kind != "number"))
+            own, is_flag = values[kept, column], field.kind != "number" or column == field.mark
+            own = own if is_flag else own * field.spread + field.center
+            features.append(Feature(column_name(field, column), own, is_flag))
         order = np.concatenate([np.arange(len(rows.labels)) for rows in both])
         x, y, *_ = *features, Feature("row of the window", order[kept].astype(float))
         spans = [(int(r.positions[0]), int(r.positions[-1])) for r in both if len(r.positions)]
