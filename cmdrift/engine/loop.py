@@ -166,6 +166,13 @@ class Engine:
         self._learn_rows(X, y, range(self.position - start, len(y)), output)
         return output
 
+    def close_episode(self) -> EngineOutput:
+        """For a stream that ends here: the last event and region of its episode, if one is open."""
+        output = EngineOutput(np.empty(0, np.int64))
+        if self.parts.episode:
+            self._report(self.parts.episode, "closed", self.position, output)
+        return output
+
     def _learn_rows(self, X: Floats, y: Ints, rows: range, output: EngineOutput) -> None:
         if rows and X.shape[1] > len(self._predictor.origin):
             self.widen(X.shape[1], self._predictor.classes)

@@ -1,6 +1,7 @@
 """One stream's way from records to results: warm up, encode, run the engine, and report."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -76,6 +77,12 @@ class StreamLearner:
         else:
             for at, problem in enumerate(found):
                 output.refused.append(Refusal(records.ids[at], records.sources(at), problem))
+
+    def close_episode(self, offset: int, output: StreamOutput) -> None:
+        """The stream ends here, because of the record at `offset`."""
+        if self.engine and self.schema:
+            found = self.engine.close_episode()
+            Reporter(self.id, self.schema, self.index).add(found, [offset], output)
 
     def rows_to_next_field(self) -> int:
         """The fewest labelled records that could change the fields, with the last of them."""
@@ -220,7 +227,7 @@ class StreamLearner:
             stored = self.engine.stored_rows().values
         elif self.warmup.encoded:
             stored, codes = self.warmup.encoded_rows()
-        width = schema.encoder.width
+        width, whole = schema.encoder.width, deepcopy(schema)
         kept = reselect(schema.encoder, earlier, grown(stored, len(stored), width))
         if len(kept) == width:
             return True
@@ -229,4 +236,6 @@ class StreamLearner:
             self._start(refitted(self.engine, columns))
         elif columns:
             self.warmup.encoded = [(stored[:, columns], codes)]
+        else:
+            self.schema = whole  # which an open episode needs, to be closed
         return bool(columns)

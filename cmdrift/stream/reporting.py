@@ -16,7 +16,8 @@ from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.rules import column_owners, to_rule
 
-REGION_NAMES = {"opened": "provisional", "confirmed": "confirmed", "closed": "final"}
+# None is an event's status, so that a region and an event never share an ID.
+REGION_NAMES = {"opened": "provisional", "confirmed": "revised", "closed": "final"}
 
 
 class StreamId(NamedTuple):

@@ -8,7 +8,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as models
 
-from deploy.dashboard.parts import marks, of_topic, variable
+from deploy.dashboard.parts import HARMFUL, marks, of_topic, variable
 from deploy.dashboard.rows import drift, headlines, latency, model, traffic, workers
 
 OUTPUT = Path(__file__).parents[2] / "helm/cmdrift/files/dashboard.json"
@@ -30,6 +30,7 @@ def build() -> dict[str, Any]:
         .with_variable(variable("topic", "cmdrift_ready"))
         .with_variable(streams.multi(True).include_all(True).all_value(".*").current(everything))
         .annotation(marks("Changes", "red", 'kind="change"', 'status="confirmed"'))
+        .annotation(marks("Harmful extensions", "orange", metric=HARMFUL))
         .annotation(marks("Extensions", "blue", 'kind="extension"', 'status="confirmed"'))
         .annotation(marks("All alarms", "yellow", 'status="opened"').enable(False))
     )

@@ -6,6 +6,7 @@ from grafana_foundation_sdk.models import dashboard as models
 
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 TOPIC = 'topic="$topic"'
+HARMFUL = "harmful_extensions_total"
 STREAM = f'{TOPIC}, stream=~"$stream"'
 
 
@@ -21,8 +22,8 @@ def rate(metric: str, by: str) -> str:
     return f"sum by ({by}) (rate({of_topic(metric)}[$__rate_interval]))"
 
 
-def episodes(span: str, *labels: str, by: str = "") -> str:
-    return f"round(sum by ({by}) (increase({of_topic('episodes_total', *labels)}[{span}])))"
+def episodes(span: str, *labels: str, by: str = "", metric: str = "episodes_total") -> str:
+    return f"round(sum by ({by}) (increase({of_topic(metric, *labels)}[{span}])))"
 
 
 def quantile(share: float, histogram: str, by: str = "topic") -> str:
@@ -56,7 +57,7 @@ def headline(
         .thresholds(thresholds.steps([models.Threshold(None, colour), *steps]))
         .graph_mode(styles.BigValueGraphMode.NONE)
         .unit(unit)
-        .span(4)
+        .span(3)
         .height(4)
     )
 
@@ -108,6 +109,8 @@ def variable(label: str, series: str) -> dashboard.QueryVariable:
     )
 
 
-def marks(name: str, colour: str, *labels: str) -> dashboard.AnnotationQuery:
-    query = episodes("$__rate_interval", *labels, by="kind, status")
+def marks(
+    name: str, colour: str, *labels: str, metric: str = "episodes_total"
+) -> dashboard.AnnotationQuery:
+    query = episodes("$__rate_interval", *labels, by="kind, status", metric=metric)
     return dashboard.AnnotationQuery().name(name).datasource(SOURCE).icon_color(colour).expr(query)

@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.builders import stat, timeseries
 
 from deploy.dashboard.parts import (
+    HARMFUL,
     chart,
     each_partition,
     each_stream,
@@ -26,6 +27,14 @@ def headlines() -> list[stat.Panel]:
             episodes("15m", 'kind="change"', 'status="confirmed"'),
             "green",
             red=1,
+        ).span(4),
+        headline(
+            "Harmful extensions",
+            "Their events in 15 minutes. The model fails somewhere, and the cause can't be told.",
+            "none",
+            episodes("15m", metric=HARMFUL),
+            "green",
+            orange=1,
         ),
         headline(
             "Open episodes",
@@ -40,13 +49,17 @@ def headlines() -> list[stat.Panel]:
             "Mean over the streams' last windows. Each row is predicted before it is learnt.",
             "percentunit",
             _with_balanced("{}accuracy_ratio"),
-        ).no_value("No model yet"),
+        )
+        .no_value("No model yet")
+        .span(4),
         headline(
             "Your model's accuracy",
             "The same for your own model, if records carry its prediction.",
             "percentunit",
             _with_balanced("user_{}accuracy_ratio"),
-        ).no_value("Not sent"),
+        )
+        .no_value("Not sent")
+        .span(4),
         headline(
             "Keeping up? Lag",
             "Records not yet read, on all partitions.",
@@ -75,6 +88,7 @@ def _with_balanced(metric: str) -> dict[str, str]:
 def drift() -> list[timeseries.Panel]:
     closeness = f"{of_streams('detector_evidence')} / ({of_streams('detector_threshold')} > 0)"
     events = episodes("$__rate_interval", 'status!="closed"', by="kind, status, detector")
+    harmful = episodes("$__rate_interval", by="status", metric=HARMFUL)
     return [
         chart(
             "Evidence, as a share of the threshold",
@@ -85,9 +99,12 @@ def drift() -> list[timeseries.Panel]:
         sparse(
             chart(
                 "Episodes",
-                "A change calls for action. An extension is new territory with the old rule.",
+                "Act on a change, and on an extension (new territory) if it is harmful.",
                 "none",
-                {"{{kind}} {{status}} ({{detector}})": f"{events} > 0"},
+                {
+                    "{{kind}} {{status}} ({{detector}})": f"{events} > 0",
+                    "harmful extension {{status}}": f"{harmful} > 0",
+                },
             )
         ),
         chart(

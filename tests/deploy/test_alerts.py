@@ -13,6 +13,7 @@ from tests.deploy.tools import ROOT, program, run
 
 OPENED = 'episodes_total{kind="change",status="opened"}'
 CONFIRMED = 'episodes_total{kind="change",status="confirmed"}'
+HARMFUL = 'harmful_extensions_total{status="opened"}'
 APPLIED = 'records_total{outcome="applied"}'
 HEALTHY = {
     "records_read_total": "0+300000x120",  # 5,000 a second
@@ -27,6 +28,7 @@ HEALTHY = {
     "user_accuracy_ratio": "0.8x120",
     OPENED: "0+3x120",  # one in 100,000 rows
     CONFIRMED: "0x120",
+    HARMFUL: "0x120",
 }
 IDLE = {name: "0x120" for name in HEALTHY if name.endswith(("_total", "}", "_records"))}
 STOPPED = "0+1000x9 10000x110"
@@ -86,6 +88,15 @@ CASES = {
         {'episodes_total{kind="extension",status="confirmed"}': "0+1x120"},
         SILENT,
     ),
+    "one harmful extension": (
+        {HARMFUL: "0x19 1x100"},
+        {19: ""} | dict.fromkeys(range(20, 48), "HarmfulExtension") | {55: ""},
+    ),
+    "an extension that turns harmful later": (
+        {'harmful_extensions_total{status="closed"}': "0x19 1x100"},
+        {19: "", 20: "HarmfulExtension"},
+    ),
+    "harmful extensions of a former run": ({HARMFUL: "4x19 0x100"}, SILENT),
     "an idle topic": (IDLE, SILENT),
     "one confirmed change": (CHANGE, CHANGE_FIRES),
     "one change at 50,000 rows a second": (CHANGE | {OPENED: "0+30x120"}, CHANGE_FIRES),
@@ -179,15 +190,15 @@ def test_at_a_million_rows_a_second_chance_is_silent_and_a_drift_is_not(expect):
 @pytest.mark.parametrize(
     ("process", "firing"),
     [
-        ({"up": "_x20 1x100", "started": "_x20 1190x100"}, "ConceptChange"),
-        ({}, "ConceptChange"),
+        ({"up": "_x20 1x100", "started": "_x20 1190x100"}, "ConceptChange HarmfulExtension"),
+        ({}, "ConceptChange HarmfulExtension"),
         ({"up": "_x20 1x100", "started": "_x20 -86400x100"}, ""),
         ({"up": "0x19 1x100", "started": "_x20 -86400x100"}, ""),
     ],
     ids=["a new worker", "a partition that moved here", "a new Prometheus", "failed scrapes"],
 )
-def test_a_change_counted_before_the_first_scrape(expect, process, firing):
-    counters = partition(healthy={OPENED: "_x20 1x100", CONFIRMED: "_x20 1x100"})
+def test_drift_counted_before_the_first_scrape(expect, process, firing):
+    counters = partition(healthy=dict.fromkeys((OPENED, CONFIRMED, HARMFUL), "_x20 1x100"))
     expect(worker(**process) + counters, {19: "", 22: firing, 60: ""})
 
 
@@ -233,6 +244,13 @@ def test_the_charts_rules_fire_for_their_own_release_only(expect, tmp_path):
 def test_every_selector_names_the_job_so_that_the_chart_can_scope_it():
     for rule in alerts(yaml.safe_load(RULES.read_text())).values():
         assert not re.findall(r'\b(?:cmdrift_\w+|process_\w+|up)\b(?!{job="cmdrift")', rule["expr"])
+
+
+def test_of_the_models_alerts_only_a_confirmed_change_is_critical():
+    model, *_ = yaml.safe_load(RULES.read_text())["groups"]
+    levels = {rule["alert"]: rule["labels"]["severity"] for rule in model["rules"]}
+    assert levels.pop("CmdriftConceptChange") == "critical"
+    assert levels["CmdriftHarmfulExtension"] == "warning" and set(levels.values()) == {"warning"}
 
 
 def test_each_alert_has_its_entry_in_the_runbook():

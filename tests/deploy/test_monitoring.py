@@ -13,6 +13,7 @@ from tests.deploy.stack import prometheus
 from tests.deploy.tools import program, run
 from tests.kafka.apache import wait_for
 from tests.kafka.traffic import Pipe, flipping
+from tests.replay.test_replay_harm import new_market
 
 BOARD = json.loads(DASHBOARD.read_text())
 ANNOTATIONS = {each["name"]: each["expr"] for each in BOARD["annotations"]["list"]}
@@ -54,6 +55,13 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         assert alert["labels"]["alertname"] == "CmdriftConceptChange"
         assert alert["labels"]["topic"] == pipe.topic
         assert max(server.numbers(filled(ANNOTATIONS["Changes"]))) >= 1
+
+        assert server.numbers(filled(ANNOTATIONS["Harmful extensions"]))[0] == 0
+        feed(json.dumps(message).encode() for message in list(new_market(True))[-400:])
+        wait_for(lambda: len(server.firing()) == 2, "the warning", timeout=30)
+        assert {
+            each["labels"]["alertname"]: each["labels"]["severity"] for each in server.firing()
+        } == {"CmdriftConceptChange": "critical", "CmdriftHarmfulExtension": "warning"}
 
         queries = [*QUERIES, *ANNOTATIONS.values()]
         assert [query for query in queries if not server.numbers(filled(query))] == []

@@ -8,6 +8,7 @@ import pytest
 
 from cmdrift import Model
 from cmdrift_worker.processing.messages import MAX_BYTES, to_json, to_messages
+from cmdrift_worker.processing.outputs import Outputs
 from tests.input.driver import Driver, orders, records
 
 
@@ -293,6 +294,30 @@ def test_an_oversized_dead_letter_keeps_a_prefix_a_hash_and_its_offset():
     assert letter["truncated"] and huge.startswith(base64.b64decode(letter["original"]))
 
 
+def test_a_definition_larger_than_a_message_is_spread_over_its_parts():
+    region = Driver().send(records(600, flip_at=300)).regions[0]
+    region.definition = bytes(range(256)) * 20_000
+    sent = [message.value for message in to_messages(Outputs(1, 0, regions=[region]))]
+    assert max(map(len, sent)) <= MAX_BYTES
+    parts = [base64.b64decode(json.loads(value)["definition"]) for value in sent]
+    assert b"".join(parts) == region.definition
+
+
+def test_an_evicted_stream_closes_its_episode_in_any_batches():
+    messages = records(600, flip_at=300)
+    opened = Driver().send(messages).events[0].position
+    messages, keys = messages[: opened + 9], [b"a"] * (opened + 5) + [b"b"] * 4
+    whole, split = (Driver(stream_by="key", max_streams=1) for _ in range(2))
+    whole.send(messages, keys)
+    split.send(messages[:-4], keys[:-4]).restart().send(messages[-4:], keys[-4:])
+    assert [(e.status, e.position, e.offset) for e in whole.events] == [
+        ("opened", opened, opened),
+        ("closed", opened + 4, opened + 5),
+    ]
+    assert whole.regions[-1].final
+    assert split.messages() == whole.messages()
+
+
 def test_a_model_and_a_region_larger_than_a_message_are_sent_in_parts():
     messages = [m | {"id": m["id"].ljust(250, "\x01")} for m in records(4000, flip_at=2500)]
     driver = Driver(window=1000, sample_size=2000).send(messages)
@@ -304,6 +329,7 @@ def test_a_model_and_a_region_larger_than_a_message_are_sent_in_parts():
     ]
     assert len({part["id"] for part in parts}) == parts[0]["parts"] > 1
     assert [name for part in parts for name in part["previous_ids"]] == whole.previous_ids
+    assert [bool(part["definition"]) for part in parts] == [True] + [False] * (len(parts) - 1)
     update = max(driver.models, key=lambda part: part.parts)
     parts = [to_json(part) for part in driver.models if part.version == update.version]
     assert len(parts) > 1

@@ -195,6 +195,15 @@ def test_a_stream_that_keeps_no_feature_begins_again_with_its_waiting_records():
     assert any(key.endswith(old.id.encode()) for key in driver.obsolete)
 
 
+def test_a_stream_that_begins_again_closes_its_episode_once():
+    messages = records(600, flip_at=300)
+    stop = Driver(features=("x1",)).send(messages).events[0].position + 1
+    driver = retuned(Driver(features=("x1",)).send(messages[:stop]), features=("x2",))
+    driver.restart().send(messages[stop : stop + 5]).restart().send(messages[stop + 5 : stop + 9])
+    opened, closed = driver.events
+    assert (closed.id, closed.offset) == (f"{opened.episode}-closed", stop)
+
+
 def test_lowered_limits_dead_letter_the_excess_and_raised_ones_make_room():
     waiting = [{"id": f"w{n}", "features": {"x1": 0.1, "x2": 0.2}} for n in range(12)]
     driver = retuned(Driver().send(records(100) + waiting[:10]), max_waiting=4, max_classes=2)

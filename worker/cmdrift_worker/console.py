@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from rich.console import Console
 
 from cmdrift.results import Event, Region
-from cmdrift_worker.text import printable
+from cmdrift_worker.processing.outputs import is_harmful_extension
+from cmdrift_worker.text import harm, printable
 
 
 def say(console: Console, text: str, style: str | None = None) -> None:
@@ -49,19 +50,31 @@ def progress_bar(console: Console, title: str) -> Iterator[Callable[[float | Non
         )
 
 
+def kind_of(event: Event) -> str:
+    return "harmful extension" if is_harmful_extension(event) else event.kind
+
+
+def stage_of(region: Region) -> str:
+    if region.final:
+        return "final"
+    return "revised" if region.id.startswith(f"{region.episode}-revised") else "provisional"
+
+
 def describe_event(event: Event) -> str:
-    what = f"{event.kind} {event.status}"
+    what = f"{kind_of(event)} {event.status}"
     if event.status == "opened":
         what += f" by {event.detector}, from about row {event.onset:,}"
     elif event.status == "closed" and not event.confirmed:
         what += ", unconfirmed"
+    if rates := harm(event.error, event.error_before):
+        what += f"; {rates}"
     return printable(f"Stream {event.stream}, row {event.position:,}: {what}")
 
 
 def describe_region(region: Region) -> str:
     """A line about its size, and a line for each rule."""
     size = (
-        f"  {'Final' if region.final else 'Provisional'} region: {len(region.current_ids):,} "
+        f"  {stage_of(region).capitalize()} region: {len(region.current_ids):,} "
         f"current and {len(region.previous_ids):,} previous records"
     )
     if region.user_accuracy is not None:

@@ -27,6 +27,18 @@ def spreadsheet_cell(value: object) -> object:
     return value
 
 
+def percent(share: float) -> str:
+    """With a decimal where it is small, as a rare class's share is."""
+    return f"{share:.1%}" if 0 < share < 0.05 else f"{share:.0%}"
+
+
+def harm(error: float | None, before: float | None) -> str:
+    """An event's error rates in words. Release 0.1.0 sent none."""
+    if error is None or before is None:
+        return ""
+    return f"the model errs on {percent(error)} of the region, against {percent(before)} before"
+
+
 def counted(count: int, noun: str) -> str:
     """
     >>> counted(1, "row"), counted(1200, "row")

@@ -38,6 +38,7 @@ def _workers_stream(state: State) -> State:
             "recent": np.empty(0, np.uint64),
         },
         "model_keys": learner["model_keys"],
+        "unsent": b"[]",
         "refused": [learner["course"]["ledger"]["end"], learner["refused_in_a_row"]],
         "w_p": state["w_p"],
         "w_c": state["w_c"],

@@ -27,6 +27,26 @@ groups:
           summary: "The labels' meaning changed on {{ $labels.topic }}."
           runbook_url: docs/runbook.md#cmdriftconceptchange
 
+      # New series count as above.
+      - alert: CmdriftHarmfulExtension
+        expr: |
+          sum by (topic) (
+            (
+              cmdrift_harmful_extensions_total{job="cmdrift"}
+              unless cmdrift_harmful_extensions_total{job="cmdrift"} offset 15m
+              and on (instance) (
+                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+                or up{job="cmdrift"} offset 15m == 1
+              )
+            )
+            or increase(cmdrift_harmful_extensions_total{job="cmdrift"}[15m])
+          ) > 0
+        keep_firing_for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model fails on some inputs of {{ $labels.topic }}, and the cause can't be told."
+          runbook_url: docs/runbook.md#cmdriftharmfulextension
+
       - alert: CmdriftAccuracyDrop
         expr: |
           sum by (topic) (sum_over_time(cmdrift_accuracy_ratio{job="cmdrift"}[1d] offset 30m))

@@ -8,16 +8,20 @@ import msgspec
 from rich.console import Console
 
 from cmdrift.results import Event, Region
-from cmdrift_worker.console import describe_event, describe_region, say
+from cmdrift_worker.console import describe_event, describe_region, say, stage_of
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.tailer import TopicTailer
+from cmdrift_worker.processing.outputs import is_harmful_extension
 from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.text import printable, when
 
 _REMEMBERED = 100_000  # IDs; a worker repeats only what came after its last checkpoint
 _MOST_HELD = 10_000  # lines, while catching up
 _SHOWN_IDS = 5
+# The order of one row's lines: each event and its region. One episode ends before the next opens.
+_EVENT_RANKS = {"confirmed": 0, "closed": 2, "opened": 4}
+_REGION_RANKS = {"revised": 1, "final": 3, "provisional": 5}
 
 
 class _Line(NamedTuple):
@@ -75,7 +79,7 @@ class _Formatter:
         self.lines: list[tuple[str, _Line]] = []  # with their episodes
         self._streams = streams
         self._seen: dict[str, None] = {}
-        self._parts: dict[tuple[str, bool], list[Region]] = {}
+        self._parts: dict[str, list[Region]] = {}
 
     def add(self, found: Any, published: int) -> None:
         if found.id in self._seen or (self._streams and found.stream not in self._streams):
@@ -99,11 +103,12 @@ class _Formatter:
         return sorted(lines, key=lambda line: line[:4])
 
     def _joined(self, part: Region) -> Region | None:
-        parts = self._parts.setdefault((part.episode, part.final), [])
+        name = part.id.removesuffix(f".{part.part}")
+        parts = self._parts.setdefault(name, [])
         parts.append(part)
         if len(parts) < part.parts:
             return None
-        whole, *rest = self._parts.pop((part.episode, part.final))
+        whole, *rest = self._parts.pop(name)
         for each in rest:
             whole.previous_ids += each.previous_ids
             whole.current_ids += each.current_ids
@@ -116,7 +121,9 @@ def _event_line(event: Event, published: int) -> _Line:
     style = "bold" if event.kind == "change" else None
     if event.kind == "change" and event.status == "confirmed":
         style = "bold red"
-    rank = 2 * (event.status == "opened")  # One episode closes before the next opens.
+    elif is_harmful_extension(event):
+        style = "bold yellow"
+    rank = _EVENT_RANKS[event.status]
     return _Line(timestamp, event.stream, event.position, rank, text, style)
 
 
@@ -126,5 +133,5 @@ def _region_line(region: Region, published: int) -> _Line:
     if names := region.current_ids:
         more = ", ..." * (len(names) > _SHOWN_IDS)
         lines.append(printable(f"    IDs: {', '.join(map(str, names[:_SHOWN_IDS]))}{more}"))
-    rank = 1 if region.final else 3
+    rank = _REGION_RANKS[stage_of(region)]
     return _Line(published, region.stream, region.position, rank, "\n".join(lines), None)

@@ -21,7 +21,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from cmdrift.results import Kind, Level, Status
 from cmdrift_worker.live.probes import Health
-from cmdrift_worker.processing.outputs import Cause, Counts, Outputs, StreamStatus
+from cmdrift_worker.processing.outputs import (
+    Cause,
+    Counts,
+    Outputs,
+    StreamStatus,
+    is_harmful_extension,
+)
 from cmdrift_worker.text import printable
 
 OTHER_STREAMS = "(other)"
@@ -45,6 +51,7 @@ _OF_PARTITION = {
     "lost_offsets_total": Family("Offsets that retention deleted unread."),
     "consumer_lag_records": Family("Offsets between the worker and the partition's end."),
     "episodes_total": Family("Drift events.", ("kind", "detector", "status")),
+    "harmful_extensions_total": Family("Events of extensions that hurt the model.", ("status",)),
     "notices_total": Family("Notices about the input.", ("level",)),
     "streams": Family("Streams held."),
     "evicted_streams_total": Family("Streams dropped to stay within max_streams."),
@@ -83,6 +90,7 @@ class PartitionMetrics:
             *product(["records_total"], ("applied", "repeat", "dead_lettered", "tombstone")),
             *product(["dead_letters_total"], get_args(Cause)),
             *product(["episodes_total"], get_args(Kind), detectors, get_args(Status)),
+            *product(["harmful_extensions_total"], get_args(Status)),
             *product(["notices_total"], get_args(Level)),
         ]
         self.values: Values = defaultdict(float, dict.fromkeys(known, 0.0))
@@ -114,6 +122,7 @@ class PartitionMetrics:
             self.add("records_total", count, "dead_lettered")
         for event in outputs.events:
             self.add("episodes_total", 1, event.kind, event.detector, event.status)
+            self.add("harmful_extensions_total", is_harmful_extension(event), event.status)
         for notice in outputs.notices:
             self.add("notices_total", 1, notice.level)
         for stream, reading in outputs.readings:

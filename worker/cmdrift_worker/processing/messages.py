@@ -10,6 +10,7 @@ from cmdrift.results import Event, ModelUpdate, Region
 from cmdrift_worker.processing.outputs import DeadLetter, Message, Outputs, Prediction, as_decided
 
 MAX_BYTES = 900_000
+_DEFINITION_BYTES = 450_000  # in one part; nearly every definition is then whole in the first
 TYPES = {
     "drift-event": Event,
     "drift-region": Region,
@@ -80,8 +81,10 @@ def _size(message: Region | ModelUpdate) -> int:
 def _split(whole: Long, long_fields: tuple[str, ...]) -> list[Long]:
     """Spread the long fields evenly over as few parts as fit. Each part has an ID of its own."""
     count, parts = 1, [whole]
+    definition = whole.definition if isinstance(whole, Region) else b""
     while (largest := max(map(_size, parts))) > MAX_BYTES:
-        count = max(count + 1, count * largest // MAX_BYTES)
+        needed = -(-len(definition) // _DEFINITION_BYTES)
+        count = max(count + 1, count * largest // MAX_BYTES, needed)
         parts = []
         for part in range(count):
             values = {name: getattr(whole, name) for name in long_fields}
@@ -89,6 +92,9 @@ def _split(whole: Long, long_fields: tuple[str, ...]) -> list[Long]:
                 name: value[len(value) * part // count : len(value) * (part + 1) // count]
                 for name, value in values.items()
             }
+            if definition:
+                start = part * _DEFINITION_BYTES
+                shares["definition"] = definition[start : start + _DEFINITION_BYTES]
             name = f"{whole.id}.{part}"
             parts.append(msgspec.structs.replace(whole, id=name, part=part, parts=count, **shares))
     return parts

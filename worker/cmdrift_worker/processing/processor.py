@@ -119,12 +119,12 @@ class Processor:
         groups: defaultdict[str, list[int]] = defaultdict(list)
         streams, limit = self.streams, self.settings.records.max_streams
         while names and len(streams) > limit:  # it was lowered
-            self._evict(collector)
+            self._evict(records.offsets[0], collector)
         for at, name in enumerate(names):
             if name not in streams:
                 if len(streams) >= limit:
                     self._deliver(records, groups, collector)
-                    self._evict(collector)
+                    self._evict(records.offsets[at], collector)
                 self._stream(name, records.offsets[at])
             groups[name].append(at)
         self._deliver(records, groups, collector)
@@ -143,9 +143,9 @@ class Processor:
             self.streams[name] = Stream(self.settings, stream_id, self._timer)
         return self.streams[name]
 
-    def _evict(self, collector: OutputCollector) -> None:
+    def _evict(self, offset: int, collector: OutputCollector) -> None:
         name, stream = self.streams.popitem(last=False)
-        stream.evict(collector)
+        stream.evict(offset, collector)
         collector.outputs.evicted.append(name)
         self.counts.evicted += 1
         # Keys that are entity IDs evict with every record, so speak ever more rarely.

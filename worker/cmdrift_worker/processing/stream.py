@@ -2,10 +2,12 @@
 
 from typing import Self
 
+import msgspec
+
 from cmdrift.engine.monitor import Timer
 from cmdrift.features.monitor import PATIENCE
 from cmdrift.features.values import Problem
-from cmdrift.results import Notice
+from cmdrift.results import Event, Notice
 from cmdrift.state.formats import STREAM
 from cmdrift.stream.join import LabelJoin
 from cmdrift.stream.learner import StreamLearner
@@ -29,10 +31,11 @@ class Stream:
         label_path = settings.records.label or "label"
         self.join = LabelJoin(self.learner, settings.records.max_waiting, label_path)
         self._model_keys: list[bytes] = []
+        self._unsent: list[Event] = []  # what a restart closed; it goes out with the next record
         self._refused_at, self._refused_in_a_row = -1, 0  # a position, and the refusals there
 
     def apply(self, records: Records, collector: OutputCollector) -> None:
-        self.offset, output = records.offsets[-1], StreamOutput()
+        self.offset, output = records.offsets[-1], self._output(records.offsets[0])
         self.join.process(records, output)
         self._send(output, collector)
 
@@ -41,8 +44,11 @@ class Stream:
         self.join.finish(output)
         self._send(output, collector)
 
-    def evict(self, collector: OutputCollector) -> None:
-        """Dead-letter the records that are held or waiting, and withdraw the model."""
+    def evict(self, offset: int, collector: OutputCollector) -> None:
+        """Close the episode, dead-letter what is held or waiting, and withdraw the model."""
+        output = self._output(offset)
+        self.learner.close_episode(offset, output)
+        self._send(output, collector)
         held = [source for row in self.learner.warmup.held for source in row.sources]
         for source in held + self.waiting():
             collector.dead_letter(source, _EVICTED, self.name)
@@ -77,6 +83,7 @@ class Stream:
             "learner": learner,
             "join": self.join.state(),
             "model_keys": self._model_keys,
+            "unsent": msgspec.json.encode(self._unsent),
             "refused": [self._refused_at, self._refused_in_a_row],
         }
         return SnapshotPart(self.name, *map(STREAM.encode, ({"w_p": w_p}, {"w_c": w_c}, state)))
@@ -86,14 +93,22 @@ class Stream:
         state = STREAM.decode(part.model, part.w_p, part.w_c)
         with STREAM.reading():
             stream_id = StreamId(*state["id"])
-            stream = cls(settings, stream_id, timer)
+            stream, closing = cls(settings, stream_id, timer), StreamOutput()
             if not stream.learner.restore(state["learner"], state["w_p"], state["w_c"]):
+                stream.learner.close_episode(state["offset"], closing)
                 # It begins again as an evicted stream does, so that no ID is given twice.
                 stream = cls(settings, stream_id._replace(first_offset=state["offset"] + 1), timer)
             stream.join.restore(state["join"])
+            stream._unsent = msgspec.json.decode(state["unsent"], type=list[Event]) + closing.events
             stream.offset, stream._model_keys = state["offset"], state["model_keys"]
             stream._refused_at, stream._refused_in_a_row = state["refused"]
         return stream
+
+    def _output(self, offset: int) -> StreamOutput:
+        events, self._unsent = self._unsent, []
+        for event in events:
+            event.offset = offset
+        return StreamOutput(events)
 
     def _send(self, output: StreamOutput, collector: OutputCollector) -> None:
         outputs = collector.outputs

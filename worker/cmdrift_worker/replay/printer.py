@@ -5,11 +5,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from cmdrift_worker.console import describe_event, describe_region, say
-from cmdrift_worker.processing.outputs import Outputs
+from cmdrift_worker.console import describe_event, describe_region, kind_of, say
+from cmdrift_worker.processing.outputs import Outputs, is_harmful_extension
 from cmdrift_worker.report.comparison import Comparison
 from cmdrift_worker.report.summary import Summary
-from cmdrift_worker.text import counted, printable
+from cmdrift_worker.text import counted, harm, printable
 
 _STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
 _MOST_LINES = {"episodes": 15, "notices": 10, "dead letters": 3}
@@ -22,6 +22,7 @@ class ReplayPrinter:
         self._console = console
         self._told: Counter[str] = Counter()
         self._open: dict[str, list[str]] = {}  # the lines of each episode that is not yet over
+        self._harmful: set[str] = set()  # episodes whose lines already say so
 
     def show(self, outputs: Outputs) -> None:
         for notice in outputs.notices:
@@ -37,8 +38,13 @@ class ReplayPrinter:
         for event in outputs.events:
             if event.status == "opened" and self._has_room("episodes"):
                 self._open[event.episode] = [describe_event(event), ""]
-            elif event.status == "confirmed" and event.episode in self._open:
-                self._open[event.episode][0] += f"; {event.kind} confirmed at {event.position:,}"
+            elif lines := self._open.get(event.episode):
+                if event.status == "confirmed":
+                    lines[0] += f"; {kind_of(event)} confirmed at {event.position:,}"
+                if is_harmful_extension(event) and event.episode not in self._harmful:
+                    lines[0] += f"; it did harm: {harm(event.error, event.error_before)}"
+            if is_harmful_extension(event) and event.episode in self._open:
+                self._harmful.add(event.episode)
         for region in outputs.regions:
             if region.episode in self._open:
                 self._open[region.episode][1] = describe_region(region)
@@ -90,6 +96,8 @@ def describe_summary(summary: Summary) -> str:
     extensions = summary.confirmed_episodes - summary.confirmed_changes
     kinds = f" ({counted(summary.confirmed_changes, 'change')}, {counted(extensions, 'extension')})"
     kinds *= bool(extensions)
+    if summary.harmful_extensions:
+        kinds += f"; the model failed in {counted(summary.harmful_extensions, 'harmful extension')}"
     lines = {
         "Records": records,
         "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed{kinds}",

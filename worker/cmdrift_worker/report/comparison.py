@@ -20,6 +20,7 @@ class Comparison(Struct, kw_only=True):
         "Changes",
         "Unconfirmed",
         "Extensions",
+        "Harmful",
         "Same changes",
         "Accuracy",
         "Balanced",
@@ -30,6 +31,7 @@ class Comparison(Struct, kw_only=True):
     confirmed_changes: int
     unconfirmed_changes: int
     extensions: int
+    harmful_extensions: int  # among those
     caught: int | None  # of the first variant's confirmed changes
     rows_sooner: float | None  # the median over those; negative is later
     accuracy: float | None
@@ -40,7 +42,12 @@ class Comparison(Struct, kw_only=True):
         caught = "" if self.caught is None else f"{self.caught:,}"
         if self.rows_sooner is not None:
             caught += f" ({how_soon(round(self.rows_sooner))})"
-        counts = self.confirmed_changes, self.unconfirmed_changes, self.extensions
+        counts = (
+            self.confirmed_changes,
+            self.unconfirmed_changes,
+            self.extensions,
+            self.harmful_extensions,
+        )
         return [
             self.settings,
             *(f"{count:,}" for count in counts),
@@ -68,7 +75,8 @@ def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
         settings=result.name,
         confirmed_changes=verdicts["change"],
         unconfirmed_changes=verdicts["unconfirmed"],
-        extensions=verdicts["extension"],
+        extensions=verdicts["extension"] + verdicts["harmful extension"],
+        harmful_extensions=verdicts["harmful extension"],
         caught=None if leads is None else len(leads),
         rows_sooner=median(leads) if leads else None,
         accuracy=result.summary.accuracy,

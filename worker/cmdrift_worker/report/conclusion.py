@@ -8,31 +8,42 @@ from cmdrift_worker.report.summary import Summary
 from cmdrift_worker.text import counted, when
 
 _MOST_NAMED = 5
+_HARMFUL = (
+    "In {} the inputs moved and the model failed on them. Either the labels' meaning moved too, "
+    "or the model had too few such rows to learn from. Both call for retraining."
+)
 
 
 class Conclusion(NamedTuple):
-    status: str  # "change", "calm" or "unknown"
+    status: str  # "change", "harmful", "calm" or "unknown"
     headline: str
     details: list[str]
-    named: list[tuple[StreamHistory, Episode]]  # the largest changes, in order
+    named: list[
+        tuple[StreamHistory, Episode]
+    ]  # the largest changes and harmful extensions, in order
 
 
 def conclude(summary: Summary, histories: list[StreamHistory]) -> Conclusion:
     episodes = [(history, episode) for history in histories for episode in history.episodes]
     changes = [pair for pair in episodes if pair[1].is_real_change]
+    harmful = [pair for pair in episodes if pair[1].is_harmful_extension]
     details = _other_episodes(episodes, sum(history.trace.rows for history in histories))
     if not summary.scored:
         return Conclusion("unknown", *_why_unknown(summary), [])
+    named = sorted(changes + harmful, key=lambda pair: pair[1].weight, reverse=True)[:_MOST_NAMED]
+    named.sort(key=lambda pair: (pair[1].onset.timestamp, pair[1].onset.row))
+    if harmful:
+        details.insert(0, _HARMFUL.format(counted(len(harmful), "episode")))
+    if harmful and not changes:
+        headline = f"The model failed {_times(len(harmful))}, and the cause can't be told."
+        return Conclusion("harmful", headline, details + _unused_records(summary), named)
     if not changes:
         headline = "No change of concept was confirmed." if episodes else "No drift was found."
         return Conclusion("calm", headline, details + _unused_records(summary), [])
-    times = {1: "once", 2: "twice"}.get(len(changes), f"{len(changes):,} times")
-    headline = f"The concept changed {times}"
+    headline = f"The concept changed {_times(len(changes))}"
     if len(histories) > 1:
         changed = sum(bool(history.changes) for history in histories)
         headline += f", in {changed:,} of {len(histories):,} streams"
-    named = sorted(changes, key=lambda pair: pair[1].weight, reverse=True)[:_MOST_NAMED]
-    named.sort(key=lambda pair: (pair[1].onset.timestamp, pair[1].onset.row))
     return Conclusion("change", f"{headline}.", details + _unused_records(summary), named)
 
 
@@ -45,6 +56,10 @@ def began(episode: Episode) -> str:
         if time
         else f"Around row {episode.onset.row:,}"
     )
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def _why_unknown(summary: Summary) -> tuple[str, list[str]]:
@@ -66,13 +81,14 @@ def _other_episodes(episodes: list[tuple[StreamHistory, Episode]], rows: int) ->
     lengths = [
         (episode.closed or history.trace.end.row) - max(episode.noticed, history.trace.first.row)
         for history, episode in episodes
-        if episode.kind == "extension"
+        if episode.verdict == "extension"
     ]
     if lengths:
+        other = "other " * any(e.is_harmful_extension for _, e in episodes) + "episode"
         share = sum(lengths) / rows
         extent = f", open for {share:.0%} of the rows," * (share > 0.2)
         sentences.append(
-            f"In {counted(len(lengths), 'episode')}{extent} the inputs moved, with no sign that "
+            f"In {counted(len(lengths), other)}{extent} the inputs moved, with no sign that "
             "the labels' meaning did."
         )
     return sentences

@@ -10,6 +10,8 @@ from cmdrift_worker.report.trace import Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
 from cmdrift_worker.text import spreadsheet_cell
 
+Weight = tuple[bool, bool, bool, float]
+
 
 class Detail(NamedTuple):
     """The bulky part, which only the weightiest episodes keep."""
@@ -28,6 +30,7 @@ class Episode:
     onset: Place
     alarm: Place | None  # None: it opened before the range
     confirmed: bool = False
+    harm: str = ""  # in words, from the last event that was harmful
     closed: int | None = None  # the row; None if it was still open at the end
     share: float = 0.0  # of w_c, inside the region
     headline: str = ""  # of the region, in a sentence
@@ -48,12 +51,18 @@ class Episode:
         return self.kind == "change" and self.confirmed
 
     @property
+    def is_harmful_extension(self) -> bool:
+        return self.kind == "extension" and bool(self.harm)
+
+    @property
     def verdict(self) -> str:
+        if self.is_harmful_extension:
+            return "harmful extension"
         return "unconfirmed" if self.kind == "change" and not self.confirmed else self.kind
 
     @property
-    def weight(self) -> tuple[bool, bool, float]:
-        return self.is_real_change, self.confirmed, self.share
+    def weight(self) -> Weight:
+        return self.is_real_change, self.is_harmful_extension, self.confirmed, self.share
 
 
 @dataclass
@@ -68,6 +77,10 @@ class StreamHistory:
     @property
     def changes(self) -> list[Episode]:
         return [episode for episode in self.episodes if episode.is_real_change]
+
+    @property
+    def harmful_extensions(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.is_harmful_extension]
 
     @property
     def key(self) -> tuple[int, str, int]:

@@ -41,7 +41,10 @@ def write_report(
 ) -> None:
     """About the first result, with the others beside it."""
     result, *others = results
-    histories = sorted(result.histories, key=lambda s: (-len(s.changes), -len(s.episodes)))
+    histories = sorted(
+        result.histories,
+        key=lambda s: (-len(s.changes), -len(s.harmful_extensions), -len(s.episodes)),
+    )
     cards = _cards(histories)
     sections = _sections(result, histories, others, cards)
     shown = {each.id for history in histories[: len(sections)] for each in history.episodes}

@@ -9,10 +9,11 @@ from cmdrift.results import Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
-from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory
+from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, Weight
 from cmdrift_worker.report.region_sentence import headline
 from cmdrift_worker.report.trace import NO_TIME, Clock, Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
+from cmdrift_worker.text import harm
 
 MOST_DETAILS = 60
 MOST_EXAMPLES = 3
@@ -35,7 +36,7 @@ class Recorder:
         self._histories: defaultdict[str, list[StreamHistory]] = defaultdict(list)
         self._open: dict[str, Episode] = {}
         self._provisional: dict[str, tuple[Region, RegionView]] = {}
-        self._detailed: list[tuple[tuple[bool, bool, float], str, Episode]] = []  # a heap
+        self._detailed: list[tuple[Weight, str, Episode]] = []  # a heap
 
     def add(self, outputs: Outputs, batch: Batch, live_streams: Container[str]) -> None:
         def clock(offset: int) -> int:
@@ -50,9 +51,10 @@ class Recorder:
         for event in outputs.events:
             self._add_event(event)
         for region, view in zip(outputs.regions, outputs.views, strict=True):
-            self._provisional[region.episode] = region, view
-            if region.final:
-                self._settle(region.episode)
+            if region.episode in self._open:
+                self._provisional[region.episode] = region, view
+                if region.final:
+                    self._settle(region.episode)
         for trace in traces:
             trace.thin()
         for stream in self._histories.keys() & outputs.evicted:
@@ -91,8 +93,10 @@ class Recorder:
     def _add_event(self, event: Event) -> None:
         if event.episode not in self._open:
             place = Place(event.position, event.offset or 0, event.timestamp or NO_TIME)
-            histories = reversed(self._histories[event.stream])
-            history = next(each for each in histories if each.trace.first.offset <= place.offset)
+            histories = self._histories.get(event.stream, [])
+            if not (begun := [h for h in histories if h.trace.first.offset <= place.offset]):
+                return  # The stream was evicted, and all its rows were in the lead-in.
+            history = begun[-1]
             (onset,) = history.trace.places([event.onset])
             alarm = place if event.status == "opened" else None
             facts = event.kind, event.detector, event.evidence, event.threshold
@@ -100,12 +104,17 @@ class Recorder:
             self._open[event.episode] = history.episodes[-1]
         episode = self._open[event.episode]
         episode.kind, episode.confirmed = event.kind, event.confirmed
+        if event.harmful:
+            episode.harm = harm(event.error, event.error_before)
         if event.status == "closed":
             episode.closed = event.position
 
     def _settle(self, name: str) -> None:
         episode, (region, view) = self._open.pop(name), self._provisional.pop(name)
-        episode.share, episode.headline = region.share, headline(region, view)
+        episode.share = region.share
+        episode.headline = headline(region, view, episode.is_harmful_extension)
+        if episode.harm and episode.verdict != "unconfirmed":
+            episode.headline += f" {episode.harm.capitalize()}."
         heapq.heappush(self._detailed, (episode.weight, name, episode))
         if len(self._detailed) > MOST_DETAILS:
             if (lightest := heapq.heappop(self._detailed)[2]) is episode:

@@ -7,19 +7,19 @@ from cmdrift.features.values import shown
 from cmdrift.results import Region, Rule
 from cmdrift.stream.output import RegionView
 from cmdrift.stream.rules import majority
-from cmdrift_worker.text import counted
+from cmdrift_worker.text import counted, percent
 
 _FEW_ROWS = 50  # in w_c, of which a share would say little
 
 
-def headline(region: Region, view: RegionView) -> str:
+def headline(region: Region, view: RegionView, is_harmful: bool) -> str:
     """Its figures are those of the rule that it quotes, or else of the whole region."""
     if not region.current_ids:
         return "No part of the inputs stands out."
     rule = _main_rule(region)
     where = f"with {rule.where}" if rule else _roughly_where(region)
     part, rows = rule or _as_a_whole(region, view), len(view.current_ids)
-    if region.kind == "extension":
+    if region.kind == "extension" and not is_harmful:
         now = f"{part.traffic:.0%}" + f" (of only {rows})" * (rows < _FEW_ROWS)
         was = f"{part.traffic_before:.0%}"
         return f"The share of records {where or 'in the region'} went from {was} to {now}."
@@ -27,9 +27,14 @@ def headline(region: Region, view: RegionView) -> str:
     if rows < _FEW_ROWS or part.traffic < 0.01:
         size = f"{round(part.traffic * rows)} of {counted(rows, 'record')}"
     size += f", {where}" if where else ""
+    if region.kind == "extension":
+        return f"For {size}, the model failed."
     if part.before and part.after and part.before.label != part.after.label:
         was, now = (f"“{shown(m.label)}” ({m.share:.0%})" for m in (part.before, part.after))
         return f"For {size}, the usual label went from {was} to {now}."
+    if (rate := part.rate) and rate.after >= 1.5 * rate.before:
+        was, now = percent(rate.before), percent(rate.after)
+        return f"For {size}, the share of “{shown(rate.label)}” went from {was} to {now}."
     return f"For {size}, the labels changed."
 
 

@@ -64,6 +64,7 @@ class Summary(Struct, kw_only=True):
     episodes: int
     confirmed_episodes: int
     confirmed_changes: int  # the others are extensions
+    harmful_extensions: int  # with a harmful event, confirmed or not
     notices: list[Notice]  # the first thousand
     streams: list[StreamSummary]
 
@@ -102,6 +103,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         episodes=len(episodes),
         confirmed_episodes=sum(episode.confirmed for episode in episodes),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),
+        harmful_extensions=sum(episode.is_harmful_extension for episode in episodes),
         notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
         streams=[stream for _, streams, _ in parts for stream in streams],
     )

@@ -112,9 +112,8 @@ def _strip(name: str, evidence: EvidencePeaks, across: Scale, top: int, points: 
 def _bands(
     episodes: list[Episode], across: Scale, top: int, height: int, to_close: bool = False
 ) -> dict[str, str]:
-    columns = {
-        name: np.zeros(WIDTH + 4, np.int8) for name in ("extension", "unconfirmed", "change")
-    }
+    verdicts = "extension", "unconfirmed", "harmful extension", "change"  # the last is on top
+    columns = {name: np.zeros(WIDTH + 4, np.int8) for name in verdicts}
     for episode in episodes:
         last = (episode.closed or across.high) if to_close else episode.noticed
         start, end = across.pixel(episode.onset.row), across.pixel(last)
