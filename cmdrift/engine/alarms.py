@@ -20,6 +20,7 @@ from cmdrift.results import Kind
 
 STEADY_SPANS = (400, 1200, 4000)  # rows before an onset; the longest like the later ones counts
 FEWEST_EARLIER = 80
+FEWEST_MOVED = 300  # a younger reference errs wherever it has not been yet
 SETTLED = 4  # windows; before that, rows that follow each other are always in new territory
 # In log odds:
 HINT = 6.0  # of more errors, enough to back another detector's alarm
@@ -96,11 +97,12 @@ def failure(
         trial = Trial.of(segment, steady, reference, "steady")
         evidence = trial.evidence(reference.scored(after)) - proposal.cost
         return Alarm(reading, onset, "change", trial) if evidence >= least - ALLOWANCE else None
+    if len(before.labels) < FEWEST_MOVED:
+        return None
     needed = max(RELABELLED - SCAN_WEIGHT * proposal.net, LEAST_RELABELLED)
     if relabelling(before, after, segment, reference.relevance) >= needed:
         return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
-    # A young reference errs wherever it has not been yet.
-    if proposal.net >= least + HARM_MARGIN and len(before.labels) >= STEADY_SPANS[0]:
+    if proposal.net >= least + HARM_MARGIN:
         return Alarm(reading, onset, "extension", Trial.of(segment, before, reference, "new"))
     return None
 

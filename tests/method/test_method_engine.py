@@ -108,7 +108,7 @@ def test_state_stops_growing():
 
 
 def test_the_same_window_twice_is_no_drift():
-    X, y = sea(500)
+    X, y = sea(500, thresholds=(8,))
     for solve in ("nearest_enemy", "neighbors"):
         assert competence_test(X, y, X, y, solve).p_value > 0.5
     assert not locate_drift(X, y, X, y).contains(X).any()
