@@ -61,14 +61,16 @@ class Detector(ABC):
         """The evidence in `Context.errors` at which to test at once, ahead of the period."""
         return math.inf
 
-    def calibrated(self, evidence: Evidence) -> Evidence:
-        """Raise the threshold well above this stream's usual evidence.
+    def raised_threshold(self) -> float:
+        """Well above this stream's usual evidence."""
+        scores = sorted(self.scores) or [0.0]
+        return USUAL_MARGIN * scores[int(USUAL_QUANTILE * len(scores))]
 
-        A test's own threshold holds for independent rows, and real rows follow each other.
-        """
-        usual = sorted(self.scores)[int(USUAL_QUANTILE * len(self.scores))] if self.scores else 0.0
+    def calibrated(self, evidence: Evidence) -> Evidence:
+        """A test's own threshold holds for independent rows, and real rows follow each other."""
+        threshold = max(evidence.threshold, self.raised_threshold())
         self.scores = [*self.scores[1 - SCORES_KEPT :], evidence.value]
-        return evidence._replace(threshold=max(evidence.threshold, USUAL_MARGIN * usual))
+        return evidence._replace(threshold=threshold)
 
     def widen(self, features: int, classes: int) -> None:  # noqa: B027
         """Make room for new columns or classes."""

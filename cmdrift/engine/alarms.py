@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from cmdrift.config.method import Config
-from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.detectors.statistics.memory import FEATURES, Scored
 from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
 from cmdrift.detectors.statistics.reference import Reference
@@ -28,6 +28,11 @@ ALLOWANCE = 1.5  # what the more cautious of two baselines costs a true alarm
 HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
 RELABELLED, LEAST_RELABELLED = 18.0, 6.0  # from twins; the scan's evidence makes up the difference
 SCAN_WEIGHT = 0.3
+
+
+def _is_class_wide(segment: Segment) -> bool:
+    """Real labels wobble most as a whole, or along a boundary, and less in a box of features."""
+    return bool(segment.columns.max() < FEATURES)
 
 
 class Trial(NamedTuple):
@@ -59,7 +64,8 @@ class Trial(NamedTuple):
         """The log odds that the errors of these rows, scored by the reference, have risen."""
         inside = rows.within(self.segment)
         after = likelihoods(inside.risks, inside.is_error)
-        return min(rise(before, after) for before in self.baselines) / math.sqrt(self.dispersion)
+        wobble = self.dispersion if _is_class_wide(self.segment) else math.sqrt(self.dispersion)
+        return min(rise(before, after) for before in self.baselines) / wobble
 
 
 class Alarm(NamedTuple):
@@ -100,7 +106,13 @@ def failure(
     if len(before.labels) < FEWEST_MOVED:
         return None
     needed = max(RELABELLED - SCAN_WEIGHT * proposal.net, LEAST_RELABELLED)
-    if relabelling(before, after, segment, reference.relevance) >= needed:
+    if _is_class_wide(segment):
+        needed *= math.sqrt(proposal.dispersion)
+    # Twins are costly, and seldom show more than the scan did.
+    if (
+        proposal.evidence >= needed
+        and relabelling(before, after, segment, reference.relevance) >= needed
+    ):
         return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
     if proposal.net >= least + HARM_MARGIN:
         return Alarm(reading, onset, "extension", Trial.of(segment, before, reference, "new"))

@@ -21,7 +21,7 @@ CHECK_EVERY = 50
 CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
 LATER_TWINS = 7.0  # log odds
 LONGEST = 3  # windows
-EARLIER_ROWS = 3000
+EARLIER_ROWS = 2500
 
 
 @dataclass
@@ -57,6 +57,11 @@ class OpenEpisode:
         next_check = self.checked + max(CHECK_EVERY, (self.checked - self.tried_from) // 5)
         return self.deadline if self.confirmed else min(next_check, self.deadline)
 
+    def is_trying(self, onset: int) -> bool:
+        """Whether a sound trial is under way, of a change that errors since then may be part of."""
+        is_trial = self.is_change and not self.confirmed and not self.is_stalled()
+        return is_trial and onset < self.opened
+
     def gives_way_to(self, alarm: Alarm, scan: SegmentScan) -> bool:
         """Whether an alarm shows something worse than this episode, or another change."""
         ours, theirs = self.alarm.trial, alarm.trial
@@ -76,7 +81,7 @@ class OpenEpisode:
         if not self.is_change:
             quiet = position + config.window + config.stride // 2
             self.deadline = max(min(quiet, longest), self.deadline)
-        elif alarm.kind == "change" and self._is_stalled():
+        elif alarm.kind == "change" and self.is_stalled():
             self.alarm = self.alarm._replace(trial=alarm.trial)
             self.reference, self.tried_from, self.checked = (
                 copy_of(scan.reference),
@@ -89,7 +94,8 @@ class OpenEpisode:
 
     def compared(self, scan: SegmentScan, end: int) -> tuple[Scored, Scored]:
         """The rows before and since the onset, as this episode's reference sees them."""
-        before = scan.memory.between(self.concept_start, self.alarm.onset, EARLIER_ROWS)
+        most = EARLIER_ROWS if self.alarm.trial else 0
+        before = scan.memory.between(self.concept_start, self.alarm.onset, most)
         if len(before.labels) < len(self.previous.labels):
             before = self.previous
         after = scan.memory.between(self.alarm.onset, end)
@@ -130,7 +136,7 @@ class OpenEpisode:
         self.reference = self.reference.widened(features, classes)
         self.previous = self.previous.widened(features)
 
-    def _is_stalled(self) -> bool:
+    def is_stalled(self) -> bool:
         """Whether the trial would need more than three times as long again."""
         return self.checked > self.tried_from and self.evidence < CONFIRMING / 4
 

@@ -234,7 +234,7 @@ class Engine:
             output.readings.append(reading)
             if reading.evidence >= reading.threshold:
                 is_drifting |= detector_class(reading.detector).starts_cmdrdi
-                if alarm := parts.monitor.judged(reading, sees_errors, bool(parts.episode), config):
+                if alarm := parts.monitor.judged(reading, sees_errors, parts.episode, config):
                     is_repaired |= self._on_alarm(alarm, output)
         if position == self._scan.period_end:
             self._scan.end_period(config)

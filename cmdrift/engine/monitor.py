@@ -9,6 +9,7 @@ from cmdrift.config.method import Config
 from cmdrift.detectors import Context, Detector, budget_share, detector_class
 from cmdrift.detectors.statistics.scan import SegmentScan
 from cmdrift.engine.alarms import HINT, Alarm, failure, is_new_territory, move
+from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.output import DetectorReading
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import State
@@ -59,21 +60,27 @@ class DriftMonitor:
                     yield DetectorReading(name, end - 1, *evidence[:2]), evidence.sees_errors
 
     def judged(
-        self, reading: DetectorReading, sees_errors: bool, is_open: bool, config: Config
+        self,
+        reading: DetectorReading,
+        sees_errors: bool,
+        episode: OpenEpisode | None,
+        config: Config,
     ) -> Alarm | None:
-        """What a reading above its threshold shows, if anything. `is_open`: an episode is."""
+        """What a reading above its threshold shows, if anything."""
         scan, is_scan = self.scan, self.scan.is_alarmed and sees_errors
         if not is_scan and self.judged_at < scan.end < self.judged_at + SOONEST_JUDGEMENT:
             return None
         self.judged_at = scan.end
         least = max(self.error_limit(config), HINT) if is_scan else HINT
         proposal = scan.proposal(2 * config.window)
+        if episode and episode.is_trying(proposal.onset):
+            return None
         if proposal.strength >= HINT and (alarm := failure(reading, proposal, least, scan)):
             return alarm
         if sees_errors and not config.is_paper:
             return None
         alarm = move(reading, self.last_change, scan, config)
-        is_news = is_open or config.is_paper or is_new_territory(alarm.onset, scan, config)
+        is_news = episode or config.is_paper or is_new_territory(alarm.onset, scan, config)
         return alarm if is_news else None
 
     def start_concept(self, onset: int, config: Config, predictor: Predictor) -> None:

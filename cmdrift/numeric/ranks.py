@@ -6,24 +6,33 @@ from cmdrift.numeric.arrays import Singles
 from cmdrift.numeric.compiled import kernel
 
 QUANTILES = np.array([0, 0.02, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 0.98, 1], np.float32)
-EVEN = 0.17  # of its range: a feature whose quantiles are this near to even steps stays linear
+EVEN = 0.16  # of its range: a feature whose quantiles are this near to even steps stays linear
+
+
+@kernel
+def _knots(ordered: Singles) -> Singles:
+    knots = np.zeros((len(ordered), len(QUANTILES)), np.float32)
+    for feature in range(len(ordered)):
+        values, out, known = ordered[feature], knots[feature], 0
+        for value in values:
+            known += value == value  # missing values are last
+        for at in range(len(out) if known else 0):
+            out[at] = values[round((known - 1) * QUANTILES[at])]
+        low, slope = out[1], (out[-2] - out[1]) / (QUANTILES[-2] - QUANTILES[1])
+        bend = 0.0
+        for at in range(2, len(out) - 2):
+            bend = max(bend, abs(low + slope * (QUANTILES[at] - QUANTILES[1]) - out[at]))
+        if bend < EVEN * slope:  # ranks would only bend such a feature's straight boundaries
+            for at in range(2, len(out) - 2):
+                out[at] = low + slope * (QUANTILES[at] - QUANTILES[1])
+    return knots
 
 
 def knots_of(columns: Singles, most: int = 1000) -> Singles:
     """Each feature's `QUANTILES` among at most so many rows, as (features, quantiles)."""
-    ordered = np.sort(
-        columns[:, :: (columns.shape[1] - 1) // most + 1], axis=1
-    )  # missing values go last
-    last = np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0)
-    places = np.rint(last[:, None] * QUANTILES).astype(np.int64)
-    knots = np.nan_to_num(np.take_along_axis(ordered, places, axis=1))
-    inner = knots[:, 1:-1]
-    low, span = inner[:, :1], inner[:, -1:] - inner[:, :1]
-    line = low + span * (QUANTILES[1:-1] - QUANTILES[1]) / (QUANTILES[-2] - QUANTILES[1])
-    # Ranks would only bend the straight boundaries of such a feature.
-    is_even = (np.abs(inner - line) < EVEN * span).all(axis=1)
-    inner[is_even] = line[is_even]
-    return knots
+    ordered = columns[:, :: max(columns.shape[1] - 1, 0) // most + 1].copy()
+    ordered.sort(axis=1)
+    return _knots(ordered)
 
 
 @kernel

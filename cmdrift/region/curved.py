@@ -21,7 +21,7 @@ MOST_CURVED, LEAST_CURVED = 4, 0.06  # the features that the bumps span, and the
 WIDTH = 1.5  # times the farthest that a row lies from its centre
 LINEAR = 8  # the weight of a rank beside a bump
 RATE, DOUBT = 0.7, 0.3
-STEPS_PER_ROW, MOST_STEPS = 24, 8000
+STEPS_PER_ROW, MOST_STEPS = 16, 8000
 
 
 @kernel
@@ -68,7 +68,7 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, before: Points, after: Points) -> Self:
         columns, old = pooled(before, after).columns, len(before.labels)
-        knots = knots_of(columns)
+        knots = knots_of(columns, 500)
         ranks = ranked(columns, knots, 0.5)
         relevance, gains = np.zeros(len(ranks), np.float32), np.zeros(len(ranks))
         for rows, labels in ((ranks[:, :old], before.labels), (ranks[:, old:], after.labels)):
@@ -92,10 +92,9 @@ class Basis(NamedTuple):
         return np.vstack([(ranks - np.float32(0.5)) * (LINEAR * self.weights[:, None] ** 2), bumps])
 
 
-def fitted(inputs: Singles, labels: Ints, classes: int) -> Network:
+def fitted(inputs: Singles, labels: Ints, classes: int, steps: int) -> Network:
     gain = np.full(len(inputs), 1.5, np.float32)
     network = Network.untrained(inputs.mean(axis=1), gain, 0, 0).widened(len(inputs), classes)
-    steps = min(STEPS_PER_ROW * len(labels), MOST_STEPS) // 2 + 16
     for doubt in (0.0, DOUBT * 2 / classes):
         fit(network, Points(inputs, labels), steps, LearningRate(RATE, doubt), steps * (doubt > 0))
     return network
@@ -118,10 +117,11 @@ class ChangeScore(NamedTuple):
         basis = Basis.of(before, after)
         classes = int(max(before.labels.max(), after.labels.max())) + 1
         inputs = basis.inputs(after.columns)
-        old = fitted(basis.inputs(before.columns), before.labels, classes)
+        steps = min(STEPS_PER_ROW * len(after.labels) + 200, MOST_STEPS) // 2
+        old = fitted(basis.inputs(before.columns), before.labels, classes, max(steps, 1000))
         described, expected = _with_opinion(inputs, old)
-        errors = fitted(described, (expected != after.labels).astype(np.int64), 2)
-        return cls(basis, old, fitted(inputs, after.labels, classes), errors)
+        errors = fitted(described, (expected != after.labels).astype(np.int64), 2, steps)
+        return cls(basis, old, fitted(inputs, after.labels, classes, steps), errors)
 
     def expected(self, columns: Singles) -> Ints:
         """Each row's class under the old concept."""

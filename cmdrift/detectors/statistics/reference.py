@@ -21,7 +21,7 @@ from cmdrift.state.storage import copy_of
 
 LEVEL_QUANTILES = np.array([0.02, 0.05, 0.12, 0.2, 0.32, 0.48, 0.68, 0.85])  # of the margin
 LEVELS = len(LEVEL_QUANTILES) + 1
-LEVEL_ROWS = 400
+LEVEL_ROWS = 300
 RATE = 0.1
 DOUBT = 0.5  # times the rarest class's share, as a rare class would all be taken for noise
 LEVEL_PRIOR, CLASS_PRIOR = 8, 50  # rows' worth of the broader rate that each rate borrows
@@ -106,8 +106,10 @@ class Trainer:
         reference = Reference(knots, ones, network, edges, risks).widened(features, classes)
         return cls(reference, copy_of(reference.network))
 
-    def learn(self, rows: Scored, drawn: Ints, weight: float, rescales: bool, seed: int) -> None:
-        """Take as many steps as rows were drawn. The result gets that weight in the mean."""
+    def learn(
+        self, rows: Scored, drawn: Ints, steps: int, weight: float, rescales: bool, seed: int
+    ) -> None:
+        """Train on the drawn rows. The result gets that weight in the mean."""
         knots, relevance, mean, level_edges, _ = self.reference
         features, labels = rows.columns[FEATURES:].take(drawn, axis=1), rows.labels[drawn]
         if rescales:
@@ -119,7 +121,7 @@ class Trainer:
                 rescale(network, center, relevance**2 / scale)
         counts = np.bincount(labels)
         doubt = DOUBT * counts[counts > 0].min() / len(labels) if weight < 1 else 0.0
-        fit(self.latest, points, len(labels), LearningRate(RATE, float(doubt)), seed)
+        fit(self.latest, points, steps, LearningRate(RATE, float(doubt)), seed)
         for old, new in ((mean.hidden, self.latest.hidden), (mean.output, self.latest.output)):
             old += np.float32(weight) * (new - old)
         margins = np.sort(top_classes(logits_of(mean, points.columns[:, :LEVEL_ROWS].T.copy()))[1])
@@ -133,6 +135,6 @@ class Trainer:
 def trained_on(rows: Scored, classes: int, seed: int) -> Reference:
     """A reference that has learnt only these rows."""
     trainer, count = Trainer.untrained(len(rows.features), classes, seed), len(rows.labels)
-    trainer.learn(rows, np.arange(10 * count) % count, 1.0, True, seed)
+    trainer.learn(rows, np.arange(count), 10 * count, 1.0, True, seed)
     calibrate(trainer.reference.risks, trainer.reference.scored(rows), 0, count)
     return trainer.reference

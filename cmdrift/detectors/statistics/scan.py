@@ -48,7 +48,7 @@ WORTH_CHECKING, PROMISING = 6.0, 5.0
 TRUST = -40 * np.abs(SHIFTS)
 HARMLESS_DISPERSION = 2.0  # as much comes of the reference's own changes
 SHORTEST_PERIOD, LONGEST_PERIOD = 50, 250
-STEPS = 1500  # of training, in each period
+STEPS, DRAWN = 1500, 750  # of training in each period, and the rows that it draws on
 RESCALE_EVERY = 2000
 CALIBRATION_ROWS = 4000
 LOOK_BACK = 5  # times as far as a proposal's own onset
@@ -226,6 +226,7 @@ class SegmentScan:
     concept_start: int  # the reference learns from here on
     counted_from: int  # and its errors count from here on
     period_end: int
+    rescaled_at: int = 0
     peak: float = 0.0  # the highest strength since the last reading
 
     @classmethod
@@ -297,10 +298,16 @@ class SegmentScan:
         first = memory.place(self.concept_start)
         stop = max(memory.count - lag, first + 1)
         random = np.random.default_rng([config.seed, end])
-        drawn = random.integers(first, stop, min(STEPS, 10 * (stop - first)))
-        rescales = age <= YOUNG or end % RESCALE_EVERY == 0
+        pool = stop - first
+        drawn = first + (
+            random.permutation(pool) if pool < DRAWN else random.integers(0, pool, DRAWN)
+        )
+        rescales = age <= YOUNG and end - self.rescaled_at >= age // 2
+        rescales |= end - self.rescaled_at >= RESCALE_EVERY
+        self.rescaled_at = end if rescales else self.rescaled_at
         weight = 1.0 if age < YOUNG // 2 else max(YOUNG / 2 / age, LEAST_WEIGHT)
-        self.trainer.learn(memory.rows, drawn, weight, rescales, int(random.integers(2**31)))
+        steps = min(STEPS, 8 * pool)
+        self.trainer.learn(memory.rows, drawn, steps, weight, rescales, int(random.integers(2**31)))
         recent = min(3 * counted // 4, lag + CALIBRATION_ROWS, memory.count)
         calibrate(self.reference.risks, memory.rows, memory.count - recent, stop)
         if rescales:
@@ -312,7 +319,7 @@ class SegmentScan:
     def restart(self, onset: int, config: Config) -> None:
         """After a change, only the features of earlier rows still count."""
         self.concept_start = max(min(onset, self.end - SHORTEST_PERIOD), 0)
-        self.counted_from, self.peak = self.end, 0.0
+        self.counted_from, self.rescaled_at, self.peak = self.end, -RESCALE_EVERY, 0.0
         self.tracks = _fresh_tracks(len(self.reference.knots), len(self.tracks.sums), self.end)
         self.end_period(config)
 

@@ -14,8 +14,8 @@ from cmdrift.numeric.scaling import MOST_RELEVANT, scaling_of
 TWINS = 6  # old rows for each new one
 RIVALS = 4  # a twin must be nearer than all but this many of the other new rows
 SAME_TIME = 30  # rows; new rows this close together may be alike for that reason alone
-MOST_OLD, MOST_NEW, FEWEST = 1500, 256, 12
-SAMPLED = 2000
+MOST_OLD, MOST_NEW, FEWEST = 1200, 200, 12
+SAMPLED = 1500
 FAR = 3.0  # the rank of a missing value, so that its twins are missing too
 LEAST_WEIGHT = 0.15
 RANGE_MARGIN, MANY_OUTSIDE = 0.1, 0.2
@@ -69,7 +69,8 @@ def _has_left_range(old: Singles, new: Singles) -> Flags:
 
 def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance: Singles) -> Ints:
     """Distance weighs the features by their bearing on the label; the segment's count in full."""
-    is_named = np.isin(FEATURES + np.arange(len(relevance)), segment.columns)
+    is_named = np.zeros(len(relevance), np.bool_)
+    is_named[segment.columns[segment.columns >= FEATURES] - FEATURES] = True
     used = np.argsort(-relevance - is_named, kind="stable")[:MOST_RELEVANT]
     sample = slice(None, None, len(before.labels) // SAMPLED + 1)
     usual, olds, news = before.features[used, sample], old.features[used], new.features[used]
