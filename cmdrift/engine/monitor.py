@@ -25,6 +25,7 @@ class DriftMonitor:
     scan: SegmentScan  # runs whichever detectors are on, as it also judges their alarms
     last_change: int = 0  # where it was confirmed; no detector looks further back
     judged_at: int = 0
+    failed_at: int = 0  # the last alarm of more errors whose cause could not be told
     detectors: dict[str, Detector] = field(default_factory=dict, init=False)
 
     def start_detectors(self, config: Config, predictor: Predictor, stored: State) -> None:
@@ -76,6 +77,10 @@ class DriftMonitor:
         if episode and episode.is_trying(proposal.onset):
             return None
         if proposal.strength >= HINT and (alarm := failure(reading, proposal, least, scan)):
+            if alarm.kind == "extension":
+                if alarm.onset < self.failed_at and not episode:
+                    return None  # it has had its episode
+                self.failed_at = scan.end
             return alarm
         if sees_errors and not config.is_paper:
             return None

@@ -68,7 +68,7 @@ def _engine(engine: State) -> State:
     """The scan and an episode's reference are left out, to be learnt from the stored rows."""
     watch, episode = engine.pop("watch"), engine["episode"]
     since = watch["last_change"]
-    engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0}
+    engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
     engine["detectors"] = {"aadd": {"since": since, "scores": [], "aadd": watch["aadd"]}}
     if episode:
         alarm, previous = episode["alarm"], episode["previous"]
