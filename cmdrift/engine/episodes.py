@@ -20,7 +20,7 @@ from cmdrift.state.storage import copy_of
 CHECK_EVERY = 50
 CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
 LATER_TWINS = 7.0  # log odds
-LONGEST = 3  # windows
+LONGEST, LONGEST_UNDER_PAPER = 3, 10  # windows; the paper's thresholds alarm all the time
 EARLIER_ROWS = 2500
 
 
@@ -77,7 +77,8 @@ class OpenEpisode:
 
         A change whose trial is going nowhere starts another, in the segment of the later alarm.
         """
-        position, longest = scan.end, self.opened + LONGEST * config.window
+        position, windows = scan.end, LONGEST_UNDER_PAPER if config.is_paper else LONGEST
+        longest = self.opened + windows * config.window
         if not self.is_change:
             quiet = position + config.window + config.stride // 2
             self.deadline = max(min(quiet, longest), self.deadline)
