@@ -13,9 +13,10 @@ from benchmarks.episodes import (
     live_f1,
     located_f1,
 )
-from benchmarks.scenarios import AUTOCORRELATED, DRIFTS, MOVES, ONSET, REGIONS, STABLE
+from benchmarks.scenarios import AUTOCORRELATED, DRIFTS, MOVES, ONSET, PIECES, REGIONS, STABLE
 from benchmarks.streams import print_table
-from cmdrift.config.method import DETECTORS
+from cmdrift.config.method import DETECTORS, Config
+from cmdrift.engine.loop import Engine
 
 STABLE_ROWS = 25_000  # in each run, so that young models are well represented
 ROWS = ONSET + HORIZON
@@ -43,12 +44,20 @@ def false_alarms(seeds):
 
 
 def long_run(seeds):
-    """What the change alert sees of one long stable stream."""
-    found = findings(STABLE["10 features"](5_000_000, seeds[0]))
-    confirmed = events(found, "confirmed", "change")
-    print(
-        f"5,000,000 stable rows: {len(events(found))} episodes, {len(confirmed)} confirmed changes."
-    )
+    """What the change alert sees of fifty million stable rows, as one stream of each family."""
+
+    def row(name, stream, seed):
+        engine, episodes, confirmed = None, 0, 0
+        for part in range(25):
+            X, y = stream(250_000, [seed, part])
+            engine = engine or Engine(Config(), X[: Config.warmup])
+            found = engine.learn(X, y)
+            episodes += len(events(found))
+            confirmed += len(events(found, "confirmed", "change"))
+        return name, engine.position, episodes, confirmed
+
+    rows = (row(*family, seed) for family, seed in zip(STABLE.items(), seeds, strict=False))
+    print_table(["Stable", "Rows", "Episodes", "Confirmed changes"], rows)
 
 
 def delays(seeds):
@@ -102,7 +111,7 @@ def regions(seeds):
             name,
             *(np.mean([score(drift, seed) for seed in seeds]) for score in (located_f1, live_f1)),
         )
-        for name, drift in REGIONS.items()
+        for name, drift in (REGIONS | PIECES).items()
     )
     print_table(["Region", "F1 of locate_drift", "F1 of a live episode"], rows)
 
@@ -132,7 +141,7 @@ def main():
     parts = {f.__name__: f for f in (false_alarms, long_run, delays, kinds, regions, ablation)}
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
-    arguments.add_argument("--first-seed", type=int, default=10_000, help="tuning used 0 to 99")
+    arguments.add_argument("--first-seed", type=int, default=20_000, help="tuning used lower ones")
     options = arguments.parse_args()
     for name in options.only:
         parts[name](range(options.first_seed, options.first_seed + 50))

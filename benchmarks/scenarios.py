@@ -80,6 +80,23 @@ REGIONS = {
 }
 
 
+def _discs(X):
+    centers = (0.2, 0.25), (0.75, 0.3), (0.45, 0.78)
+    return np.any([np.hypot(X[:, 0] - a, X[:, 1] - b) < 0.15 for a, b in centers], axis=0)
+
+
+def _wave(height, phase=0.0):
+    return lambda X: X[:, 1] < 0.5 + height * np.sin(4 * np.pi * X[:, 0] + phase)
+
+
+PIECES = {
+    "three discs flip": Drift(line(1), flipped(line(1), _discs)),
+    "a line becomes a wave": Drift(_wave(0), _wave(0.3)),
+    "a wave turns over": Drift(_wave(0.25), _wave(0.25, np.pi)),
+    "a wave slides a little": Drift(_wave(0.25), _wave(0.25, 1.2)),
+}
+
+
 def _stable(rule, features, width=1.0, classes=2, noise=NOISE, binary=False):
     def stream(rows, seed):
         random = np.random.default_rng(seed)

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from cmdrift.engine.kernel import learn_run
 from cmdrift.generators import sea
 from cmdrift.numeric.compiled import CACHE_KEY
@@ -11,14 +13,17 @@ from cmdrift.region.locate import locate_drift
 
 
 def compile_kernels() -> None:
-    X, y = sea(900, thresholds=(5, 5, 15), noise=0, features=14)
-    X[300:450] += 20  # new territory, and a change after it, reach all of the code
+    X, y = sea(1500, thresholds=(5, 5, 15), noise=0, features=14)
+    # New territory, and then a change amid rows that follow each other, reach all of the code.
+    X[500:650] += 20
+    X[700:, -1] = np.arange(800) // 10 % 10
     for pipeline in (
         DriftPipeline(window=100),
         DriftPipeline(profile="paper", window=100, stride=50),
     ):
         pipeline.process(X, y, ids=range(len(y)))
         pipeline.predict(X[:2])
+    DriftPipeline().process(*sea(10_000, thresholds=(8,)))  # until the memory is full
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])
 
 

@@ -11,7 +11,7 @@ from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_see
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
 from cmdrift.detectors.statistics.reference import Reference
 from cmdrift.detectors.statistics.scan import TRUST, Proposal, SegmentScan
-from cmdrift.detectors.statistics.segments import Segment
+from cmdrift.detectors.statistics.segments import Segment, rows_in
 from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.engine.output import DetectorReading
 from cmdrift.numeric.arrays import Floats
@@ -24,7 +24,7 @@ FEWEST_MOVED = 300  # a younger reference errs wherever it has not been yet
 SETTLED = 4  # windows; before that, rows that follow each other are always in new territory
 # In log odds:
 HINT = 6.0  # of more errors, enough to back another detector's alarm
-ALLOWANCE = 1.5  # what the more cautious of two baselines costs a true alarm
+ALLOWANCE = 2.5  # what the more cautious of two baselines costs a true alarm
 HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
 RELABELLED, LEAST_RELABELLED = 18.0, 6.0  # from twins; the scan's evidence makes up the difference
 SCAN_WEIGHT = 0.3
@@ -53,9 +53,13 @@ class Trial(NamedTuple):
         rows: Literal["steady", "moved", "new"],
     ) -> Self:
         """The less that later rows are like the past ones, the more their own risks stand in."""
-        made = before.within(segment)
-        again = reference.scored(before.take(slice(-STEADY_SPANS[-1], None))).within(segment)
-        baselines = np.array([likelihoods(each.risks, each.is_error) for each in (made, again)])
+        made, latest = before.within(segment), before.take(slice(-STEADY_SPANS[-1], None))
+        rescored = reference.scored(latest)
+        inside = rows_in(rescored.columns, segment, 0, len(latest.labels))
+        again, past = rescored.take(inside), (made.risks, made.is_error)
+        if rows == "steady":  # on one scale of risks, as a young reference's are far off
+            past = again.risks, latest.is_error[inside]
+        baselines = np.array([likelihoods(*past), likelihoods(again.risks, again.is_error)])
         baselines += {"steady": 0, "moved": prior(again.risks), "new": TRUST}[rows]
         usual = again if rows == "steady" else made
         return cls(segment, baselines, dispersion(usual.risks, usual.is_error, usual.positions))
