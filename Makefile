@@ -8,10 +8,10 @@ install: .venv/.installed
 demo: install
 	$(BIN)/cmdrift demo
 
-# Kafka's tests mostly wait, so three run at once. Compile first, or each of the three would.
+# Kafka's tests mostly wait, so four files run at once. Compile first, or all four would.
 test: install
 	$(BIN)/python -c 'from cmdrift.precompile import compile_kernels; compile_kernels()'
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

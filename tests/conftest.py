@@ -9,6 +9,13 @@ from cmdrift_worker.kafka.embedded import embedded_broker
 from tests.kafka.apache import ApacheKafka, unavailable
 
 
+def pytest_collection_modifyitems(items):
+    """The chaos run takes longest, so it starts first and the rest run beside it."""
+    items.sort(
+        key=lambda item: (item.path.name != "test_chaos.py", item.path.parent.name != "kafka")
+    )
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """Apache Kafka. Without Java or Maven the test is skipped, or in CI fails."""

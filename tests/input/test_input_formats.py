@@ -104,7 +104,9 @@ def test_every_file_gives_the_clean_result(name, clean, tmp_path):
     assert result.dead_letters == []
     assert result.predictions == clean.predictions
     assert result.events == clean.events
-    assert json.dumps(result.regions).lower() == json.dumps(clean.regions).lower()
+    # A definition is packed, and holds the names as the file spells them.
+    found, wanted = (without(each.regions, "definition") for each in (result, clean))
+    assert json.dumps(found).lower() == json.dumps(wanted).lower()
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

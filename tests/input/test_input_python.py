@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from cmdrift import DriftPipeline, InputWarning, Model
 from cmdrift.config.features import FeatureConfig
 from cmdrift.features.infer import Field, infer_field
 from cmdrift.generators import sea
-from cmdrift.region.rules import Bound, Box
+from cmdrift.region.rules import Bound, Box, Tally
+from cmdrift.stream.output import RegionView
 from cmdrift.stream.rules import column_owners, to_rule
 from tests.input.driver import SMALL
 
@@ -61,8 +63,10 @@ def test_a_rule_uses_the_users_names_and_units():
     ]
     values = np.array([[-1, 0, 1, 0], [3, 1, 0, 1]], dtype=float)
     bounds = Bound(0, 0.123456, 1.9643), Bound(1, 0.5, np.inf), Bound(2, -np.inf, 0.5)
-    box = Box(bounds, [912, 88], [12, 88], 0.2, 0.19)
-    assert to_rule(box, column_owners(fields), ["A", "B"], values).text == (
+    box = Box(bounds, None, Tally([912, 88], 88, 0.2), Tally([12, 88], 88, 0.19))
+    located = SimpleNamespace(kind="change", previous=SimpleNamespace(labels=np.array([0, 1])))
+    view = RegionView(located, column_owners(fields), ["A", "B"], [], [])
+    assert to_rule(box, view, values).text == (
         "1001.2 < hPa <= 1019.6 and wet = true and sky = blue: "
         "was mostly A (91%), now mostly B (88%), 19% of traffic"
     )

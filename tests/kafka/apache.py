@@ -6,6 +6,7 @@ with ApacheKafka() as kafka:
 """
 
 import hashlib
+import itertools
 import os
 import shutil
 import socket
@@ -13,6 +14,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import trustme
@@ -36,6 +38,8 @@ LISTENERS = {
     "ASTRAY": "PLAINTEXT",  # advertises a port where nothing listens
     "CONTROLLER": "PLAINTEXT",
 }
+# Each process has a range of its own, as several run tests at once.
+_PORTS = itertools.count(12_000 + os.getpid() % 200 * 100)
 JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN"]
 
 
@@ -58,10 +62,11 @@ def wait_for(condition, what, timeout=120.0):
 
 
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
+    """From below the ephemeral range, or a client's connection might take one before its server."""
+    ports = []
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            ports.append(probe.getsockname()[1])
     return ports
 
 

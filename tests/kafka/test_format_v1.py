@@ -18,7 +18,7 @@ def test_saved_state_opens_and_goes_on_learning(saved):
     entries = {Slot(table, key.encode()): value for table, key, value in saved.entries}
     partition = take_over(entries, build(Settings, saved.settings))
     assert partition.next_offset == saved.next_offset
-    assert msgspec.to_builtins(partition.processor.counts) == saved.counts
+    assert msgspec.to_builtins(partition.processor.counts) == saved.counts | {"repeats": 0}
 
     late = keyed(b"a", [{"id": "late", "label": "low"}])
     more = late + keyed(b"a", rows(100, 5, True)) + keyed(b"b", rows(15, 6, False))

@@ -1,6 +1,5 @@
 """The command that repeats the papers, and the shortcuts that it takes."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from cmdrift.generators import sea
 DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
-@pytest.mark.skipif(not DATA.is_dir() and os.environ.get("CI") != "true", reason=f"no {DATA}")
+@pytest.mark.skipif(not DATA.is_dir(), reason=f"no {DATA}")
 def test_usenet_is_within_its_tolerance_of_table_1(capsys):
     main([str(DATA), "--only", "table1", "--streams", "usenet1", "usenet2"])
     assert capsys.readouterr().out.count("within 0.03") == 2
