@@ -28,13 +28,13 @@ class RegionFilter:
     array([ True, False])
     """
 
-    def __init__(self, region: Region | bytes | str) -> None:
-        """From a region, its message, or its line of JSON. Raises `StateError` if it is damaged."""
-        if not isinstance(region, Region):
-            try:
-                region = msgspec.json.decode(region, type=Region)
-            except msgspec.DecodeError as error:
-                raise StateError(f"this is not a region: {error}") from error
+    def __init__(self, region: Region | dict[str, Any] | bytes | str) -> None:
+        """From a region or its message, parsed or not. Raises `StateError` if it is damaged."""
+        try:
+            message = msgspec.json.decode(region) if isinstance(region, bytes | str) else region
+            region = msgspec.convert(message, Region)
+        except msgspec.DecodeError as error:
+            raise StateError(f"this is not a region: {error}") from error
         if not region.definition:
             raise StateError("this region has no definition: it is a later part, or an old one")
         state = REGION.decode(region.definition)

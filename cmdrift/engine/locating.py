@@ -24,7 +24,7 @@ from cmdrift.region.rules import rules_of
 from cmdrift.results import Status
 
 FEWEST_ROWS = 10
-HARMFUL = 15.0  # log odds of more errors
+HARMFUL, VISIBLE = 15.0, 3.0  # log odds of more errors
 
 
 def locate(
@@ -96,6 +96,8 @@ def _harm(
     """New territory has no errors of its own before, so there those of all rows stand in."""
     was = before.is_error[inside[0]] if inside[0].sum() >= FEWEST_ROWS else before.is_error
     now = after.is_error[inside[1]] if inside[1].any() else after.is_error
-    is_harmful = share_rise(was.sum(), len(was), now.sum(), len(now)) >= HARMFUL
-    is_harmful |= bool(episode.alarm.trial) and (episode.confirmed or status == "opened")
+    odds = share_rise(was.sum(), len(was), now.sum(), len(now))
+    # The errors behind an alarm may be those of an earlier reference, and gone with it.
+    is_alarming = status == "opened" and (episode.is_change or odds >= VISIBLE)
+    is_harmful = odds >= HARMFUL or (episode.alarm.trial and (episode.confirmed or is_alarming))
     return Harm(bool(is_harmful), float(was.mean()), float(now.mean()))

@@ -77,6 +77,16 @@ def _with_oblique(features: Singles, weights: dict[int, float]) -> Singles:
     return np.vstack([features, across])
 
 
+def _covering(columns: Singles, is_member: Flags, cost: float) -> list[Segment]:
+    """The most lenient gains settle for "everywhere" if the members lie in many small pieces."""
+    costs, kinds = np.full(len(columns), cost), is_member.astype(np.int64)
+    segments = cover(columns, MEMBERSHIP_GAINS[kinds], costs, MOST_SEGMENTS)[0]
+    if segments and (segments[0].columns == UNUSED).all():
+        stricter = MEMBERSHIP_GAINS.take([1, 1, 2], axis=1)[kinds]
+        return cover(columns, stricter, costs, MOST_SEGMENTS)[0] or segments
+    return segments
+
+
 def _summary(
     features: Singles, groups: Ints, scaling: Scaling
 ) -> tuple[list[Segment], dict[int, float]]:
@@ -90,14 +100,14 @@ def _summary(
     weights = oblique_weights(
         np.nan_to_num(features), np.flatnonzero(groups == largest[0]), scaling
     )
-    columns, found, cost = _with_oblique(features, weights), [], CONDITION_COST * sizes.max()
+    columns, found, cost = _with_oblique(features, weights), {}, CONDITION_COST * sizes.max()
     for group in largest:
-        gains = MEMBERSHIP_GAINS[(groups == group).astype(np.int64)]
-        for segment in cover(columns, gains, np.full(len(columns), cost), MOST_SEGMENTS)[0]:
-            found.append((segment, groups[covered(columns, [segment])] > 0))
-    found.sort(key=lambda each: -each[1].sum())
-    sound = [segment for segment, inside in found if inside.mean() >= LEAST_INSIDE]
-    return sound[:MOST_SEGMENTS] or [segment for segment, _ in found[:1]], weights
+        for segment in _covering(columns, groups == group, cost):
+            is_covered = covered(columns, [segment])
+            found[is_covered.tobytes()] = segment, groups[is_covered] > 0  # each only once
+    ranked = sorted(found.values(), key=lambda each: -each[1].sum())
+    sound = [segment for segment, inside in ranked if inside.mean() >= LEAST_INSIDE]
+    return sound[:MOST_SEGMENTS] or [segment for segment, _ in ranked[:1]], weights
 
 
 def _tally(rows: Scored, is_inside: Flags, classes: int) -> Tally:

@@ -13,6 +13,7 @@ from cmdrift.results import Condition, Label, Majority, Rate, Rule
 from cmdrift.stream.output import RegionView
 
 RARE = 0.2  # of an even share of the rows
+MOST_MISPLACED = 0.02  # of the rows, by rounding a threshold
 
 
 def column_owners(fields: Iterable[Field]) -> dict[int, Field]:
@@ -145,6 +146,8 @@ def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> l
     categories = dict(zip(field.columns, field.categories, strict=True))
     required = [bound.column for bound in bounds if bound.low >= 0]
     excluded = [bound.column for bound in bounds if bound.high < 1]
+    if len(excluded) == len(categories):
+        return [Condition(field.name, missing=True)]
     if not required:
         # "Not red" is better said as "blue" when the rows have nothing else.
         rest = values[~(values[:, excluded] > 0.5).any(axis=1)]
@@ -168,9 +171,17 @@ def _test(condition: Condition, column: Floats) -> str:
     width = high - low
     digits = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
     above, at_most = (
-        side if side is None else f"{round(side, digits) + 0.0:.12g}"
+        side if side is None else _rounded(side, digits, column)
         for side in (condition.above, condition.at_most)
     )
     if above and at_most:
         return f"{above} < {name} <= {at_most}"
     return f"{name} > {above}" if above else f"{name} <= {at_most}"
+
+
+def _rounded(edge: float, digits: int, column: Floats) -> str:
+    """Far values, such as -9999, widen a column, but the rest must stay on their own sides."""
+    misplaced = np.count_nonzero((column > edge) != (column > round(edge, digits)))
+    if misplaced > MOST_MISPLACED * len(column) and digits < 12:
+        return _rounded(edge, digits + 1, column)
+    return f"{round(edge, digits) + 0.0:.15g}"

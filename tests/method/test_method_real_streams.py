@@ -70,6 +70,15 @@ def test_a_harmless_move_says_so_and_its_rule_speaks_of_traffic():
     assert "had no rows, now" in rule.text or "of traffic, now" in rule.text
 
 
+@pytest.mark.parametrize("seed", [4, 7])
+def test_an_irrelevant_feature_that_rises_for_ever_does_no_harm(seed):
+    X = np.random.default_rng(seed).random((8000, 3))
+    X[3000:, 2] += np.arange(5000) / 1000
+    result = DriftPipeline().process(X, X[:, 0] > 0.5)
+    assert result.events[-1].status == "closed"
+    assert not any(event.harmful for event in result.events)
+
+
 def test_a_fraud_pattern_is_confirmed_with_its_categories_and_rates():
     frame = payments(26_000, 3, 20_000)
     result = DriftPipeline().process(frame[FEATURES], frame.label)
