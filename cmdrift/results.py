@@ -40,6 +40,11 @@ class Event(Struct, kw_only=True):
     offset: int | None = None  # of that record in its partition or file
     timestamp: int | None = None  # Kafka's, in milliseconds
 
+    @property
+    def is_harmful_extension(self) -> bool:
+        """The model fails somewhere, and the rows don't tell whether the labels' meaning moved."""
+        return self.kind == "extension" and self.harmful
+
 
 class Condition(Struct, omit_defaults=True):
     """One test of one feature: above < value <= at_most, or a test of its category."""

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from rich.console import Console
 
 from cmdrift.results import Event, Region
-from cmdrift_worker.processing.outputs import is_harmful_extension
 from cmdrift_worker.text import harm, printable
 
 
@@ -51,7 +50,7 @@ def progress_bar(console: Console, title: str) -> Iterator[Callable[[float | Non
 
 
 def kind_of(event: Event) -> str:
-    return "harmful extension" if is_harmful_extension(event) else event.kind
+    return "harmful extension" if event.is_harmful_extension else event.kind
 
 
 def stage_of(region: Region) -> str:

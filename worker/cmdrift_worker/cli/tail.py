@@ -12,7 +12,6 @@ from cmdrift_worker.console import describe_event, describe_region, say, stage_o
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.tailer import TopicTailer
-from cmdrift_worker.processing.outputs import is_harmful_extension
 from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.text import printable, when
 
@@ -121,7 +120,7 @@ def _event_line(event: Event, published: int) -> _Line:
     style = "bold" if event.kind == "change" else None
     if event.kind == "change" and event.status == "confirmed":
         style = "bold red"
-    elif is_harmful_extension(event):
+    elif event.is_harmful_extension:
         style = "bold yellow"
     rank = _EVENT_RANKS[event.status]
     return _Line(timestamp, event.stream, event.position, rank, text, style)

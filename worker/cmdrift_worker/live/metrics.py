@@ -26,7 +26,6 @@ from cmdrift_worker.processing.outputs import (
     Counts,
     Outputs,
     StreamStatus,
-    is_harmful_extension,
 )
 from cmdrift_worker.text import printable
 
@@ -122,7 +121,7 @@ class PartitionMetrics:
             self.add("records_total", count, "dead_lettered")
         for event in outputs.events:
             self.add("episodes_total", 1, event.kind, event.detector, event.status)
-            self.add("harmful_extensions_total", is_harmful_extension(event), event.status)
+            self.add("harmful_extensions_total", event.is_harmful_extension, event.status)
         for notice in outputs.notices:
             self.add("notices_total", 1, notice.level)
         for stream, reading in outputs.readings:

@@ -72,11 +72,6 @@ def as_decided(runs: list[Predictions], rows: Iterable[Item]) -> Iterable[Item]:
     return map(itemgetter(1), sorted(zip(order, rows, strict=True), key=itemgetter(0)))
 
 
-def is_harmful_extension(event: Event) -> bool:
-    """The model fails somewhere, and the rows don't tell whether the labels' meaning moved."""
-    return event.kind == "extension" and event.harmful
-
-
 class Counts(Struct):
     """A partition's totals. read = applied + repeats + dead_lettered + waiting."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from cmdrift_worker.console import describe_event, describe_region, kind_of, say
-from cmdrift_worker.processing.outputs import Outputs, is_harmful_extension
+from cmdrift_worker.processing.outputs import Outputs
 from cmdrift_worker.report.comparison import Comparison
 from cmdrift_worker.report.summary import Summary
 from cmdrift_worker.text import counted, harm, printable
@@ -41,9 +41,9 @@ class ReplayPrinter:
             elif lines := self._open.get(event.episode):
                 if event.status == "confirmed":
                     lines[0] += f"; {kind_of(event)} confirmed at {event.position:,}"
-                if is_harmful_extension(event) and event.episode not in self._harmful:
+                if event.is_harmful_extension and event.episode not in self._harmful:
                     lines[0] += f"; it did harm: {harm(event.error, event.error_before)}"
-            if is_harmful_extension(event) and event.episode in self._open:
+            if event.is_harmful_extension and event.episode in self._open:
                 self._harmful.add(event.episode)
         for region in outputs.regions:
             if region.episode in self._open:
