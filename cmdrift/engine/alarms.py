@@ -9,7 +9,7 @@ from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.memory import FEATURES, Scored
 from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
-from cmdrift.detectors.statistics.reference import Reference
+from cmdrift.detectors.statistics.reference import RISKS, Reference
 from cmdrift.detectors.statistics.scan import TRUST, Proposal, SegmentScan
 from cmdrift.detectors.statistics.segments import Segment, rows_in
 from cmdrift.detectors.statistics.twins import relabelling
@@ -22,6 +22,8 @@ STEADY_SPANS = (400, 1200, 4000)  # rows before an onset; the longest like the l
 FEWEST_EARLIER = 80
 FEWEST_MOVED = 300  # a younger reference errs wherever it has not been yet
 SETTLED = 4  # windows; before that, rows that follow each other are always in new territory
+# An alarm picks a past that was lucky, which enough later rows would confirm without a margin.
+STEADY_MARGIN = 1.3
 # In log odds:
 HINT = 6.0  # of more errors, enough to back another detector's alarm
 ALLOWANCE = 2.5  # what the more cautious of two baselines costs a true alarm
@@ -43,6 +45,7 @@ class Trial(NamedTuple):
     # of other references, and the second flatter this one, so a rise must show against both.
     baselines: Floats
     dispersion: float
+    margin: float  # how many times their risks the errors must exceed, to confirm it
 
     @classmethod
     def of(
@@ -62,12 +65,15 @@ class Trial(NamedTuple):
         baselines = np.array([likelihoods(*past), likelihoods(again.risks, again.is_error)])
         baselines += {"steady": 0, "moved": prior(again.risks), "new": TRUST}[rows]
         usual = again if rows == "steady" else made
-        return cls(segment, baselines, dispersion(usual.risks, usual.is_error, usual.positions))
+        spread = dispersion(usual.risks, usual.is_error, usual.positions)
+        return cls(segment, baselines, spread, STEADY_MARGIN if rows == "steady" else 1.0)
 
-    def evidence(self, rows: Scored) -> float:
+    def evidence(self, rows: Scored, margin: float = 1.0) -> float:
         """The log odds that the errors of these rows, scored by the reference, have risen."""
         inside = rows.within(self.segment)
-        after = likelihoods(inside.risks, inside.is_error)
+        after = likelihoods(
+            np.minimum(inside.risks * np.float32(margin), RISKS[1]), inside.is_error
+        )
         wobble = self.dispersion if _is_class_wide(self.segment) else math.sqrt(self.dispersion)
         return min(rise(before, after) for before in self.baselines) / wobble
 

@@ -112,7 +112,7 @@ class OpenEpisode:
             inside = (region.contains(rows.features) for rows in (self.previous, later))
             evidence = share_rise(*(n for flags in inside for n in (flags.sum(), len(flags))))
         else:
-            evidence = trial.evidence(self.reference.scored(later))
+            evidence = trial.evidence(self.reference.scored(later), trial.margin)
         self.evidence, self.confirmed = evidence, evidence >= CONFIRMING
         if self.confirmed and self.is_change and trial:
             self.confirmed = self._is_relabelled(trial, scan)
