@@ -10,7 +10,7 @@ from cmdrift.detectors.statistics.memory import FEATURES, Scored
 from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
 from cmdrift.detectors.statistics.reference import RISKS, Reference
-from cmdrift.detectors.statistics.scan import TRUST, Proposal, SegmentScan
+from cmdrift.detectors.statistics.scan import HARMLESS_DISPERSION, TRUST, Proposal, SegmentScan
 from cmdrift.detectors.statistics.segments import Segment, rows_in
 from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.engine.output import DetectorReading
@@ -28,7 +28,7 @@ STEADY_MARGIN = 1.3
 HINT = 6.0  # of more errors, enough to back another detector's alarm
 ALLOWANCE = 2.5  # what the more cautious of two baselines costs a true alarm
 HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
-RELABELLED, LEAST_RELABELLED = 18.0, 6.0  # from twins; the scan's evidence makes up the difference
+RELABELLED, LEAST_RELABELLED = 18.0, 7.5  # from twins; the scan's evidence makes up the difference
 SCAN_WEIGHT = 0.3
 
 
@@ -119,11 +119,12 @@ def failure(
     if _is_class_wide(segment):
         needed *= math.sqrt(proposal.dispersion)
     # Twins are costly, and seldom show more than the scan did.
-    if (
-        proposal.evidence >= needed
-        and relabelling(before, after, segment, reference.relevance) >= needed
-    ):
-        return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
+    if proposal.evidence >= needed:
+        odds = relabelling(before, after, segment, reference.relevance)
+        if odds >= needed:
+            return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
+        if odds >= needed / 2 and proposal.dispersion < HARMLESS_DISPERSION:
+            scan.retry(onset)
     if proposal.net >= least + HARM_MARGIN:
         return Alarm(reading, onset, "extension", Trial.of(segment, before, reference, "new"))
     return None

@@ -288,6 +288,12 @@ class SegmentScan:
         proposals = (propose(scanner, source, self.memory.count) for source in sources)
         return max(proposals, key=lambda proposal: proposal.strength)
 
+    def retry(self, onset: int) -> None:
+        """Let the latest alarm come again once a little more has been seen."""
+        is_source = self.tracks.alarmed == self.end
+        self.tracks.floors[is_source] = 0
+        self.tracks.due[is_source] = self.end + max((self.end - onset) // 5, 2 * SHORTEST_PERIOD)
+
     def end_period(self, config: Config) -> None:
         """Learn from all but the latest rows, so that a change has time to show."""
         memory, end, age = self.memory, self.end, self.end - self.concept_start

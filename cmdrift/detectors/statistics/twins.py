@@ -55,16 +55,20 @@ def _bearing(features: Singles, labels: Int32s) -> tuple[Singles, Flags]:
     ranks = ranked(features, knots_of(features, 250), 0.5)
     blank = grown(ranks, len(ranks) + 1)  # the last feature shows the relevance of nothing
     power = scaling_of(Points(blank, labels.astype(np.int64))).relevance ** 2
-    return np.sqrt(power[:-1] - power[-1]), power[:-1] > 2 * power[-1]
+    return np.sqrt(power[:-1] - power[-1]), power[:-1] > 1.5 * power[-1]
 
 
-def _has_left_range(old: Singles, new: Singles) -> Flags:
-    """The new rows that are beyond the old ones, in a feature where many are."""
+def _has_left_range(before: Scored, used: Ints, new: Singles) -> Flags:
+    """The new rows that are beyond the old ones, in a feature that tells and in which many are."""
+    old = before.features[used]
     knots = knots_of(old, 250)
     low, high = knots[:, 1:2], knots[:, -2:-1]
     margin = RANGE_MARGIN * (high - low)
     is_outside = (new < low - margin) | (new > high + margin)
-    return np.asarray(is_outside[is_outside.mean(axis=1) > MANY_OUTSIDE].any(axis=0))
+    left = np.flatnonzero(is_outside.mean(axis=1) > MANY_OUTSIDE)
+    if len(left):
+        left = left[_bearing(old[left], before.labels)[1]]
+    return np.asarray(is_outside[left].any(axis=0))
 
 
 def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance: Singles) -> Ints:
@@ -74,7 +78,7 @@ def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance
     used = np.argsort(-relevance - is_named, kind="stable")[:MOST_RELEVANT]
     sample = slice(None, None, len(before.labels) // SAMPLED + 1)
     usual, olds, news = before.features[used, sample], old.features[used], new.features[used]
-    weights, is_telling = _bearing(usual, before.labels[sample])
+    weights = _bearing(usual, before.labels[sample])[0]
     weights = np.maximum(weights, _bearing(news, new.labels)[0])
     space = space_of(np.maximum(weights + LEAST_WEIGHT, is_named[used]), "euclidean")
     ratio = len(old.labels) / len(new.labels)
@@ -82,7 +86,7 @@ def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance
     ranks = ranked(olds, knots, FAR), ranked(news, knots, FAR)
     rivals = min(RIVALS * max(round(2 / ratio), 1), FEWEST)
     twins = _nearest_old(*ranks, new.positions, space, rivals)
-    twins[_has_left_range(usual[is_telling], news[is_telling])] = -1
+    twins[_has_left_range(before, used, news)] = -1
     return twins
 
 
