@@ -108,9 +108,10 @@ def test_a_move_of_the_features_is_an_extension(name):
     assert sum(delay(found) < HORIZON for found in runs) <= 1
 
 
-def test_autocorrelated_features_raise_no_change_until_the_rule_does_change():
-    for stream in AUTOCORRELATED.values():
-        assert not events(findings(stream(15_000, 500)), kind="change")
+def test_autocorrelated_features_confirm_no_change_until_the_rule_does_change():
+    runs = [findings(stream(15_000, 500)) for stream in AUTOCORRELATED.values()]
+    assert sum(len(events(found, kind="change")) for found in runs) <= 2  # 0.6 at the very rate
+    assert not any(events(found, "confirmed", "change") for found in runs)
     streams = [FLIP_ALL.stream(ROWS, seed, X=wandering(ROWS, 3, 0.9, seed)) for seed in SEEDS]
     assert sum(delay(findings(stream)) < 600 for stream in streams) >= 9
 
@@ -130,7 +131,7 @@ def test_a_local_flip_is_described_by_its_feature():
     (box,) = region.boxes
     assert region.columns == (0,)
     assert box.bounds == ((0, pytest.approx(0.8, abs=0.02), np.inf, False),)
-    assert (box.before.label, box.after.label) == (0, 1)
-    assert box.traffic == pytest.approx(0.2, abs=0.05)
+    assert (np.argmax(box.before.labels), np.argmax(box.after.labels)) == (0, 1)
+    assert box.after.traffic == pytest.approx(0.2, abs=0.05)
     assert len(region.conflicts) > 70
     assert (y[region.conflicts] == 1).all()
