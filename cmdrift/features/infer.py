@@ -106,11 +106,11 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     if matches(name, config.categorical):
         return Field(name, "category")
     all_numbers = {int, float}.issuperset(map(type, values))
-    if not all_numbers and sum(map(is_boolean, values)) > 0.9 * len(values):
-        return Field(name, "boolean")
     readings = values if _are_finite_floats(values) else list(map(to_number, values))
     numbers = finite(readings)
     texts = readings.count(None)
+    if not all_numbers and sum(map(is_boolean, values)) > 0.9 * (len(numbers) + texts):
+        return Field(name, "boolean")
     # Codes such as 1, 2, "3+" are categories; a few stray words among numbers are bad values.
     few_numbers = texts >= max(3, 0.1 * len(values)) and len(set(numbers)) <= ENOUGH
     numeric = len(numbers) > texts and not few_numbers

@@ -1,7 +1,7 @@
 """The two shapes that features arrive in: a list of rows, or a block of columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -26,6 +26,7 @@ class Block:
     numbers: Floats  # (rows, names); NaN in the columns of `others`
     others: dict[str, list[Any]] = field(default_factory=dict)  # columns that are not all numbers
     positional: bool = False  # the names are only x1, x2, ...
+    categorical: frozenset[str] = frozenset()  # columns that the source declares as categories
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -92,7 +93,7 @@ def take(features: Features, indices: range | list[int]) -> Features:
         return rows
     where = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
     others = {name: pick(values, indices) for name, values in features.others.items()}
-    return Block(features.names, features.numbers[where], others, features.positional)
+    return replace(features, numbers=features.numbers[where], others=others)
 
 
 def blank_rows(features: Features) -> set[int]:
@@ -107,7 +108,7 @@ def blank_rows(features: Features) -> set[int]:
 def present(row: Row) -> dict[str, Any]:
     """The fields that have a value.
 
-    >>> present([0.0, None, "NA", "red"])
+    >>> present([0.0, None, "?", "red"])
     {'x1': 0.0, 'x4': 'red'}
     """
     return {name: value for name, value in named(row).items() if not is_missing(value)}

@@ -2,15 +2,18 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from cmdrift.results import Label
 
 MAX_TEXT = 256  # characters of a name, an ID, a label or a category
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
-# These can be true categories, but never numbers.
-_NO_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.a.", "-", "--", "\u2013", "\u2014"}
+# How programs write a missing value into a text file.
+_NULLS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+# These can be true categories, but among numbers they are missing.
+_NO_NUMBER = _NULLS | {"none", "nil", "missing", "unknown", "n.a.", "-", "--", "\u2013", "\u2014"}
+_SALES_REGIONS = {"EMEA", "APAC", "LATAM"}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0*)?")
 
@@ -38,9 +41,29 @@ def quoted(value: object) -> str:
 
 
 def is_missing(value: Any) -> bool:
+    """For features and labels alike. Text such as "NA" is text: it came quoted, or typed."""
     if isinstance(value, float):
         return not math.isfinite(value)
-    return value is None or (isinstance(value, str) and value.strip().lower() in MISSING)
+    return value is None or (isinstance(value, str) and value.strip() in ("", "?"))
+
+
+def spells_null(cell: str) -> bool:
+    """Whether a program may have written this text for a missing value."""
+    return cell.strip().lower() in _NULLS
+
+
+def null_cells(cells: Collection[str]) -> set[str]:
+    """Which of a column's different cells mean missing, where they are unquoted and undeclared.
+
+    >>> null_cells({"late", "NA"}), null_cells({"EU", "AS", "NA", "null"})
+    ({'NA'}, {'null'})
+    """
+    nulls = set(filter(spells_null, cells))
+    others = {cell.strip() for cell in cells if cell not in nulls}
+    codes = sum(len(cell) == 2 and cell.isalpha() and cell.isupper() for cell in others)
+    if codes > max(1, len(others) / 2) or others & _SALES_REGIONS:
+        return {cell for cell in nulls if cell.strip() != "NA"}
+    return nulls
 
 
 def is_boolean(value: Any) -> bool:
@@ -73,14 +96,13 @@ def to_category(value: Any) -> Label | None:
         if is_boolean(value):
             return bool(number)
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
-    if isinstance(value, str) and (number is None or math.isnan(number)):
+    if isinstance(value, str):
         return normalize("NFC", value.strip()[:MAX_TEXT])[:MAX_TEXT]
     return None
 
 
 def lacks_label(label: Any) -> bool:
-    """Narrower than `is_missing`: a class may well be called "NA" or "null"."""
-    return label.strip() in ("", "?") if isinstance(label, str) else is_missing(label)
+    return is_missing(label)
 
 
 def class_key(label: Any) -> str:

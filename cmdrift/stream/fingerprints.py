@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift.features.rows import Block, Features, named
-from cmdrift.features.values import BadRow, class_key, is_missing, lacks_label, to_number
+from cmdrift.features.values import BadRow, class_key, lacks_label, spells_null, to_number
 from cmdrift.numeric.arrays import Floats, Ints
 from cmdrift.numeric.compiled import inner, kernel, unsigned
 from cmdrift.stream.records import Records
@@ -64,7 +64,7 @@ def _numbers(values: Iterable[Any]) -> Floats:
 def _text(text: str) -> float:
     """7, 7.0 and "7" are one value, as are the spellings of a gap. Other text is its checksum."""
     if len(text) <= len("false") or not text.strip("0123456789+-.eE "):
-        if is_missing(text):
+        if spells_null(text):
             return math.nan
         if (number := to_number(text)) is not None and math.isfinite(number):
             return number

@@ -76,7 +76,7 @@ FILES = {
     "None": missing_as("None"),
     "jsonl with bom, crlf and empty rows": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
     "jsonl in upper case": as_jsonl({k.upper(): v for k, v in row.items()} for row in ROWS),
-    "jsonl with NA and ?": JSONL.replace("null", '"NA"', 30).replace("null", '"?"'),
+    "jsonl with ? and empty text": JSONL.replace("null", '""', 30).replace("null", '"?"'),
     "jsonl without nulls": as_jsonl({k: v for k, v in r.items() if v is not None} for r in ROWS),
     "jsonl of strings": as_jsonl({k: cell(v) for k, v in row.items()} for row in ROWS),
     "jsonl in any order": as_jsonl(

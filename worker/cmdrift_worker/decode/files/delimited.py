@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from cmdrift.features.values import BadRow, Problem, is_missing
+from cmdrift.features.values import BadRow, Problem, spells_null
 from cmdrift.results import Label
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import too_large
@@ -231,10 +231,11 @@ class Table:
         words = [cell for cell, value in values.items() if cell is value and cell not in _NULLS]
         if len(words) > 10 or 0 < len(words) == len(values):
             self._numeric.discard(name)
+        values.update(dict.fromkeys(filter(spells_null, values)))
         return list(map(values.__getitem__, cells))
 
 
 def _label(cell: str) -> Label | None:
     """Text has no types, so whole numbers are taken as the numbers that other formats give."""
     cell = cell.strip()
-    return None if is_missing(cell) else int(cell) if _INTEGER.fullmatch(cell) else cell
+    return None if spells_null(cell) else int(cell) if _INTEGER.fullmatch(cell) else cell

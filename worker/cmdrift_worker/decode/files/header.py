@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from cmdrift.features.rows import positional_names
-from cmdrift.features.values import is_missing, to_number
+from cmdrift.features.values import spells_null, to_number
 from cmdrift_worker.decode.files.lines import check_header
 from cmdrift_worker.decode.files.numbers import readings
 from cmdrift_worker.errors import UserError
@@ -61,11 +61,11 @@ def find_header(head: list[str], label: str, options: FileSettings) -> Header:
 
 
 def _is_number(cell: str) -> bool:
-    return not is_missing(cell) and (to_number(cell) is not None or bool(readings(cell)))
+    return not spells_null(cell) and (to_number(cell) is not None or bool(readings(cell)))
 
 
 def _is_numeric(cells: list[str]) -> bool:
-    return 2 * sum(map(_is_number, cells)) > sum(not is_missing(cell) for cell in cells)
+    return 2 * sum(map(_is_number, cells)) > sum(not spells_null(cell) for cell in cells)
 
 
 def _has_number(row: list[str], numeric: list[int]) -> bool:
