@@ -31,6 +31,7 @@ class Model:
             self.sample_ids: list[Id] = state["sample_ids"]
             self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
             self._predictor = Predictor.from_state(state["predictor"])
+            self._predictor.weigh(state.get("class_weights", []))
 
     @classmethod
     def from_update(cls, parts: ModelUpdate | Iterable[ModelUpdate | bytes | str]) -> Self:

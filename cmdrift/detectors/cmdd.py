@@ -23,12 +23,12 @@ class CMDDDetector(Detector):
         return config.stride * (4 if self.raised_threshold() > MOST_EVIDENCE else 1)
 
     def test(self, context: Context) -> Evidence | None:
-        config, predictor, _, false_alarm_rate = context
+        config, predictor, errors, false_alarm_rate = context
         end, window = predictor.history.end, config.window
         since, needed = self.since, window * 3 // 2
         significance = min(config.stride * false_alarm_rate, 0.5)
         if config.is_paper:
-            since, needed, significance = 0, 2 * window, PAPER_SIGNIFICANCE
+            since, needed, significance = errors.start, 2 * window, PAPER_SIGNIFICANCE
         if end - since < needed:
             return None
         columns, labels = predictor.history.between(max(end - 2 * window, since), end)

@@ -142,7 +142,7 @@ def is_new_territory(onset: int, scan: SegmentScan, config: Config) -> bool:
     memory, window = scan.memory, config.window
     before, after = memory.between(onset - window, onset), memory.between(onset, scan.end)
     early, late = np.array_split(before.features, 2, axis=1)
-    if scan.end <= SETTLED * window and has_moved(early, late, scan.reference.knots):
+    if scan.end - scan.start <= SETTLED * window and has_moved(early, late, scan.reference.knots):
         return False
     region = extended_region(before.features, after.features)
     was, now = (float(region.contains(rows.features).mean()) for rows in (before, after))

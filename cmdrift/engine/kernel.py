@@ -17,10 +17,11 @@ def _rows_before_new_class(labels: Ints, classes: int) -> int:
 
 
 @inner
-def _likeliest(probabilities: Floats, out: Ints) -> None:
+def _likeliest(probabilities: Floats, class_weights: Floats, out: Ints) -> None:
     for i in range(len(probabilities)):
         out[i] = 0
         for label in range(probabilities.shape[1]):
+            probabilities[i, label] *= class_weights[label]
             out[i] = label if probabilities[i, label] > probabilities[i, out[i]] else out[i]
 
 
@@ -43,5 +44,5 @@ def learn_run(
     batch = MiniBatch(prepared(values[:rows], view.origin, view.center), labels[:rows], position)
     store(view.past, batch)
     latest = latest_neighbors(view.past, batch, view.space)
-    _likeliest(probabilities(view, batch, latest), predictions)
+    _likeliest(probabilities(view, batch, latest), view.class_weights, predictions)
     return rows, peak

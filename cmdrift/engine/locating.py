@@ -40,12 +40,22 @@ def locate(
     previous = episode.reference.scored(episode.previous)
     region = _fitted(episode, before, after, config, predictor)
     inside = region.contains(before.features), region.contains(after.features)
+    is_harmful = _is_harmful(
+        episode, status, *(rows.is_error for rows in _hurt(before, after, inside))
+    )
+    weights = predictor.class_weights
+    if (weights != 1).any():  # report the errors that a model of the unsampled stream makes
+        before, after = map(episode.reference.weighted(weights).scored, (before, after))
+    rates = (
+        np.average(rows.is_error, weights=weights[rows.labels])
+        for rows in _hurt(before, after, inside)
+    )
     # A rare segment has few rows in a window, so w_c then reaches further back.
     start = min([len(inside[1]) - config.window, *np.flatnonzero(inside[1])[-FEWEST_ROWS:][:1]])
     start = max(start, after.positions.searchsorted(scan.end - recent_rows(config)))
     current, in_current = after.take(slice(start, None)), inside[1][start:]
     origin = predictor.origin
-    columns, boxes = rules_of(region, before, after, inside, predictor.scaling, origin)
+    columns, boxes = rules_of(region, (before, after), inside, predictor.scaling, origin, weights)
     is_conflict = in_current & current.is_error & episode.is_change
     return LocatedRegion(
         episode.number,
@@ -61,7 +71,8 @@ def locate(
         boxes,
         region,
         origin.copy(),
-        _harm(episode, status, before, after, inside),
+        Harm(is_harmful, *map(float, rates)),
+        weights,
     )
 
 
@@ -90,14 +101,16 @@ def _rows(rows: Scored, predictor: Predictor) -> Rows:
     return predictor.rows_of(Points(rows.features, rows.labels.astype(np.int64)), rows.positions)
 
 
-def _harm(
-    episode: OpenEpisode, status: Status, before: Scored, after: Scored, inside: tuple[Flags, Flags]
-) -> Harm:
+def _hurt(before: Scored, after: Scored, inside: tuple[Flags, Flags]) -> tuple[Scored, Scored]:
     """New territory has no errors of its own before, so there those of all rows stand in."""
-    was = before.is_error[inside[0]] if inside[0].sum() >= FEWEST_ROWS else before.is_error
-    now = after.is_error[inside[1]] if inside[1].any() else after.is_error
+    old, new = map(np.flatnonzero, inside)
+    return before.take(old) if len(old) >= FEWEST_ROWS else before, after.take(new) if len(
+        new
+    ) else after
+
+
+def _is_harmful(episode: OpenEpisode, status: Status, was: Flags, now: Flags) -> bool:
     odds = share_rise(was.sum(), len(was), now.sum(), len(now))
     # The errors behind an alarm may be those of an earlier reference, and gone with it.
     is_alarming = status == "opened" and (episode.is_change or odds >= VISIBLE)
-    is_harmful = odds >= HARMFUL or (episode.alarm.trial and (episode.confirmed or is_alarming))
-    return Harm(bool(is_harmful), float(was.mean()), float(now.mean()))
+    return bool(odds >= HARMFUL or (episode.alarm.trial and (episode.confirmed or is_alarming)))

@@ -14,7 +14,7 @@ import numpy as np
 from cmdrift.config.method import Config
 from cmdrift.detectors import detector_class
 from cmdrift.detectors.statistics.memory import Scored
-from cmdrift.detectors.statistics.scan import Scanner, SegmentScan, recent_rows
+from cmdrift.detectors.statistics.scan import UNTRAINED_ROWS, Scanner, SegmentScan, recent_rows
 from cmdrift.engine.alarms import Alarm
 from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.kernel import learn_run
@@ -79,7 +79,7 @@ class Engine:
             monitor = DriftMonitor(SegmentScan.untrained(start.shape[1], 1, config.seed))
             monitor.start_detectors(config, predictor, {})
             start = EngineState(predictor, monitor, Progress())
-        self.config, self.parts, self._scan = config, start, start.monitor.scan
+        self.config, self.parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
         stored = self._history.end - self._history.first
         self._history.reserve(max(_rows_held(config), stored) + config.stride)
@@ -112,6 +112,10 @@ class Engine:
         state = state_of(replace(self.parts, predictor=replace(self._predictor, history=older)))
         state["detectors"] = {name: state_of(d) for name, d in self.parts.monitor.detectors.items()}
         return state, state_of(history.between(start, middle)), state_of(history.latest(window))
+
+    @property
+    def _scan(self) -> SegmentScan:
+        return self.parts.monitor.scan
 
     @property
     def position(self) -> int:
@@ -166,6 +170,26 @@ class Engine:
         self._learn_rows(X, y, range(self.position - start, len(y)), output)
         return output
 
+    def suspend_detection(self, rows: int) -> None:
+        """The next rows are a biased sample. They are learnt, but nothing opens or is confirmed.
+
+        An open episode closes at the first of them, as it stands. The detectors start afresh at
+        the first row that no call has covered.
+        """
+        monitor, episode = self.parts.monitor, self.parts.episode
+        if rows <= 0:
+            return
+        was_suspended = monitor.suspended_until > 0
+        monitor.suspended_until = max(monitor.suspended_until, self.position + rows)
+        if not was_suspended:
+            if episode:
+                episode.deadline = self.position + 1
+            self._plan()
+
+    def weigh(self, class_weights: list[float]) -> None:
+        """How many rows a row of each class code stands for, in predictions and in reports."""
+        self._predictor.weigh(class_weights)
+
     def close_episode(self) -> EngineOutput:
         """For a stream that ends here: the last event and region of its episode, if one is open."""
         output = EngineOutput(np.empty(0, np.int64))
@@ -176,9 +200,13 @@ class Engine:
     def _learn_rows(self, X: Floats, y: Ints, rows: range, output: EngineOutput) -> None:
         if rows and X.shape[1] > len(self._predictor.origin):
             self.widen(X.shape[1], self._predictor.classes)
-        done = rows.start
+        done, monitor = rows.start, self.parts.monitor
         while done < rows.stop:
-            run = slice(done, min(done + self._stop - self._history.end, rows.stop))
+            if 0 < monitor.suspended_until == self._history.end:
+                monitor.resume(self.config, self._predictor)
+                self._plan()
+            stop = min(self._stop, monitor.suspended_until or self._stop)
+            run = slice(done, min(done + stop - self._history.end, rows.stop))
             predictions = output.predictions[run]
             learnt = self._learn_run(X[run], y[run], predictions)
             done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
@@ -212,6 +240,10 @@ class Engine:
         config, last = self.config, self.parts.progress.published_at
         gap = min(max(3 * last, config.window), config.publish_every)
         return last + gap if self.version else config.warmup
+
+    def _plan(self) -> None:
+        self._stop, self._limit = self._next_stop(), self.parts.monitor.error_limit(self.config)
+        self._scanner = None
 
     def _next_stop(self) -> int:
         config, parts, position = self.config, self.parts, self.position
@@ -265,7 +297,7 @@ class Engine:
         count = self._predictor.rows_to_measure
         if self.config.is_paper:
             self._predictor.rescale(self._history.latest(count), trims=False)
-        else:
+        elif self._scan.memory.count >= min(self.position, UNTRAINED_ROWS):  # unless just resumed
             rows = self._scan.memory.between(0, self.position, count)
             self._predictor.rescale(Points(rows.features, rows.labels.astype(np.int64)), trims=True)
 
@@ -274,7 +306,7 @@ class Engine:
         episode, config, position = self.parts.episode, self.config, self.position
         if not episode or position < episode.next_stop():
             return False
-        if not episode.confirmed:
+        if not (episode.confirmed or self.parts.monitor.suspended_until):
             episode.check(config, self._scan)
             if episode.confirmed:
                 self._report(episode, "confirmed", position, output)

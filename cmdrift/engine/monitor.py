@@ -26,6 +26,7 @@ class DriftMonitor:
     last_change: int = 0  # where it was confirmed; no detector looks further back
     judged_at: int = 0
     failed_at: int = 0  # the last alarm of more errors whose cause could not be told
+    suspended_until: int = 0  # the first row after a biased sample, or 0 once that has come
     detectors: dict[str, Detector] = field(default_factory=dict, init=False)
 
     def start_detectors(self, config: Config, predictor: Predictor, stored: State) -> None:
@@ -40,7 +41,7 @@ class DriftMonitor:
     def error_limit(self, config: Config) -> float:
         """The scan's strength at which `alarms` must be called at once."""
         limits = (each.error_limit(_rate(config, name)) for name, each in self.detectors.items())
-        return min(limits, default=math.inf)
+        return math.inf if self.suspended_until else min(limits, default=math.inf)
 
     def next_stop(self, config: Config, position: int) -> int:
         """Where `alarms` must next be called."""
@@ -52,7 +53,7 @@ class DriftMonitor:
     ) -> Iterator[tuple[DetectorReading, bool]]:
         """The tests that are due after the latest row, and whether each saw more errors."""
         end = self.scan.end
-        for name in config.detectors:
+        for name in () if self.suspended_until else config.detectors:
             detector, rate = self.detectors[name], _rate(config, name)
             if end % detector.period(config) == 0 or self.scan.peak >= detector.error_limit(rate):
                 with timer(name):
@@ -95,6 +96,13 @@ class DriftMonitor:
         self.start_detectors(config, predictor, {})
         for name, detector in self.detectors.items():
             detector.scores = earlier[name].scores
+
+    def resume(self, config: Config, predictor: Predictor) -> None:
+        """Start as on a new stream. Rows before a biased sample lack what it holds too much of."""
+        features, start = len(predictor.origin), self.scan.end
+        self.scan = SegmentScan.untrained(features, predictor.classes, config.seed, start)
+        self.last_change, self.suspended_until = start, 0
+        self.start_detectors(config, predictor, {})
 
     def widen(self, features: int, classes: int) -> None:
         self.scan.widen(features, classes)

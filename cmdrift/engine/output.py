@@ -6,6 +6,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Rows, State
 from cmdrift.region.definition import RegionDefinition
 from cmdrift.region.rules import Box
@@ -62,10 +64,21 @@ class LocatedRegion:
     definition: RegionDefinition
     origin: Floats  # which the definition measures rows from
     harm: Harm
+    class_weights: Floats
 
     @property
     def final(self) -> bool:
         return self.status == "closed"
+
+    def class_counts(self, rows: Rows, chosen: Flags | slice = slice(None)) -> Floats:
+        """How many rows of each class a window's chosen rows stand for."""
+        counts = np.bincount(rows.labels[chosen], minlength=len(self.class_weights))
+        return counts * self.class_weights
+
+    def share(self, rows: Rows, chosen: Flags) -> float:
+        """Of a window's traffic."""
+        total = self.class_counts(rows).sum()
+        return float(self.class_counts(rows, chosen).sum() / total) if total else 0.0
 
 
 @dataclass(frozen=True)

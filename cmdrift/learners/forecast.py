@@ -27,6 +27,7 @@ class PredictorView(NamedTuple):
     tracker: Tracker
     committee: Committee
     by_committee: bool  # or else by the sample's vote
+    class_weights: Floats
 
 
 @kernel
@@ -58,7 +59,7 @@ def _shares(sampled: Neighbors, classes: int) -> Floats:
 @kernel
 def probabilities(view: PredictorView, batch: MiniBatch, latest: Neighbors) -> Floats:
     """Class probabilities, each made before the row's label, if any, is learnt."""
-    _, _, space, past, sample, standing, voters, tracker, committee, by_committee = view
+    _, _, space, past, sample, standing, voters, tracker, committee, by_committee, _ = view
     sampled = query_sample(sample, standing, batch, space, voters)
     tracked = track(tracker, batch, past)  # the detectors need it, whoever predicts
     if by_committee:

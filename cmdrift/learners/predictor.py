@@ -51,6 +51,7 @@ class Predictor:
     committee: Committee | None
     classes: int = 1
     concept_start: int = 0
+    _weights: Floats = field(default_factory=lambda: np.empty(0), init=False)
     _fitted: list[Any] = field(default_factory=list, init=False)  # a scikit-learn learner, lazily
     _packed: Packed[PredictorView] | None = field(default=None, init=False)
 
@@ -98,6 +99,16 @@ class Predictor:
     def is_scikit(self) -> bool:
         return self.learner not in OWN_LEARNERS
 
+    @property
+    def class_weights(self) -> Floats:
+        """How many rows of the unsampled stream a row of each class stands for."""
+        return grown(self._weights[: self.classes], self.classes, fill=1)
+
+    def weigh(self, weights: list[float]) -> None:
+        """By class code. They are not part of the state, as they belong to the labels."""
+        if weights != self._weights.tolist():
+            self._weights, self._packed = np.array(weights, np.float64), None
+
     def state(self) -> State:
         """A copy with only as much history as predictions need."""
         needed = self.history.latest(LONG_MEMORY if self.committee else 0)
@@ -113,14 +124,15 @@ class Predictor:
         values = checked(X, len(self.origin))
         if self.is_scikit and (probabilities := self.scikit_probabilities(values)) is not None:
             return probabilities
-        return forecast(self.packed(), values, self.history.end)
+        return self._weighted(forecast(self.packed(), values, self.history.end))
 
     def scikit_probabilities(self, values: Floats) -> Floats | None:
         """None where the learner cannot be fitted. The sample's vote then stands in."""
         if not len(values) or (learner := self._scikit_learner()) is None:
             return None
         rows = prepared(values, self.origin, self.scaling.center)
-        return scikit.probabilities_of(learner, self._inputs(rows.T).T, self.classes)
+        inputs = self._inputs(rows.T).T
+        return self._weighted(scikit.probabilities_of(learner, inputs, self.classes))
 
     def predict(self, X: Floats) -> Ints:
         return np.asarray(self.predict_proba(X).argmax(axis=1))
@@ -145,6 +157,7 @@ class Predictor:
                     self.tracker,
                     self.committee or _NO_COMMITTEE,
                     self.committee is not None,
+                    self.class_weights,
                 )
             )
         return self._packed
@@ -189,6 +202,12 @@ class Predictor:
         self._fitted, self._packed = [], None
         if self.committee:
             self.committee = self.committee.widened(features, classes)
+
+    def _weighted(self, probabilities: Floats) -> Floats:
+        if not len(self._weights):
+            return probabilities
+        odds = probabilities * self.class_weights
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def _inputs(self, columns: Singles) -> Singles:
         if self.is_scaled:

@@ -38,10 +38,10 @@ class Oblique(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A box's rows on one side of the onset."""
+    """A box's rows on one side of the onset, each counted with its class's weight."""
 
-    labels: list[int]  # rows of each class
-    errors: int  # of the reference
+    labels: list[float]  # rows of each class
+    errors: float  # of the reference
     traffic: float  # their share of all rows
 
 
@@ -110,33 +110,36 @@ def _summary(
     return sound[:MOST_SEGMENTS] or [segment for segment, _ in ranked[:1]], weights
 
 
-def _tally(rows: Scored, is_inside: Flags, classes: int) -> Tally:
-    labels = np.bincount(rows.labels[is_inside], minlength=classes).tolist()
-    return Tally(labels, int(rows.is_error[is_inside].sum()), float(is_inside.mean()))
+def _tally(rows: Scored, is_inside: Flags, class_weights: Floats) -> Tally:
+    weights = class_weights[rows.labels]
+    labels = np.bincount(rows.labels, weights * is_inside, len(class_weights))
+    errors = weights[is_inside & rows.is_error].sum()
+    return Tally(labels.tolist(), float(errors), float(labels.sum() / weights.sum()))
 
 
 def rules_of(
     region: RegionDefinition,
-    before: Scored,
-    after: Scored,
+    compared: tuple[Scored, Scored],
     inside: tuple[Flags, Flags],
     scaling: Scaling,
     origin: Floats,
+    class_weights: Floats,
 ) -> tuple[tuple[int, ...], tuple[Box, ...]]:
     """The columns that matter, and the rules: a region's own boxes, or else a summary of it."""
     segments, weights = region.segments, dict[int, float]()
     if region.score or region.density:
         latest = slice(-SUMMARISED_ROWS, None)
-        features = np.hstack([rows.features[:, latest] for rows in (before, after)])
-        expected = np.concatenate([rows.columns[CLASS, latest] for rows in (before, after)])
+        features = np.hstack([rows.features[:, latest] for rows in compared])
+        expected = np.concatenate([rows.columns[CLASS, latest] for rows in compared])
         groups = np.concatenate([flags[latest] for flags in inside]) * (1 + expected.astype(int))
         segments, weights = _summary(features, groups, scaling)
-    classes = int(max(before.labels.max(), after.labels.max())) + 1
-    sides = [(rows, _with_oblique(rows.features, weights)) for rows in (before, after)]
+    sides = [(rows, _with_oblique(rows.features, weights)) for rows in compared]
     boxes, columns = [], list[int]()
     for segment in segments:
         bounds, oblique = _bounds(segment, weights, origin.tolist())
-        tallies = (_tally(rows, covered(values, [segment]), classes) for rows, values in sides)
+        tallies = (
+            _tally(rows, covered(values, [segment]), class_weights) for rows, values in sides
+        )
         boxes.append(Box(bounds, oblique, *tallies))
         columns += [*(oblique.weights if oblique else ()), *(bound.column for bound in bounds)]
     return tuple(dict.fromkeys(columns)), tuple(boxes)

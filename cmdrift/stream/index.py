@@ -21,6 +21,7 @@ class RowIndex:
     def __init__(self, window: int, state: State | None = None) -> None:
         state = state or {"end": 0, "kept": [], "ids": [], "marks": [], "latest": []}
         self.end: int = state["end"]  # the next position
+        self.class_weights: list[float] = []  # by class code; 1 for the rest
         self._window = window
         # `_ids` and `_marks` hold the `_kept` positions, and then every position from `_start`.
         self._start: int = self.end
@@ -62,10 +63,10 @@ class RowIndex:
     def accuracies(self, positions: Ints | None = None) -> Accuracies:
         """Over some rows, or else over the last window."""
         stored = np.array(self._latest) if positions is None else self._marks_at(positions)
-        tally = {}
+        tally, weights = {}, dict(enumerate(self.class_weights, 1))
         for each, count in zip(*np.unique(stored, return_counts=True), strict=True):
             code, mark = divmod(int(each), _PER_CLASS)
-            tally[code or None, mark] = int(count)
+            tally[code or None, mark] = int(count) * weights.get(code, 1)
         return accuracies(tally)
 
     def _marks_at(self, positions: Ints) -> NDArray[np.uint32]:

@@ -18,7 +18,7 @@ from cmdrift.features.reselect import reselect
 from cmdrift.features.rows import Features, pick
 from cmdrift.features.schema import Schema, Segment, infer_schema
 from cmdrift.features.strict import encode_strictly
-from cmdrift.features.values import Problem
+from cmdrift.features.values import Problem, class_key
 from cmdrift.numeric.arrays import State, grown
 from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
 from cmdrift.stream.index import RowIndex
@@ -39,6 +39,7 @@ class StreamLearner:
         self.schema: Schema | None = None
         self.engine: Engine | None = None
         self.index = RowIndex(config.window)
+        self.weights: dict[str, float] = {}  # by `class_key`, where not 1
         self._failures: list[str] = []  # causes of failed warm-ups, each told once
 
     @property
@@ -64,6 +65,22 @@ class StreamLearner:
             self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
             unlabelled.report(self.id.stream, output)
+
+    def weigh(self, weights: dict[str, float]) -> None:
+        """Say how many rows a row of each class stands for, by `class_key`. Others stand for 1.
+
+        Detection takes the rows as they come. Predictions and all reported rates are weighted.
+        """
+        if bad := [key for key, weight in weights.items() if not 0 < weight < math.inf]:
+            raise ValueError(f"the weight of class {bad[0]!r} must be a positive number")
+        self.weights = {key: float(weights[key]) for key in sorted(weights) if weights[key] != 1}
+        self._weigh_codes()
+
+    def _weigh_codes(self) -> None:
+        labels = self.schema.classes.labels if self.schema and self.weights else []
+        self.index.class_weights = [self.weights.get(class_key(label), 1.0) for label in labels]
+        if self.engine:
+            self.engine.weigh(self.index.class_weights)
 
     def end_warmup(self, output: StreamOutput) -> None:
         """Infer the schema from the held rows and learn them, or refuse them all."""
@@ -125,6 +142,8 @@ class StreamLearner:
         for segment in schema.segments(
             records.features, records.labels, problems, tell, marks_gaps
         ):
+            if self.weights and len(self.index.class_weights) < len(schema.classes.labels):
+                self._weigh_codes()
             if self.engine and schema.encoder.late_columns:
                 self.engine.add_late_columns(schema.encoder.late_columns)
             if unlabelled:
@@ -187,6 +206,7 @@ class StreamLearner:
 
     def _start(self, engine: Engine) -> Engine:
         self.engine, engine.timer = engine, self._timer or engine.timer
+        engine.weigh(self.index.class_weights)
         return engine
 
     def _tell(self, output: StreamOutput, level: Level, code: str, text: str) -> None:
@@ -199,6 +219,7 @@ class StreamLearner:
         state = {
             "warmup": self.warmup.state(),
             "failures": list(self._failures),
+            "weights": [list(pair) for pair in self.weights.items()],
             "index": self.index.state(retained),
             "schema": self.schema and self.schema.state(),
             "engine": engine,
@@ -211,12 +232,13 @@ class StreamLearner:
         Returns False if the choice of features keeps none of its columns. Then start afresh.
         """
         self.warmup.restore(state["warmup"])
-        self._failures = list(state["failures"])
+        self._failures, self.weights = list(state["failures"]), dict(state["weights"])
         self.index = RowIndex(self.config.window, state["index"])
         if state["engine"]:
             self._start(Engine.from_state(self.config, state["engine"], w_p, w_c))
         if state["schema"]:
             self.schema, earlier = Schema.from_state(state["schema"], self.fields)
+            self._weigh_codes()
             if earlier.choice() != self.fields.choice():
                 return self._reselect(self.schema, earlier)
         return True

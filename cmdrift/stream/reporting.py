@@ -90,7 +90,7 @@ class Reporter(NamedTuple):
             conflict_ids=self.rows.ids(located.conflicts),
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
             rules=[to_rule(box, view, values) for box in located.boxes],
-            share=len(inside) / max(1, len(located.in_current)),
+            share=located.share(located.current, located.in_current),
             **self.rows.accuracies(inside)._asdict(),
             definition=REGION.encode(definition),
         )
@@ -111,7 +111,9 @@ class Reporter(NamedTuple):
             "predictor": publication.predictor,
             "sample_ids": self.rows.ids(publication.sample),
         }
-        form = MODEL if self.schema.encoder.marks else UNMARKED_MODEL
+        if self.rows.class_weights:
+            model["class_weights"] = self.rows.class_weights
+        form = MODEL if self.schema.encoder.marks or self.rows.class_weights else UNMARKED_MODEL
         return ModelUpdate(
             id=f"{self.id.prefix}-v{publication.version}",
             **self.id._asdict(),

@@ -70,7 +70,7 @@ def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
     return rule
 
 
-def majority(counts: list[int], labels: list[Label]) -> Majority | None:
+def majority(counts: list[float], labels: list[Label]) -> Majority | None:
     """From the rows of each class. None if there are no rows."""
     most = max(counts, default=0)
     return Majority(labels[counts.index(most)], most / sum(counts)) if most else None
@@ -94,7 +94,8 @@ def _story(rule: Rule, view: RegionView) -> str:
     # Where classes swap, the share of each may hardly move.
     if 2 * (rate.after - rate.before) < (rule.error or 0) - (rule.error_before or 0):
         return f"labels changed so that {errors}, {traffic} of traffic"
-    share = np.mean(view.located.previous.labels == view.labels.index(rate.label))
+    previous = view.located.previous
+    share = view.located.share(previous, previous.labels == view.labels.index(rate.label))
     story = f"was mostly {_with_share(before)}, now mostly {_with_share(after)}"
     if before.label == after.label or 0 < share < RARE / len(view.labels):
         story = f"{shown(rate.label)} was {_percent(rate.before)}, now {_percent(rate.after)}"

@@ -1,6 +1,6 @@
 """Who predicted each row, and who was right: our model, and the user's own."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -36,8 +36,8 @@ class Accuracies(NamedTuple):
     user_balanced_accuracy: float | None
 
 
-Tally = Mapping[tuple[Any, int], int]
-"""How many rows had each label and mark. The label is None where it is not known."""
+Tally = Mapping[tuple[Any, int], float]
+"""How many rows had each label and mark, with any class weights. An unknown label is None."""
 
 
 # For each flag, the marks that lack it.
@@ -75,15 +75,15 @@ def accuracies(tally: Tally) -> Accuracies:
 
 
 def _shares(tally: Tally, scored: int, correct: int) -> tuple[float | None, float | None]:
-    rows: Counter[str | None] = Counter()
-    right: Counter[str | None] = Counter()
+    rows, right = defaultdict[str | None, float](float), defaultdict[str | None, float](float)
     for (label, mark), count in tally.items():
         if mark & scored:
             key = None if label is None else class_key(label)
             rows[key] += count
             right[key] += count * bool(mark & correct)
     recalls = [right[key] / count for key, count in rows.items() if key is not None]
-    return right.total() / rows.total() if rows else None, fmean(recalls) if recalls else None
+    accuracy = sum(right.values()) / sum(rows.values()) if rows else None
+    return accuracy, fmean(recalls) if recalls else None
 
 
 def scored(classes: Classes, rows: Records, predictions: Ints, truths: Ints) -> tuple[Ints, bytes]:

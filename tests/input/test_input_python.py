@@ -64,7 +64,9 @@ def test_a_rule_uses_the_users_names_and_units():
     values = np.array([[-1, 0, 1, 0], [3, 1, 0, 1]], dtype=float)
     bounds = Bound(0, 0.123456, 1.9643), Bound(1, 0.5, np.inf), Bound(2, -np.inf, 0.5)
     box = Box(bounds, None, Tally([912, 88], 88, 0.2), Tally([12, 88], 88, 0.19))
-    located = SimpleNamespace(kind="change", previous=SimpleNamespace(labels=np.array([0, 1])))
+    located = SimpleNamespace(
+        kind="change", previous=SimpleNamespace(labels=np.array([0, 1])), share=lambda *_: 0.5
+    )
     view = RegionView(located, column_owners(fields), ["A", "B"], [], [])
     assert to_rule(box, view, values).text == (
         "1001.2 < hPa <= 1019.6 and wet = true and sky = blue: "

@@ -55,6 +55,10 @@ def _store_samples():
     # Only a model with a missing mark is written in the newest version.
     rows = [{"x": n % 7 or None, "shop": "ab"[n % 2]} for n in range(100)]
     DriftPipeline().process(rows, [row["shop"] for row in rows], [f"r{n}" for n in range(100)])
+    weighted = DriftPipeline()
+    weighted._learner.weigh({"a": 4})
+    weighted.process(rows, [row["shop"] for row in rows], [f"r{n}" for n in range(100)])
+    weighted.to_bytes()
     old = stored.checkpoint("keyed")
     save(take_over(old.tables(), old.built(), consumer.events_of(old.messages())), {})
     source, tables = old.source(), {}

@@ -12,7 +12,7 @@ import numpy as np
 from cmdrift.detectors.statistics.memory import CLASS, FEATURES, LEVEL, Scored
 from cmdrift.learners.network import LearningRate, Network, fit, logits_of, rescale, top_classes
 from cmdrift.learners.tracker import HIDDEN_UNITS
-from cmdrift.numeric.arrays import Ints, Singles, grown
+from cmdrift.numeric.arrays import Floats, Ints, Singles, grown
 from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.ranks import QUANTILES, knots_of, ranked
@@ -40,6 +40,12 @@ class Reference(NamedTuple):
         again = rows._replace(columns=rows.columns.copy(), risks=rows.risks.copy())
         score(self, rows.features, again, 0)
         return again
+
+    def weighted(self, class_weights: Floats) -> "Reference":
+        """One that predicts as if each class were that many times as common."""
+        output = self.network.output.copy()
+        output[:, 0] += np.log(class_weights)
+        return self._replace(network=self.network._replace(output=output))
 
     def widened(self, features: int, classes: int) -> "Reference":
         return Reference(

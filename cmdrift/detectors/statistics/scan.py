@@ -258,6 +258,11 @@ class SegmentScan:
         return self.trainer.reference
 
     @property
+    def start(self) -> int:
+        """The position of the oldest row in the memory."""
+        return int(self.memory.rows.positions[0]) if self.memory.count else self.end
+
+    @property
     def is_alarmed(self) -> bool:
         """Whether a proposal reached the limit at the latest row."""
         return self.end in self.tracks.alarmed

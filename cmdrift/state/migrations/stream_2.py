@@ -51,6 +51,7 @@ def _learner(course: State, sources: list[Any]) -> State:
     return {
         "warmup": {"sources": sources, "rows": course["held"], "encoded": course["early"]},
         "failures": course["told"],
+        "weights": [],
         "index": course["ledger"] | marks,
         "schema": course["intake"] and _schema(course["intake"]),
         "engine": course["engine"] and _engine(course["engine"]),
@@ -69,6 +70,7 @@ def _engine(engine: State) -> State:
     watch, episode = engine.pop("watch"), engine["episode"]
     since = watch["last_change"]
     engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
+    engine["monitor"]["suspended_until"] = 0
     engine["detectors"] = {"aadd": {"since": since, "scores": [], "aadd": watch["aadd"]}}
     if episode:
         alarm, previous = episode["alarm"], episode["previous"]

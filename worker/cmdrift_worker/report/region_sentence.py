@@ -1,7 +1,5 @@
 """A region in one sentence."""
 
-import numpy as np
-
 from cmdrift.features.infer import in_order
 from cmdrift.features.values import shown
 from cmdrift.results import Region, Rule
@@ -56,13 +54,13 @@ def _roughly_where(region: Region) -> str:
 
 def _as_a_whole(region: Region, view: RegionView) -> Rule:
     located = view.located
-    before = np.bincount(located.previous.labels[located.in_previous]).tolist()
-    after = np.bincount(located.current.labels[located.in_current]).tolist()
+    before = located.class_counts(located.previous, located.in_previous).tolist()
+    after = located.class_counts(located.current, located.in_current).tolist()
     return Rule(
         text="",
         conditions=[],
         before=majority(before, view.labels),
         after=majority(after, view.labels),
-        traffic_before=len(region.previous_ids) / max(len(view.previous_ids), 1),
+        traffic_before=located.share(located.previous, located.in_previous),
         traffic=region.share,
     )
