@@ -231,8 +231,8 @@ class Table:
         words = [cell for cell, value in values.items() if cell is value and cell not in _NULLS]
         if len(words) > 10 or 0 < len(words) == len(values):
             self._numeric.discard(name)
-        values.update(dict.fromkeys(filter(spells_null, values)))
-        return list(map(values.__getitem__, cells))
+        kept = {cell: value for cell, value in values.items() if not spells_null(cell)}
+        return list(map(kept.get, cells))
 
 
 def _label(cell: str) -> Label | None:
