@@ -8,6 +8,7 @@ import numpy as np
 from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.memory import FEATURES, Scored
 from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
+from cmdrift.detectors.statistics.paper.cells import CellTest
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
 from cmdrift.detectors.statistics.reference import RISKS, Reference
 from cmdrift.detectors.statistics.scan import HARMLESS_DISPERSION, TRUST, Proposal, SegmentScan
@@ -83,6 +84,7 @@ class Alarm(NamedTuple):
     onset: int
     kind: Kind
     trial: Trial | None  # of the segment where errors rose; None if only the features moved
+    test: CellTest | None = None  # in its place under `paper`, as it stood at the alarm
 
     @property
     def severity(self) -> int:

@@ -64,6 +64,8 @@ class OpenEpisode:
 
     def gives_way_to(self, alarm: Alarm, scan: SegmentScan) -> bool:
         """Whether an alarm shows something worse than this episode, or another change."""
+        if alarm.test:
+            return alarm.kind == "change"
         ours, theirs = self.alarm.trial, alarm.trial
         if not (ours and theirs and self.is_change and alarm.kind == "change"):
             return alarm.severity > self.alarm.severity
@@ -136,6 +138,8 @@ class OpenEpisode:
     def widen(self, features: int, classes: int) -> None:
         self.reference = self.reference.widened(features, classes)
         self.previous = self.previous.widened(features)
+        if self.alarm.test:
+            self.alarm.test.widen(features, classes)
 
     def is_stalled(self) -> bool:
         """Whether the trial would need more than three times as long again."""

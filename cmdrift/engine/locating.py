@@ -4,6 +4,7 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.memory import Scored
+from cmdrift.detectors.statistics.paper.cells import opinions
 from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
 from cmdrift.detectors.statistics.segments import everywhere
@@ -52,11 +53,15 @@ def locate(
     )
     # A rare segment has few rows in a window, so w_c then reaches further back.
     start = min([len(inside[1]) - config.window, *np.flatnonzero(inside[1])[-FEWEST_ROWS:][:1]])
+    start = len(inside[1]) - config.window if config.is_paper else start
     start = max(start, after.positions.searchsorted(scan.end - recent_rows(config)))
     current, in_current = after.take(slice(start, None)), inside[1][start:]
     origin = predictor.origin
     columns, boxes = rules_of(region, (before, after), inside, predictor.scaling, origin, weights)
-    is_conflict = in_current & current.is_error & episode.is_change
+    is_error = current.is_error
+    if test := episode.alarm.test:
+        is_error = opinions(test.reference, current.features)[0] != current.labels
+    is_conflict = in_current & is_error & episode.is_change
     return LocatedRegion(
         episode.number,
         episode.alarm.kind,
@@ -84,7 +89,7 @@ def _fitted(
         windows = (_filled(rows, predictor) for rows in (episode.previous, current))
         density = discrepancy_density(next(windows), next(windows), predictor.space, config)
         return RegionDefinition([], None, density, predictor.scaling.center.copy())
-    if episode.alarm.trial is None:
+    if not episode.alarm.severity:
         return extended_region(episode.previous.features, current.features)
     if not episode.is_change:
         return failing_region(before, after)
@@ -113,4 +118,4 @@ def _is_harmful(episode: OpenEpisode, status: Status, was: Flags, now: Flags) ->
     odds = share_rise(was.sum(), len(was), now.sum(), len(now))
     # The errors behind an alarm may be those of an earlier reference, and gone with it.
     is_alarming = status == "opened" and (episode.is_change or odds >= VISIBLE)
-    return bool(odds >= HARMFUL or (episode.alarm.trial and (episode.confirmed or is_alarming)))
+    return bool(odds >= HARMFUL or (episode.alarm.severity and (episode.confirmed or is_alarming)))

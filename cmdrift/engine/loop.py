@@ -77,7 +77,7 @@ class Engine:
         if not isinstance(start, EngineState):
             predictor = Predictor.untrained(config, start)
             monitor = DriftMonitor(SegmentScan.untrained(start.shape[1], 1, config.seed))
-            monitor.start_detectors(config, predictor, {})
+            monitor.start_afresh(config, predictor)
             start = EngineState(predictor, monitor, Progress())
         self.config, self.parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
@@ -101,6 +101,10 @@ class Engine:
         if state["monitor"]["scan"] is None:  # a migration left it out
             rows = Scored.of(history.between(history.first, history.end), history.first)
             parts.rebuild_scan(rows, config)
+        if not config.is_paper:  # a migration can't tell the profile
+            parts.monitor.paper = None
+            if parts.episode:
+                parts.episode.alarm = parts.episode.alarm._replace(test=None)
         parts.monitor.start_detectors(config, parts.predictor, state["detectors"])
         return cls(config, parts)
 
@@ -184,6 +188,8 @@ class Engine:
         if not was_suspended:
             if episode:
                 episode.deadline = self.position + 1
+            if monitor.paper:
+                monitor.paper.suspects = []
             self._plan()
 
     def weigh(self, class_weights: list[float]) -> None:
@@ -226,6 +232,10 @@ class Engine:
         )
         self._history.end += rows
         self._scan.advance(rows, peak)
+        if rows and (paper := self.parts.monitor.paper):
+            paper.enter(rows, predictor, self.parts.episode)
+            memory, filled = self._scan.memory, self._history.latest(rows).columns
+            memory.rows.features[:, memory.count - rows : memory.count] = filled  # no gaps there
         if predictor.is_scikit and (theirs := predictor.scikit_probabilities(X[:rows])) is not None:
             predictions[:rows] = theirs.argmax(axis=1)
         return rows
@@ -262,14 +272,11 @@ class Engine:
             self._rescale()
         is_repaired = self._advance_episode(output)
         is_drifting = False
-        for reading, sees_errors in parts.monitor.readings(config, self._predictor, self.timer):
-            output.readings.append(reading)
-            if reading.evidence >= reading.threshold:
-                is_drifting |= detector_class(reading.detector).starts_cmdrdi
-                if alarm := parts.monitor.judged(reading, sees_errors, parts.episode, config):
-                    is_repaired |= self._on_alarm(alarm, output)
-        if position == self._scan.period_end:
-            self._scan.end_period(config)
+        for alarm in parts.monitor.alarms(
+            config, self._predictor, self.timer, output.readings, lambda: parts.episode
+        ):
+            is_repaired |= self._on_alarm(alarm, output)
+            is_drifting |= detector_class(alarm.reading.detector).starts_cmdrdi
         if is_review:
             if config.is_paper and is_drifting:
                 repair_by_cmdrdi(config, self._predictor)
@@ -306,12 +313,16 @@ class Engine:
         episode, config, position = self.parts.episode, self.config, self.position
         if not episode or position < episode.next_stop():
             return False
-        if not (episode.confirmed or self.parts.monitor.suspended_until):
-            episode.check(config, self._scan)
+        monitor = self.parts.monitor
+        if not (episode.confirmed or monitor.suspended_until):
+            if monitor.paper:
+                monitor.paper.check(episode, self._predictor, config)
+            else:
+                episode.check(config, self._scan)
             if episode.confirmed:
                 self._report(episode, "confirmed", position, output)
-            if episode.confirmed and episode.is_change:
-                self.parts.monitor.start_concept(episode.alarm.onset, config, self._predictor)
+            if episode.confirmed and episode.is_change and not monitor.paper:
+                monitor.start_concept(episode.alarm.onset, config, self._predictor)
         return position >= episode.deadline and self._report(episode, "closed", position, output)
 
     def _on_alarm(self, alarm: Alarm, output: EngineOutput) -> bool:
@@ -326,17 +337,21 @@ class Engine:
         parts.episode = OpenEpisode.of(parts.progress.episodes, alarm, self.config, self._scan)
         if alarm.kind == "change":
             self.start_concept(alarm.onset)
+        if paper := parts.monitor.paper:
+            paper.open(parts.episode, self._predictor, self.config.window)
+            if alarm.kind == "change":  # without waiting for its confirmation
+                parts.monitor.start_concept(alarm.onset, self.config, self._predictor)
         return self._report(parts.episode, "opened", position, output)
 
     def _report(self, episode: OpenEpisode, status: Status, end: int, output: EngineOutput) -> bool:
         """Give an event and its region. Return whether the model must now be published."""
-        config, position, (reading, onset, kind, _) = self.config, self.position, episode.alarm
+        config, position, (reading, onset, kind, *_) = self.config, self.position, episode.alarm
         located = locate(episode, status, end, config, self._scan, self._predictor)
         event = reading.detector, position - 1, onset, reading.evidence, reading.threshold
         output.transitions.append(
             Transition(episode.number, status, kind, *event, episode.confirmed, located.harm)
         )
-        if status != "confirmed" or episode.is_change:
+        if status != "confirmed" or (episode.is_change and not config.is_paper):
             output.regions.append(located)
         if status == "closed":
             self.parts.episode = None

@@ -11,6 +11,7 @@ from cmdrift.detectors.statistics.scan import SegmentScan
 from cmdrift.engine.alarms import HINT, Alarm, failure, is_new_territory, move
 from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.output import DetectorReading
+from cmdrift.engine.paper import PaperJudge
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import State
 from cmdrift.state.storage import restored
@@ -27,6 +28,7 @@ class DriftMonitor:
     judged_at: int = 0
     failed_at: int = 0  # the last alarm of more errors whose cause could not be told
     suspended_until: int = 0  # the first row after a biased sample, or 0 once that has come
+    paper: PaperJudge | None = None  # under that profile, it judges the alarms instead
     detectors: dict[str, Detector] = field(default_factory=dict, init=False)
 
     def start_detectors(self, config: Config, predictor: Predictor, stored: State) -> None:
@@ -46,9 +48,10 @@ class DriftMonitor:
     def next_stop(self, config: Config, position: int) -> int:
         """Where `alarms` must next be called."""
         periods = (detector.period(config) for detector in self.detectors.values())
-        return min([self.scan.period_end, *(position + p - position % p for p in periods)])
+        stops = [self.scan.period_end, *(position + p - position % p for p in periods)]
+        return min([*stops, self.paper.next_stop()] if self.paper else stops)
 
-    def readings(
+    def _readings(
         self, config: Config, predictor: Predictor, timer: Timer
     ) -> Iterator[tuple[DetectorReading, bool]]:
         """The tests that are due after the latest row, and whether each saw more errors."""
@@ -61,7 +64,32 @@ class DriftMonitor:
                 if evidence:
                     yield DetectorReading(name, end - 1, *evidence[:2]), evidence.sees_errors
 
-    def judged(
+    def alarms(
+        self,
+        config: Config,
+        predictor: Predictor,
+        timer: Timer,
+        readings: list[DetectorReading],
+        episode: Callable[[], OpenEpisode | None],
+    ) -> Iterator[Alarm]:
+        """Do what is due after the latest row. Each alarm may change which episode is open."""
+        paper, window = self.paper, config.window
+        for reading, sees_errors in self._readings(config, predictor, timer):
+            readings.append(reading)
+            if reading.evidence < reading.threshold:
+                continue
+            if paper:
+                yield paper.judged(reading, sees_errors, self.last_change, predictor, window)
+            elif alarm := self._judged(reading, sees_errors, episode(), config):
+                yield alarm
+        if paper:
+            yield from paper.retried(self.last_change, predictor, window)
+            if self.scan.end == paper.test.period_end:
+                paper.test.end_period(predictor)
+        if self.scan.end == self.scan.period_end:
+            self.scan.end_period(config)
+
+    def _judged(
         self,
         reading: DetectorReading,
         sees_errors: bool,
@@ -83,11 +111,10 @@ class DriftMonitor:
                     return None  # it has had its episode
                 self.failed_at = scan.end
             return alarm
-        if sees_errors and not config.is_paper:
+        if sees_errors:
             return None
         alarm = move(reading, self.last_change, scan, config)
-        is_news = episode or config.is_paper or is_new_territory(alarm.onset, scan, config)
-        return alarm if is_news else None
+        return alarm if episode or is_new_territory(alarm.onset, scan, config) else None
 
     def start_concept(self, onset: int, config: Config, predictor: Predictor) -> None:
         """After a confirmed change, all starts afresh but what the detectors know to be usual."""
@@ -102,12 +129,18 @@ class DriftMonitor:
         features, start = len(predictor.origin), self.scan.end
         self.scan = SegmentScan.untrained(features, predictor.classes, config.seed, start)
         self.last_change, self.suspended_until = start, 0
+        self.start_afresh(config, predictor)
+
+    def start_afresh(self, config: Config, predictor: Predictor) -> None:
+        """Give a new scan its detectors."""
+        self.paper = PaperJudge.untrained(predictor, self.scan.start) if config.is_paper else None
         self.start_detectors(config, predictor, {})
 
     def widen(self, features: int, classes: int) -> None:
         self.scan.widen(features, classes)
-        for detector in self.detectors.values():
-            detector.widen(features, classes)
+        for part in (*self.detectors.values(), self.paper):
+            if part:
+                part.widen(features, classes)
 
 
 def _rate(config: Config, detector: str) -> float:

@@ -6,6 +6,7 @@ from cmdrift.detectors.statistics.memory import CLASS, FEATURES, LEVEL, Scored
 from cmdrift.detectors.statistics.scan import recent_rows
 from cmdrift.engine.loop import Engine, EngineState
 from cmdrift.numeric.neighbors import Points, as_columns
+from cmdrift.state.storage import copy_of
 
 
 def refitted(engine: Engine, columns: list[int]) -> Engine:
@@ -44,5 +45,7 @@ def refitted(engine: Engine, columns: list[int]) -> Engine:
     parts = EngineState(predictor, engine.parts.monitor, progress, episode)
     latest = parts.monitor.scan.memory.between(0, history.end, recent_rows(config))
     parts.rebuild_scan(rescored(latest), config)
-    parts.monitor.start_detectors(config, predictor, {})
+    parts.monitor.start_afresh(config, predictor)
+    if episode and parts.monitor.paper:
+        episode.alarm = episode.alarm._replace(test=copy_of(parts.monitor.paper.test))
     return Engine(config, parts)

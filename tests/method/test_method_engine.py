@@ -227,5 +227,6 @@ def test_any_allowed_settings_run_and_every_episode_closes_in_turn(profile, wind
     statuses = "".join(event.status[:2] for event in result.events)
     assert re.fullmatch("(op(co)?cl)*(op(co)?)?", statuses)
     assert len(result.regions) == sum(
-        e.status != "confirmed" or e.kind == "change" for e in result.events
+        e.status != "confirmed" or (e.kind == "change" and not config.is_paper)
+        for e in result.events
     )

@@ -14,7 +14,7 @@ SEASON_ODDS = 12.0  # log odds
 
 
 @kernel
-def _any_uneven(signals: Singles, old: int, bar: float) -> bool:
+def any_uneven(signals: Singles, old: int, bar: float, floor: float) -> bool:
     """Whether a signal's mean differs after its first `old` values, or each echoes the last."""
     rows, new = signals.shape[1], signals.shape[1] - old
     for signal in signals:
@@ -27,7 +27,7 @@ def _any_uneven(signals: Singles, old: int, bar: float) -> bool:
             last = signal[i]
         mean = total / rows
         # The floor keeps a single sighting of a rare flag from counting as a move.
-        variance = squares / rows - mean * mean + 0.05 / min(old, new)
+        variance = squares / rows - mean * mean + floor / min(old, new)
         shift = (late - new * mean) / np.sqrt(variance * old * new / rows)
         echo = (echoes - (rows - 1) * mean * mean) / (variance * np.sqrt(rows))
         if abs(shift) > bar or abs(echo) > bar + 0.5:
@@ -48,16 +48,21 @@ def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
     """
     signals, old = _signals(np.hstack([before, after]), knots), before.shape[1]
     bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(before) + 0.5))
-    return min(old, after.shape[1]) < 2 or _any_uneven(signals, old, bar)
+    return min(old, after.shape[1]) < 2 or any_uneven(signals, old, bar, 0.05)
 
 
 def onset_of_move(rows: Scored, knots: Singles) -> int:
     """The position that best splits some rows into two distributions of their features."""
-    signals, count = _signals(rows.features, knots), len(rows.labels)
+    return int(rows.positions[best_split(_signals(rows.features, knots), 0.001)])
+
+
+def best_split(signals: Singles, floor: float) -> int:
+    """How many values come before the clearest step in any signal. `floor` adds to variances."""
+    count = signals.shape[1]
     sums = (signals - signals.mean(axis=1, keepdims=True)).cumsum(axis=1)[:, :-1]
     left = np.arange(1, count)
-    strengths = (sums**2 / (signals.var(axis=1, keepdims=True) + 0.001)).max(axis=0)
-    return int(rows.positions[(strengths / (left * (count - left) + 10 * count)).argmax() + 1])
+    strengths = (sums**2 / (signals.var(axis=1, keepdims=True) + floor)).max(axis=0)
+    return int((strengths / (left * (count - left) + 10 * count)).argmax()) + 1
 
 
 def was_seen(is_inside: Flags, share_before: float, share: float) -> bool:

@@ -70,12 +70,18 @@ def _engine(engine: State) -> State:
     watch, episode = engine.pop("watch"), engine["episode"]
     since = watch["last_change"]
     engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
-    engine["monitor"]["suspended_until"] = 0
+    paper = {"test": watch["test"], "start": 0, "suspects": watch["suspects"]}
+    engine["monitor"] |= {"suspended_until": 0, "paper": paper}
+    alarms = [each["alarm"] for each in (*watch["suspects"], episode) if each]
+    for holder in (paper, *alarms):
+        grid = holder["test"]["grid"]
+        grid["margin_edges"] = grid.pop("lead_edges")
+    for alarm in alarms:
+        alarm["trial"] = None
     engine["detectors"] = {"aadd": {"since": since, "scores": [], "aadd": watch["aadd"]}}
     if episode:
         alarm, previous = episode["alarm"], episode["previous"]
-        count, alarm["trial"] = len(previous["labels"]), None
-        del alarm["test"]
+        count = len(previous["labels"])
         episode |= {"reference": None, "evidence": 0.0}
         episode["checked"] = episode["tried_from"] = episode["opened"]
         episode["concept_start"] = alarm["onset"] - count
