@@ -10,11 +10,14 @@ from click.testing import CliRunner
 
 from cmdrift_worker.cli.main import main
 from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.files import open_file
 from cmdrift_worker.processing.messages import each_prediction, to_messages
 from cmdrift_worker.processing.outputs import Outputs
 from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.options import build, flag_of
 from cmdrift_worker.settings.processing import Settings
+from tests.input.writers import write
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200}
 
@@ -161,3 +164,9 @@ def refusal(*arguments, **options):
     last = result.stderr.splitlines()[-1]
     assert last.startswith("Error: "), result.output
     return last
+
+
+def read(tmp_path, content, **options):
+    """The messages that a file stands for."""
+    with open_file(write(tmp_path / "data", content), Settings(), FileSettings(**options)) as file:
+        return [value.decode() for _, value in file.messages()]

@@ -14,18 +14,12 @@ from cmdrift_worker.decode.files import lines, open_file
 from cmdrift_worker.decode.files.header import find_header
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
-from tests.input.driver import Driver, orders, refusal, replay
-from tests.input.writers import as_csv, as_jsonl, as_parquet, write
+from tests.input.driver import Driver, orders, read, refusal, replay
+from tests.input.writers import as_csv, as_jsonl, as_parquet, write, zipped
 
 ROWS = orders(200)
 CSV = as_csv(ROWS)
 DATA = Path(__file__).parents[3] / "shared" / "data"
-
-
-def read(tmp_path, content, **options):
-    """The messages that a file stands for."""
-    with open_file(write(tmp_path / "data", content), Settings(), FileSettings(**options)) as file:
-        return [value.decode() for _, value in file.messages()]
 
 
 @pytest.mark.parametrize(
@@ -61,13 +55,13 @@ def test_a_bad_row_keeps_its_bytes_and_the_others_are_applied(line, detail, row,
         (bytes(range(256)) * 40, "not utf-8 text"),
         (CSV.encode("cp1252"), "--encoding"),
         (CSV.encode("utf-16"), "--encoding"),
-        (b"PK\x03\x04 a workbook", "spreadsheet"),
-        (gzip.compress(CSV.encode())[:-200], "end-of-stream"),
-        (as_parquet(ROWS)[:-50], "not a whole Parquet file"),
+        (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "spreadsheet"),
+        (gzip.compress(CSV.encode())[:-200], "cut short"),
+        (as_parquet(ROWS)[:-50], "cut short"),
         ("x,x,label\n1,2,a\n", "two of its columns are named 'x'"),
         ("a,b,c\n" + "1,2,3,x\n" * 9, "names 3 columns, but its rows have 4"),
         ("size;label\n1,234;a\n5,678;b\n", "'1,234' in column 'size'"),
-        ('[{"x": 1, "label": 0}]', "not one object a line"),
+        ('[{"x": 1, "label": 0}, {"x": 2, "la', "cut short"),
         ('{"a": 1, "b": 0}\n{"b": 1, "a": 0}\n', "name the label with --label"),
         ('{"features": [1, 2]}\n', "no record has a label"),
         ("@relation r\n@attribute x real\n", "no @data line"),
@@ -190,4 +184,4 @@ def test_a_files_messages_are_read_with_its_settings_or_with_none(tmp_path, chos
     ],
 )
 def test_commas_and_quotes_inside_cells_do_not_hide_the_delimiter(head, delimiter):
-    assert find_header(head, "label", FileSettings()).delimiter == delimiter
+    assert find_header(head, "label", FileSettings()).dialect.delimiter == delimiter

@@ -84,6 +84,18 @@ def test_a_secret_can_come_from_a_file(tmp_path):
         ([], {}, "window = 200.5", "not a valid integer"),
         ([], {}, "windwo = 200", "unknown setting, windwo. Did you mean window?"),
         ([], {}, "window 200", "as TOML"),
+        ([], {}, "Window = 200", "Did you mean window?"),
+        ([], {}, "window = 200".encode("utf-16"), "save it as UTF-8"),
+        ([], {}, "[cmdrift]\nwindow = 200", "has a section, cmdrift"),
+        ([], {}, "[features]\ndrop = ['a']", "has a section, features"),
+        ([], {}, "[topic]\nwindow = 200", "has a section, topic"),
+        ([], {}, "[learner_params]\nwindow = 200", "learner_params"),
+        ([], {}, "max-depth = 3\nmax_depth = 4", "both max-depth and max_depth"),
+        ([], {}, "label = ['outcome']", "not a list"),
+        ([], {}, "drop = [['a', 'b']]", "not a list"),
+        ([], {}, "drop = [1.10]", "put it in quotes"),
+        ([], {}, "registry_password = ['hush']", "not a list"),
+        ([], {}, 'registry_ca_file = "C:\\temp\\new.pem"', "single quotes"),
     ],
 )
 def test_a_bad_setting_is_refused_at_the_start(flags, variables, toml, cause, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import zipfile
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -41,6 +42,21 @@ def as_arff(rows, sparse=False):
 def as_parquet(rows):
     data = io.BytesIO()
     parquet.write_table(pa.Table.from_pylist(rows), data, row_group_size=250)
+    return data.getvalue()
+
+
+def saved(save, table):
+    """The bytes that a function such as `feather.write_feather` writes."""
+    data = io.BytesIO()
+    save(table, data)
+    return data.getvalue()
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return data.getvalue()
 
 

@@ -8,10 +8,18 @@ from rich.console import Console
 from cmdrift.results import Event, Region
 from cmdrift_worker.text import harm, printable
 
+from cmdrift_worker.text import printable
+
 
 def say(console: Console, text: str, style: str | None = None) -> None:
     """Print lines that may hold users' text."""
     console.print(text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say_notes(console: Console, notes: list[str]) -> None:
+    """Print what was assumed about a file."""
+    for note in notes:
+        say(console, printable(note), "dim")
 
 
 def compile_notice(console: Console) -> None:

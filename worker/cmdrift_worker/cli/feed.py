@@ -10,7 +10,7 @@ import msgspec
 from rich.console import Console
 
 from cmdrift.generators import sea
-from cmdrift_worker.console import progress_bar
+from cmdrift_worker.console import progress_bar, say_notes
 from cmdrift_worker.decode.files import open_file
 from cmdrift_worker.kafka.cluster import TIMEOUT, connect, kafka_errors
 from cmdrift_worker.kafka.sender import BY_KEY, Sender
@@ -39,6 +39,7 @@ def open_feed(
     if path:
         with open_file(path, settings, options) as source:
             yield Feed(islice(source.messages(), rows), lambda _: source.progress())
+            say_notes(Console(stderr=True), source.notes)
     else:
         yield Feed(islice(_sea_records(), rows), lambda sent: sent / rows if rows else None)
 

@@ -264,8 +264,8 @@ def replay(
 ) -> None:
     """Find the drift in a file or in a topic's history, and write a report.
 
-    FILE is CSV, TSV, JSON Lines, Parquet or ARFF, and may be gzipped. - is standard input.
-    Without FILE, give --brokers and --topic.
+    FILE is CSV, TSV, JSON, Parquet, Feather, ORC or ARFF. It may be compressed, or be a folder
+    of parts. - is standard input. Without FILE, give --brokers and --topic.
     """
     variants = [Variant("as given", build(Settings, chosen))]
     variants += [parse_variant(text, chosen) for text in compare]

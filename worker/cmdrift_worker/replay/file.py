@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from cmdrift_worker.console import compile_notice, progress_bar, say
+from cmdrift_worker.console import compile_notice, progress_bar, say_notes
 from cmdrift_worker.decode.files import FileSource, open_file
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.processing.outputs import Outputs
@@ -17,7 +17,6 @@ from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import conclude, folder_of, prepare, write_results
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.replay import Variant
-from cmdrift_worker.text import printable
 
 
 def replay_file(path: str, options: FileSettings, variants: list[Variant], out: Path) -> None:
@@ -25,8 +24,8 @@ def replay_file(path: str, options: FileSettings, variants: list[Variant], out: 
     console, status = Console(), Console(stderr=True)
     printer = ReplayPrinter(console)
     with open_file(path, variants[0].settings, options) as source, writing_to(out):
-        for note in source.notes:
-            say(console, printable(note), "dim")
+        say_notes(console, source.notes)
+        said = len(source.notes)
         records = source.settings.records  # with the label's column as it was found
         variants = [Variant(name, replace(each, records=records)) for name, each in variants]
         prepare(out, keep=path)
@@ -40,6 +39,7 @@ def replay_file(path: str, options: FileSettings, variants: list[Variant], out: 
                         _check_warmup(outputs, source)
                     printer.show(outputs)
                     show(source.progress(), processors[0].counts.read)
+        say_notes(console, source.notes[said:])
         outcomes = [[replayer.outcome()] for replayer in replayers]
         results = write_results(out, source.name, source.notes, variants, outcomes)
     conclude(printer, results, out)

@@ -12,12 +12,15 @@ from cmdrift.config.declare import check, setting
 class FileSettings:
     """How to read a file. Each is worked out from the file unless it is set."""
 
-    format: Literal["csv", "tsv", "jsonl", "parquet", "arff"] | None = setting(
+    format: Literal["csv", "tsv", "jsonl", "parquet", "feather", "arff"] | None = setting(
         None, "The file's format."
     )
     stream_column: str | None = setting(None, "Column whose values name separate streams.")
     delimiter: str | None = setting(None, "The character between a CSV file's cells.")
     decimal: Literal["point", "comma"] | None = setting(None, "A CSV file's decimal mark.")
+    na: Literal["text", "missing"] | None = setting(
+        None, "What NA without quotes is in a CSV file."
+    )
     header: bool | None = setting(None, "Whether a CSV file names its columns.")
     encoding: str = setting("utf-8", "A text file's encoding, such as cp1252 or utf-16.")
 

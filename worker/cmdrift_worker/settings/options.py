@@ -193,15 +193,35 @@ def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> Chosen:
         return {}
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path} as TOML: {error}.") from error
+    except (OSError, ValueError, RecursionError) as error:
+        cause = "save it as UTF-8" if isinstance(error, UnicodeError) else error
+        raise UserError(f"Cannot read {path} as TOML: {cause}.") from error
     chosen = {}
     for key, value in table.items():
         name = key.replace("-", "_")
-        if name in declared:
-            chosen[name] = convert(declared[name], value, f"{key} in {path}")
-        elif name not in ALL_SETTINGS:
-            alike = difflib.get_close_matches(name, ALL_SETTINGS, 1)
+        kind = _click_type(ALL_SETTINGS[name].type) if name in ALL_SETTINGS else None
+        if isinstance(value, dict) and not isinstance(kind, _Table):
+            raise UserError(f"{path} has a section, {key}. Write its settings without one.")
+        if kind is None:
+            alike = difflib.get_close_matches(name.lower(), ALL_SETTINGS, 1)
             hint = f" Did you mean {alike[0]}?" if alike else ""
             raise UserError(f"{path} has an unknown setting, {key}.{hint}")
+        if name != key and name in table:
+            raise UserError(f"{path} has both {key} and {name}.")
+        if name in declared:
+            _check_typed(value, kind, f"{key} in {path}")
+            chosen[name] = convert(declared[name], value, f"{key} in {path}")
     return chosen
+
+
+def _check_typed(value: Any, kind: click.ParamType, source: str) -> None:
+    """Refuses TOML that is valid, but as text would not say what its writer meant."""
+    if isinstance(kind, _Table):
+        return
+    for part in value if isinstance(value, list) and isinstance(kind, _Names) else [value]:
+        if isinstance(part, list | dict):
+            raise UserError(f"Bad setting {source}: expected a value, not a list or a table.")
+        if isinstance(part, bool | float) and (kind is click.STRING or isinstance(kind, _Names)):
+            raise UserError(f"Bad setting {source}: expected text, so put it in quotes.")
+        if isinstance(kind, click.Path) and not str(part).isprintable():
+            raise UserError(f"Bad setting {source}: put a path with backslashes in single quotes.")

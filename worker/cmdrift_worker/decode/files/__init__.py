@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, JSON Lines, Parquet and ARFF, gzipped or not, in bounded memory."""
+"""Reads files of every format, compressed or in parts, in bounded memory."""
 
 from cmdrift_worker.decode.files.source import FileSource, open_file
 

@@ -1,57 +1,65 @@
-"""Weka's ARFF, dense or sparse. Columns are judged by their values, as in every other format."""
+"""Weka's ARFF, dense or sparse."""
 
 import re
 from dataclasses import replace
 from functools import partial
 
 from cmdrift.features.values import BadRow, quoted
-from cmdrift_worker.decode.files.delimited import Dialect, Table
-from cmdrift_worker.decode.files.layout import Reading, check_width
-from cmdrift_worker.decode.files.lines import Lines, check_header
+from cmdrift_worker.decode.files.delimited import Table
+from cmdrift_worker.decode.files.header import Dialect
+from cmdrift_worker.decode.files.layout import Reading
+from cmdrift_worker.decode.files.lines import Lines
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
 
-_VALUE = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,{}]++"""
-_ATTRIBUTE = re.compile(rf"\s*@attribute\s+({_VALUE})\s*(\S.*)", re.IGNORECASE)
-_FIRST_CATEGORY = re.compile(rf"\{{\s*({_VALUE})")
-_ENTRY = re.compile(rf"\s*([0-9]{{1,9}})\s+({_VALUE})\s*")
-_ENTRIES = re.compile(rf"\{{(?:{_ENTRY.pattern}(?:,|(?=\}})))*+\s*\}}")
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_WORD = re.compile(rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*+""")
+_PHRASE = re.compile(rf"""\s*+({_QUOTED}|(?!['"])[^,]*+)\s*+,""")  # as people type, without quotes
+_ATTRIBUTE = re.compile(rf"\s*@attribute\s+({_WORD.pattern})\s*(\S.*)", re.IGNORECASE)
+_WEIGHT = r"(?:,?\s*+\{\s*+[\d.eE+-]++\s*+\}\s*+)"
+_LINE = re.compile(rf"\s*+(\{{)?((?:{_WORD.pattern}|[\s,])*+)(?(1)\}}\s*+){_WEIGHT}?(?:%.*)?")
 
 
 def read_arff(lines: Lines, settings: Settings, options: FileSettings) -> Reading:
-    names, omitted = [], []  # what a sparse row means by leaving a column out
-    while True:
-        if not (ahead := lines.peek(1)):
+    names, declared = [], {}
+    while not (line := "".join(lines.peek(1))).lstrip().lower().startswith("@data"):
+        if not line:
             raise UserError("it looks like ARFF, but has no @data line")
         lines.skip(1)
-        line = ahead[0].strip()
-        if line.lower().startswith("@data"):
-            break
         if attribute := _ATTRIBUTE.fullmatch(line):
-            check_header(line)
+            names.append(_unquoted(attribute[1]))
             if attribute[2].lower().startswith("relational"):
                 raise UserError("it has a relational attribute, which is not a feature")
-            first = _FIRST_CATEGORY.match(attribute[2])
-            names.append(_unquoted(attribute[1]))
-            omitted.append(_unquoted(first[1]) if first else "0")
-            check_width(len(names) - 4, settings)  # four may be the label, the ID and so on
+            if attribute[2].startswith("{"):
+                declared[names[-1]] = [*map(_unquoted, _WORD.findall(attribute[2].split("}")[0]))]
+    lines.skip(1)
     data = "".join(line for line in lines.head if not line.startswith("%"))
-    quote = '"' if data.count('"') > data.count("'") else "'"
-    dialect = Dialect(",", quote, "\\", "%", partial(_expand, omitted))
-    table = Table(lines, dialect, names, settings, replace(options, decimal="point"))
-    return Reading(table.chunks(), table.layout.label, table.layout.notes)
+    quote, other = "\"'" if data.count('"') > data.count("'") else "'\""
+    omitted = [(declared.get(name) or "0")[0] for name in names]  # by a sparse row
+    dialect = Dialect(",", quote, "\\", parse=partial(_cells, omitted), special=f"%{{\t{other}")
+    table = Table(lines, dialect, names, settings, replace(options, decimal="point"), declared)
+    if re.search(rf"[^\s{{]\s*+{_WEIGHT}", data):
+        table.layout.notes.append("The weights of its rows are not used.")
+    return table.layout, table.chunks()
 
 
 def _unquoted(text: str) -> str:
-    return re.sub(r"\\(.)", r"\1", text[1:-1]) if text[0] in "'\"" else text
+    return re.sub(r"\\(.)", r"\1", text[1:-1]) if text[:1] in ("'", '"') else text
 
 
-def _expand(omitted: list[str], line: str) -> list[str]:
-    entries = _ENTRY.findall(line) if _ENTRIES.fullmatch(line.strip()) else None
-    if entries is None or any(int(index) >= len(omitted) for index, _ in entries):
-        raise BadRow("undecodable", None, f"{quoted(line)} is not a sparse row of this file")
-    cells = omitted[:]
-    for index, value in entries:
-        cells[int(index)] = _unquoted(value)
-    return cells
+def _cells(omitted: list[str], line: str) -> list[str]:
+    """Values may be in either quotes, and be followed by the row's weight and a comment."""
+    if row := _LINE.fullmatch(line):
+        if not row[1]:
+            values = _PHRASE.findall(row[2].rstrip(", \t") + ",")
+            return [
+                *map(_unquoted, values if len(values) >= len(omitted) else _WORD.findall(row[2]))
+            ]
+        words, cells = _WORD.findall(row[2]), omitted[:]
+        places = [int(word) for word in words[::2] if word.isdecimal() and len(word) < 9]
+        if 2 * len(places) == len(words) and max(places, default=0) < len(cells):
+            for place, word in zip(places, words[1::2], strict=True):
+                cells[place] = _unquoted(word)
+            return cells
+    raise BadRow("undecodable", None, f"{quoted(line)} is not a row of this ARFF file")

@@ -1,47 +1,63 @@
-"""JSON Lines: each line is a message, and goes through the decoder that Kafka's do."""
+"""JSON: each record is a message, and goes through the decoder that Kafka's do."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from cmdrift.features.values import BadRow, quoted
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
-from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out
-from cmdrift_worker.decode.files.lines import Lines
+from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out, usual_label
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import RegistrySettings, Settings
 
+DOCUMENT = re.compile(r"\s*(\[\s*\{|\{[ \t]*\n|\{.*\},\n)")  # JSON, but not one object a line
+_VALUE = re.compile(r"[^\s,\[\]]")
+_LONGEST_VALUE = 2**23
+_WHOLE_TABLE = re.compile(rb'\}\s*,\s*\{|\]\s*,\s*\[|\{\s*"0"|"label":\s*\[')
+_UNPACK = """`jq -c '.data[]'` takes a list out of an object, and pandas needs orient="records\""""
 
-def read_jsonl(lines: Lines, settings: Settings, options: FileSettings) -> Reading:
-    head = lines.head
-    if head[0].strip() in ("[", "{") or head[0].lstrip().startswith("[{"):
-        raise UserError("it is JSON, but not one object a line; `jq -c '.[]'` unpacks an array")
-    chunks = ([line.encode(errors="surrogateescape") for line in c] for c in lines.chunks())
-    sample = [line.encode(errors="surrogateescape") for line in head]
-    return read_messages(sample, chunks, settings, options)
+
+def one_per_line(blocks: Iterator[str]) -> Iterator[str]:
+    """A `DOCUMENT` as JSON Lines. Streaming parsers would refuse the NaN that Python writes."""
+    text, parse = "", json.JSONDecoder().raw_decode
+    for block in blocks:
+        text, found, end = text + block, [], 0
+        with suppress(ValueError, RecursionError):  # The next block may complete the value.
+            while value := _VALUE.search(text, end):
+                end = parse(text, value.start())[1]
+                found.append(text[value.start() : end].replace("\n", " "))
+        yield "\n".join(found) + "\n"
+        if len(text := text[end:].lstrip(", \n")) > _LONGEST_VALUE:
+            raise UserError(f"its JSON is broken or huge, from {quoted(text)} on; {_UNPACK}")
+    if _VALUE.search(text):
+        raise UserError(f"its JSON is broken or cut short, from {quoted(text)} on")
 
 
 def read_messages(
-    head: list[bytes], chunks: Iterable[list[bytes]], settings: Settings, options: FileSettings
+    chunks: Iterator[list[bytes]], settings: Settings, options: FileSettings
 ) -> Reading:
-    """`head` holds the first messages, which tell how the file spells its fields."""
+    """The first messages tell how the file spells its fields."""
+    head = next(chunks, [])
     settings = replace(settings, registry=RegistrySettings())
     paths, parse, messages = settings.records, Decoder(settings, None).parse, []
-    for line in head:
+    for line in head[:1000]:
         with suppress(BadRow, RecursionError):
             if len(line) <= paths.max_message_bytes and (found := parse(line)) is not None:
                 messages.append(dict.fromkeys(_paths(found, paths.max_depth)))
         if sum(map(len, messages[-1:])) * len(messages) > 200_000:
             break
-    if not messages:
-        raise UserError("none of its first lines is a JSON object within the limits")
+    if not messages or (len(head) == 1 and _WHOLE_TABLE.search(head[0])):
+        raise UserError(f"it is not a JSON object for each record, within the limits; {_UNPACK}")
     names = list(dict.fromkeys(name for message in messages for name in message))
     container = find_column(paths.features_path, names) or paths.features_path
-    label = find_column(paths.label or "label", names)
+    label = find_column(paths.label, names) if paths.label else usual_label(names)
     guessed = not (label or paths.label) and container not in names
     if not label and not guessed:
         # Records with IDs may get their labels after the head. If never, the stream says so.
@@ -59,10 +75,8 @@ def read_messages(
         prediction=layout.prediction or paths.prediction,
         features_path=container,
     )
-    offline = replace(settings, records=paths)
-    return Reading(
-        _decode(chunks, Decoder(offline, None, layout.stream)), layout.label, layout.notes
-    )
+    decoder = Decoder(replace(settings, records=paths), None, layout.stream)
+    return layout, _decode(chain([head], chunks), decoder)
 
 
 def _paths(message: dict[str, Any], depth: int) -> Iterator[str]:

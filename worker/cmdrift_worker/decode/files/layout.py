@@ -1,32 +1,27 @@
 """Which column is which, and how a chunk of columns becomes records."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
-from cmdrift.features.infer import listed
+from cmdrift.features.infer import is_insisted_on, listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Floats
 from cmdrift.stream.records import Records
 from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
+from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
 
 Column = Floats | list[Any]
-
-
-class Reading(NamedTuple):
-    """What a format's reader gives."""
-
-    chunks: Iterator[Decoded]
-    label: str
-    notes: list[str]
-    progress: Callable[[], float] | None = None  # if the place in the file does not tell
+_ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # as pandas names its index
 
 
 class Layout(NamedTuple):
@@ -37,7 +32,11 @@ class Layout(NamedTuple):
     prediction: str | None
     stream: str | None
     features: tuple[str, ...]
+    categorical: frozenset[str]  # as the file declares
     notes: list[str]
+
+
+Reading = tuple[Layout, Iterator[Decoded]]  # what a format's reader gives
 
 
 @dataclass
@@ -56,11 +55,24 @@ class Originals(Sequence[bytes]):
 
 def find_column(wanted: str, names: Sequence[str]) -> str | None:
     """A column by its name, or else by its name in other letter case."""
-    alike = (name for name in names if name.strip().casefold() == wanted.casefold())
+    folded = normalize("NFC", wanted).casefold()
+    alike = (name for name in names if normalize("NFC", name).strip().casefold() == folded)
     return wanted if wanted in names else next(alike, None)
 
 
-def lay_out(names: Sequence[str], settings: Settings, options: FileSettings) -> Layout:
+def usual_label(names: Sequence[str]) -> str | None:
+    """The column whose name says that it is the label."""
+    found = list(filter(None, (find_column(name, names) for name in ("class", "target"))))
+    if (label := find_column("label", names)) or len(found) < 2:
+        return label or next(iter(found), None)
+    raise UserError(f"it has both {listed(found)}; name the label with --label")
+
+
+def lay_out(
+    names: Sequence[str], settings: Settings, options: FileSettings, declared: Collection[str] = ()
+) -> Layout:
+    if UNDECODED.search("".join(names)):
+        raise UserError(f"its header is not in the expected encoding; {WRONG_ENCODING}")
     for twice in (name for name, count in Counter(names).items() if count > 1):
         raise UserError(f"two of its columns are named {quoted(twice)}")
 
@@ -79,18 +91,27 @@ def lay_out(names: Sequence[str], settings: Settings, options: FileSettings) -> 
     paths, notes = settings.records, []
     if paths.stream_by == "key" and not options.stream_column:
         raise UserError("a file has no keys; name the column of streams with --stream-column")
-    label = required(paths.label, "--label") if paths.label else find_column("label", names)
+    others = (paths.id, paths.prediction, options.stream_column)
+    free = [name for name in names if name not in others]
+    label = required(paths.label, "--label") if paths.label else usual_label(free)
     stream = options.stream_column and required(options.stream_column, "--stream-column")
     name, prediction = optional(paths.id, "id"), optional(paths.prediction, "prediction")
     rest = [column for column in names if column not in (label, name, prediction, stream)]
     if label is None and rest:
         label = rest.pop()
         notes.append(f"The label is the last column, {quoted(label)}; --label chooses another.")
+    elif label and not paths.label and label.casefold() != "label":
+        notes.append(f"The label is the column {quoted(label)}; --label chooses another.")
+    if index := [
+        n for n in filter(_ROW_NUMBERS.fullmatch, rest) if not is_insisted_on(n, settings.fields)
+    ]:
+        rest = [column for column in rest if column not in index]
+        notes.append(f"Leaving out {quoted(index[0])}, an index; --keep overrules that.")
     if prediction:
         notes.append(f"{quoted(prediction)} is taken as your own model's prediction.")
     if label is None or not rest:
         raise UserError(f"it needs a label and a feature, but has only {listed(list(names))}")
-    return Layout(label, name, prediction, stream, tuple(rest), notes)
+    return Layout(label, name, prediction, stream, tuple(rest), frozenset(declared), notes)
 
 
 def check_width(width: int, settings: Settings) -> None:
@@ -124,7 +145,9 @@ def to_decoded(
     records = Records(
         offsets,
         ids,
-        Block(layout.features, np.ascontiguousarray(numbers.T), others),
+        Block(
+            layout.features, np.ascontiguousarray(numbers.T), others, categorical=layout.categorical
+        ),
         columns[layout.label],
         columns[layout.prediction] if layout.prediction else None,
         batch.original,

@@ -1,68 +1,54 @@
 """Opens a file, or standard input, and picks its reader."""
 
-import gzip
-import io
 import os
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import msgspec
 
+from cmdrift.features.infer import listed
 from cmdrift.features.rows import row_at
 from cmdrift_worker.decode.batch import Decoded
+from cmdrift_worker.decode.files.jsonl import DOCUMENT, one_per_line, read_messages
 from cmdrift_worker.decode.files.layout import Reading
-from cmdrift_worker.decode.files.lines import Lines
+from cmdrift_worker.decode.files.lines import Lines, text_blocks
+from cmdrift_worker.decode.files.parts import Parts
+from cmdrift_worker.decode.files.recognize import SAVE_AS, text_format
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
 
 _NO_ALIAS = (None, "id", "features", "label", "prediction")
-_READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
-_UNSUPPORTED = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh91": "compressed with bzip2",
-    b"Obj\x01": "an Avro container",
-}
 
 
 class FileSource:
     """A file's records. Read them once, as `chunks` or as `messages`."""
 
-    def __init__(self, name: str, reading: Reading, settings: Settings, file: Any) -> None:
-        self.name = name
-        self.notes = reading.notes  # what was assumed about the file
+    def __init__(self, name: str, reading: Reading, settings: Settings, parts: Parts) -> None:
+        self.name, (layout, self._chunks) = name, reading
+        self.notes = layout.notes  # what was assumed about the file; reading may add more
+        self.notes[:0] = parts.notes
+        self._declared = [name for name in layout.features if name in layout.categorical]
+        self.progress = parts.progress  # the share that has been read, if the size is known
         # The settings to process it with: the label is the column that was found.
-        self.settings = replace(settings, records=replace(settings.records, label=reading.label))
-        self._reading, self._file = reading, file
+        self.settings = replace(settings, records=replace(settings.records, label=layout.label))
         # Messages repeat their parts under the user's names, so a worker may share the settings.
         named = {part: getattr(settings.records, part) for part in ("label", "id", "prediction")}
         self._aliases = {part: name for part, name in named.items() if name not in _NO_ALIAS}
-        self._size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-
-    def progress(self) -> float | None:
-        """The share that has been read, if the size is known."""
-        if self._reading.progress:
-            return self._reading.progress()
-        if self._file.closed:  # A reader closes it at its end.
-            return 1.0
-        return min(1.0, self._file.tell() / self._size) if self._size else None
 
     def chunks(self) -> Iterator[Decoded]:
         """For `Processor.apply`. A record's offset is its 0-based number."""
         with _explained(self.name):
-            yield from self._reading.chunks
+            yield from self._chunks
 
     def messages(self) -> Iterator[tuple[bytes | None, bytes]]:
         """Each record as a Kafka key and value. An unreadable one keeps its original bytes."""
+        if self._declared:
+            names = listed(self._declared)
+            self.notes.append(f"JSON cannot declare {names} as categories; --categorical does.")
         for batch, records, streams, refused, _ in self.chunks():
             found: dict[int, tuple[bytes | None, bytes]] = {}
             for offset, _ in refused:
@@ -94,54 +80,39 @@ def open_file(
     name = "standard input" if path == "-" else os.fsencode(path).decode(errors="replace")
     with ExitStack() as stack:
         with _explained(name):
-            file: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            data = file
-            if file.peek(2).startswith(b"\x1f\x8b"):
-                data = stack.enter_context(gzip.open(file))
-            start = data.peek(8)
-            if options.format == "parquet" or (not options.format and start.startswith(b"PAR1")):
-                from cmdrift_worker.decode.files.parquet import read_parquet
-
-                if data is not file or not file.seekable():  # Parquet's index is at its end.
-                    shutil.copyfileobj(data, data := stack.enter_context(tempfile.TemporaryFile()))
-                reading = read_parquet(data, settings, options)
-            else:
-                reading = _read_text(data, name, start, settings, options)
-        yield FileSource(name, reading, settings, file)
+            parts = Parts(path, stack)
+            reading = _read(parts, settings, options)
+        yield FileSource(name, reading, settings, parts)
 
 
-def _read_text(
-    data: io.BufferedIOBase, name: str, start: bytes, settings: Settings, options: FileSettings
-) -> Reading:
-    for magic, kind in _UNSUPPORTED.items():
-        if start.startswith(magic):
-            raise UserError(f"it is {kind}; save it as CSV, JSON Lines, Parquet or ARFF")
-    lines = Lines(data, options.encoding)
-    kind = options.format or _text_format(name, lines.head)
+def _read(parts: Parts, settings: Settings, options: FileSettings) -> Reading:
+    """Arrow is slow to import, so the readers that need it are imported on demand."""
+    kind = options.format or parts.format
+    if kind in ("parquet", "feather", "arrow stream", "orc"):
+        from cmdrift_worker.decode.files.arrow import read_arrow
+
+        return read_arrow(parts, kind, settings, options)
+    if kind and not options.format:
+        what = (
+            "a spreadsheet" if kind in ("xls", "xlsx", "ods") else f"in the format {kind.upper()}"
+        )
+        raise UserError(f"it is {what}; {SAVE_AS}")
+    blocks = text_blocks(parts, options.encoding)
+    start = next(filter(str.strip, blocks), "")
+    blocks = chain([start], blocks)
+    if kind in (None, "jsonl") and DOCUMENT.match(start):
+        blocks = one_per_line(blocks)
+    lines = Lines(blocks, options.encoding)
+    kind = kind or text_format(lines.head)
     if kind == "jsonl":
-        from cmdrift_worker.decode.files.jsonl import read_jsonl
-
-        return read_jsonl(lines, settings, options)
-    if kind == "arff":
-        from cmdrift_worker.decode.files.arff import read_arff
-
-        return read_arff(lines, settings, options)
+        chunks = ([line.encode(errors="surrogateescape") for line in c] for c in lines.chunks())
+        return read_messages(chunks, settings, options)
+    from cmdrift_worker.decode.files.arff import read_arff
     from cmdrift_worker.decode.files.delimited import read_csv
 
     if kind == "tsv" and not options.delimiter:
         options = replace(options, delimiter="\t")
-    return read_csv(lines, settings, options)
-
-
-def _text_format(name: str, head: list[str]) -> str:
-    starts = [line.lstrip()[:10].lower() for line in head]
-    if next((s for s in starts if not s.startswith("%")), "@relation").startswith("@relation"):
-        return "arff"
-    objects = sum(start.startswith(("{", "[")) for start in starts)
-    by_name = name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
-    if by_name or objects > len(starts) / 2 or starts[0] in ("{", "["):
-        return "jsonl"
-    return "csv"
+    return (read_arff if kind == "arff" else read_csv)(lines, settings, options)
 
 
 @contextmanager
@@ -149,6 +120,5 @@ def _explained(name: str) -> Iterator[None]:
     """Readers give only the cause. This makes it a sentence about the file."""
     try:
         yield
-    except (UserError, *_READ_ERRORS) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        raise UserError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+    except UserError as error:
+        raise UserError(f"Cannot read {name}: {str(error).rstrip('.')}.") from error
