@@ -89,7 +89,7 @@ def test_a_secret_can_come_from_a_file(tmp_path):
         ([], {}, "[cmdrift]\nwindow = 200", "has a section, cmdrift"),
         ([], {}, "[features]\ndrop = ['a']", "has a section, features"),
         ([], {}, "[topic]\nwindow = 200", "has a section, topic"),
-        ([], {}, "[learner_params]\nwindow = 200", "learner_params"),
+        ([], {}, "[learner_params]\nwindow = 200", "move window above the section"),
         ([], {}, "max-depth = 3\nmax_depth = 4", "both max-depth and max_depth"),
         ([], {}, "label = ['outcome']", "not a list"),
         ([], {}, "drop = [['a', 'b']]", "not a list"),

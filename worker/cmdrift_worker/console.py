@@ -8,8 +8,6 @@ from rich.console import Console
 from cmdrift.results import Event, Region
 from cmdrift_worker.text import harm, printable
 
-from cmdrift_worker.text import printable
-
 
 def say(console: Console, text: str, style: str | None = None) -> None:
     """Print lines that may hold users' text."""

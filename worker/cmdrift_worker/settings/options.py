@@ -217,6 +217,10 @@ def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> Chosen:
 def _check_typed(value: Any, kind: click.ParamType, source: str) -> None:
     """Refuses TOML that is valid, but as text would not say what its writer meant."""
     if isinstance(kind, _Table):
+        # A section takes in every line below it. Trees have two parameters named as ours.
+        inside = set(value if isinstance(value, dict) else ()) - {"max_depth", "max_features"}
+        if strays := inside & ALL_SETTINGS.keys():
+            raise UserError(f"Bad setting {source}: move {min(strays)} above the section.")
         return
     for part in value if isinstance(value, list) and isinstance(kind, _Names) else [value]:
         if isinstance(part, list | dict):

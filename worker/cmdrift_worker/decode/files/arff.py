@@ -1,6 +1,7 @@
 """Weka's ARFF, dense or sparse."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -17,8 +18,11 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _WORD = re.compile(rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*+""")
 _PHRASE = re.compile(rf"""\s*+({_QUOTED}|(?!['"])[^,]*+)\s*+,""")  # as people type, without quotes
 _ATTRIBUTE = re.compile(rf"\s*@attribute\s+({_WORD.pattern})\s*(\S.*)", re.IGNORECASE)
+_ENTRY = re.compile(rf"(?:([0-9]{{1,9}})\s+)?({_WORD.pattern})")
 _WEIGHT = r"(?:,?\s*+\{\s*+[\d.eE+-]++\s*+\}\s*+)"
-_LINE = re.compile(rf"\s*+(\{{)?((?:{_WORD.pattern}|[\s,])*+)(?(1)\}}\s*+){_WEIGHT}?(?:%.*)?")
+_SPECIAL = re.compile(r"""['"%{\s]""")
+_VALUES = rf"""(?:[^'"{{}}%]++|(?<=\w)['"]|{_QUOTED})*+"""
+_LINE = re.compile(rf"\s*+(\{{)?({_VALUES})(?(1)\}}\s*+){_WEIGHT}?(?:%.*)?")
 
 
 def read_arff(lines: Lines, settings: Settings, options: FileSettings) -> Reading:
@@ -50,16 +54,17 @@ def _unquoted(text: str) -> str:
 
 def _cells(omitted: list[str], line: str) -> list[str]:
     """Values may be in either quotes, and be followed by the row's weight and a comment."""
+    if not _SPECIAL.search(line):
+        return line.split(",")
     if row := _LINE.fullmatch(line):
         if not row[1]:
             values = _PHRASE.findall(row[2].rstrip(", \t") + ",")
             return [
                 *map(_unquoted, values if len(values) >= len(omitted) else _WORD.findall(row[2]))
             ]
-        words, cells = _WORD.findall(row[2]), omitted[:]
-        places = [int(word) for word in words[::2] if word.isdecimal() and len(word) < 9]
-        if 2 * len(places) == len(words) and max(places, default=0) < len(cells):
-            for place, word in zip(places, words[1::2], strict=True):
-                cells[place] = _unquoted(word)
+        cells = omitted[:]
+        with suppress(ValueError, IndexError):
+            for place, word in _ENTRY.findall(row[2]):
+                cells[int(place)] = _unquoted(word)
             return cells
     raise BadRow("undecodable", None, f"{quoted(line)} is not a row of this ARFF file")

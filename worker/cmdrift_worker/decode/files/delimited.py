@@ -72,8 +72,8 @@ class Table:
         for line in self._records(lines.head):
             with suppress(BadRow):
                 rows.append(self._cells(line))
-        sample = {name: [row[at] for row in rows] for at, name in enumerate(names)}
-        cells = {name: sample[name] for name in self.layout.features}
+        sample = dict.fromkeys(names, ()) | dict(zip(names, zip(*rows, strict=False), strict=False))
+        cells: dict[str, tuple[str, ...]] = {name: sample[name] for name in self.layout.features}
         self._marks: dict[str, Mark | None] = dict.fromkeys(cells, options.decimal)
         if not options.decimal:
             self._marks = decimal_marks(cells, dialect.delimiter)
@@ -123,10 +123,10 @@ class Table:
         no_record = "", dialect.header.strip(filler)
         return [x for x in lines if x.strip(filler) not in no_record or x.count(dialect.quote) % 2]
 
-    def _looks_plain(self, name: str, cells: list[str]) -> bool:
+    def _looks_plain(self, name: str, cells: Sequence[str]) -> bool:
         mark = "," if self._mark == "comma" else r"\."
         number = re.compile(rf" *[-+]?{mark}?[0-9]+{mark}?[0-9]*([eE][-+]?[0-9]+)? *")
-        first = islice((cell for cell in cells if cell not in _NULLS), 20)
+        first = [*islice((cell for cell in cells if cell not in _NULLS), 20)] or filter(None, cells)
         return self._marks[name] in (self._mark, None) and all(map(number.fullmatch, first))
 
     def _parse_clean(self, lines: list[str]) -> dict[str, Column] | None:
@@ -231,10 +231,9 @@ class Table:
             columns[name] = list(map(str.strip, cells[name]))
         labels = cells[layout.label]
         for cell in set(labels).intersection(self._names if self._dialect.header else ()):
-            record = line_of(labels.index(cell))
-            row = set(map(str.strip, self._cells(record)))
-            if layout.label in row and 2 * len(row.intersection(self._names)) > len(self._names):
-                raise UserError(f"a second header, {quoted(record)}, differs from its first")
+            pairs = zip(self._names, self._cells(line_of(labels.index(cell))), strict=False)
+            if sum(name != cell.strip() in self._names for name, cell in pairs) > 1:
+                raise UserError("it has a second header, with the columns in another order")
         return columns
 
     def _feature(self, name: str, cells: list[str], line_of: LineOf) -> Column:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -61,8 +62,7 @@ def find_header(head: list[str], label: str, options: FileSettings) -> Header:
 
     at = None if options.header is False else _header_row(rows, body, filled, numeric, label)
     if at is None and not options.header:
-        fitting = (at for at in whole if _numbers(rows[at], numeric) or not _words(rows[at], numeric))
-        start = next(fitting, 0)
+        start = next((at for at in whole if not _is_caption(rows[at], body, numeric)), 0)
         names = list(positional_names(filled))
         notes = [f"It has no header, so its columns are x1 to x{filled}; --header overrules that."]
     else:
@@ -70,12 +70,13 @@ def find_header(head: list[str], label: str, options: FileSettings) -> Header:
         names, notes, start = _names(rows[at], filled, width), [], at + 1
         if not _numbers(rows[at], numeric):
             dialect = dialect._replace(header=head[at])
-        start += any(_is_units(row, body, numeric) for row in rows[start : start + 1])
+        start += any(_is_caption(row, body, numeric) for row in rows[start : start + 1])
     if titles := sum(map(any, rows[:start])) - (at is not None):
         notes.append(f"Skipped {titles} line{'s' * (titles > 1)} above the records.")
     return Header(dialect, names, start, notes)
 
 
+@lru_cache(maxsize=256)
 def _is_number(cell: str) -> bool:
     return not spells_null(cell) and (to_number(cell) is not None or bool(readings(cell)))
 
@@ -92,7 +93,8 @@ def _words(row: list[str], numeric: list[int]) -> int:
     return sum(not (spells_null(row[at]) or _is_number(row[at])) for at in numeric if at < len(row))
 
 
-def _is_units(row: list[str], body: list[list[str]], numeric: list[int]) -> bool:
+def _is_caption(row: list[str], body: list[list[str]], numeric: list[int]) -> bool:
+    """Such as a title or a row of units: words where numbers belong, and no record's value."""
     values = set(chain(*body)) - {"", "-"}
     return _words(row, numeric) > 0 and not any(cell in values or readings(cell) for cell in row)
 
@@ -145,14 +147,17 @@ def _header_row(
         if at <= first_record and label.casefold() in map(str.casefold, rows[at]):
             return at
     row = rows[wide[0]]
-    # Names do not come again as values.
     is_unique = all(row[-1] != other[-1] for other in rows if other and other != row)
-    if not numeric:
-        at = max(wide[:30], key=fullness)
-        return at if at > wide[0] or not any(row[-1] == r[-1] for r in body if r != row) else None
-    above = [at for at in wide if at < first_record and not _numbers(rows[at], numeric)]
-    if above := [at for at in above if _words(rows[at], numeric) or is_unique]:
-        return max(above, key=fullness)
+    above = [at for at in wide[:30] if at < first_record or not numeric]
+    above = [at for at in above if not _numbers(rows[at], numeric)]
+    if above := [at for at in above if _words(rows[at], numeric) or is_unique or not numeric]:
+        at = max(above, key=fullness)
+        # Names do not come again as values, unless as a whole header between joined files.
+        others = [r for r in body if r is not rows[at] and (r != rows[at] or not numeric)]
+        again = [
+            any(r[c : c + 1] == [cell] for r in others) for c, cell in enumerate(rows[at]) if cell
+        ]
+        return at if 2 * sum(again) <= len(again) else None
     # Columns may be named by numbers: 0, 1, 2 as pandas does it, or years.
     counted = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 9]
     steps = [after - before for before, after in pairwise(counted)]

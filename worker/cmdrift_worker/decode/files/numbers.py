@@ -54,7 +54,7 @@ def read_number(cell: str, mark: Mark | None) -> float | str:
     return values.pop() if len(values) == 1 else cell
 
 
-def decimal_marks(columns: dict[str, list[str]], delimiter: str) -> dict[str, Mark | None]:
+def decimal_marks(columns: dict[str, tuple[str, ...]], delimiter: str) -> dict[str, Mark | None]:
     """Each column's decimal mark, from its own cells or else from those of the others."""
     votes: dict[str, Mark | None] = {}
     doubts: dict[str, str] = {}

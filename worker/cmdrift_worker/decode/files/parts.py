@@ -40,14 +40,16 @@ class Parts:
     def progress(self) -> float | None:
         if self.share is not None or self._count > 1:
             return (self._done + (self.share or 0)) / self._count
+        if self._file.closed:  # An archive closes it at its end.
+            return 1.0
         return min(1.0, self._file.tell() / self._size) if self._size else None
 
     def _open(self, path: str, stack: ExitStack) -> Iterator[tuple[str, Any]]:
-        # By descriptor, because xopen would trust a name's ending over the content.
-        file = sys.stdin.buffer if path == "-" else os.fdopen(os.open(path, os.O_RDONLY), "rb")
-        self._file = stack.enter_context(file)
+        file: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))  # noqa: SIM115
+        self._file = file
         if is_on_disk(file):
             self._size = os.fstat(file.fileno()).st_size
+            file.raw.name = ""  # or the libraries would trust its ending over the content
         else:  # A peek at a pipe sees only what has come so far. A second buffer waits for more.
             file = io.BufferedReader(file)
         data = stack.enter_context(xopen(file, "rb", threads=0))
@@ -83,7 +85,7 @@ def seekable(data: Any) -> Iterator[Any]:
     if is_on_disk(data):
         yield data
     else:
-        with tempfile.TemporaryFile() as copy:
+        with tempfile.NamedTemporaryFile() as copy:
             shutil.copyfileobj(data, copy)
             copy.seek(0)
             yield copy

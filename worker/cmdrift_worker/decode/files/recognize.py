@@ -51,4 +51,4 @@ def text_format(head: list[str]) -> str:
             if kind != "jsonl":
                 raise UserError(f"it looks like {kind}. If it is not that, set --format")
             return kind
-    return "jsonl" if first.startswith('{"') else "csv"
+    return "jsonl" if first.startswith('{"') or first == "[" else "csv"
