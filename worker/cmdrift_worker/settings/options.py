@@ -22,6 +22,7 @@ from cmdrift_worker.errors import UserError
 Command = Callable[..., Any]
 Chosen = dict[str, Any]  # settings' values, by their flat names
 ALL_SETTINGS: dict[str, Field[Any]] = {}  # of every command, since one file may serve several
+_ALSO_OF_LEARNERS = {"max_depth", "max_features", "metric"}
 
 
 class _Names(click.ParamType):
@@ -217,9 +218,8 @@ def _from_file(path: Path | None, declared: dict[str, Field[Any]]) -> Chosen:
 def _check_typed(value: Any, kind: click.ParamType, source: str) -> None:
     """Refuses TOML that is valid, but as text would not say what its writer meant."""
     if isinstance(kind, _Table):
-        # A section takes in every line below it. Trees have two parameters named as ours.
-        inside = set(value if isinstance(value, dict) else ()) - {"max_depth", "max_features"}
-        if strays := inside & ALL_SETTINGS.keys():
+        inside = set(value if isinstance(value, dict) else ()) - _ALSO_OF_LEARNERS
+        if strays := inside & ALL_SETTINGS.keys():  # A section takes in every line below it.
             raise UserError(f"Bad setting {source}: move {min(strays)} above the section.")
         return
     for part in value if isinstance(value, list) and isinstance(kind, _Names) else [value]:
