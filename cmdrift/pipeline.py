@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift.config.features import FeatureConfig
+from cmdrift.config.join import JoinConfig
 from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS
@@ -17,15 +18,19 @@ from cmdrift.model import Model
 from cmdrift.numeric.arrays import State
 from cmdrift.results import Id, InputWarning, Label
 from cmdrift.state.formats import STREAM
+from cmdrift.stream.join import LabelJoin
 from cmdrift.stream.learner import StreamLearner
-from cmdrift.stream.output import StreamOutput
-from cmdrift.stream.records import Records
+from cmdrift.stream.output import Refusal, StreamOutput
+from cmdrift.stream.record_log import InMemory
+from cmdrift.stream.records import Originals, Records, no_features
 from cmdrift.stream.repeats import RecentRecords
 from cmdrift.stream.reporting import StreamId
+from cmdrift.stream.times import to_time
 from cmdrift.stream.unlabelled import UnlabelledRecords
 
 Labels = NDArray[np.object_]
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
+_JOIN_SETTINGS = {declared.name for declared in fields(JoinConfig)}
 
 
 class Rejected(NamedTuple):
@@ -49,7 +54,8 @@ class Result(StreamOutput):
 class DriftPipeline:
     """One stream's detectors and model. Any split of the rows into calls gives the same results.
 
-    Takes a `Config`, or its settings and those of `FeatureConfig` by name.
+    Takes a `Config`, or its settings and those of `FeatureConfig` by name. With `late_labels`, or
+    any setting of `JoinConfig`, a row that lacks its label waits for `process_labels`.
 
     >>> from cmdrift.generators import sea
     >>> result = DriftPipeline().process(*sea(4000, thresholds=(7, 11)))
@@ -57,13 +63,19 @@ class DriftPipeline:
     ['change']
     """
 
-    def __init__(self, config: Config | None = None, **settings: Any) -> None:
+    def __init__(
+        self, config: Config | None = None, *, late_labels: bool = False, **settings: Any
+    ) -> None:
+        waits = {name: settings.pop(name) for name in _JOIN_SETTINGS & settings.keys()}
         chosen = {name: settings.pop(name) for name in _FIELD_SETTINGS & settings.keys()}
         if config and settings:
             raise ValueError(f"give a Config or {', '.join(settings)}, not both")
         self.config = config or Config.of(**settings)
         self._learner = StreamLearner(self.config, FeatureConfig(**chosen), StreamId())
         self._recent = RecentRecords(not self.config.is_paper, self._learner.fields)
+        self._join = None
+        if late_labels or waits:
+            self._join = LabelJoin(self._learner, JoinConfig(**waits), self._recent, InMemory())
         self._read = 0
 
     @property
@@ -72,22 +84,30 @@ class DriftPipeline:
         return self._learner.position
 
     @property
+    def waiting(self) -> int:
+        """How many rows await their label, or their turn to be learnt."""
+        return self._join.records.waiting + self._join.overdue.waiting if self._join else 0
+
+    @property
     def schema(self) -> list[Field]:
         """What each field was taken to be. Empty until the warm-up ends."""
         return list(self._learner.schema.encoder.fields.values()) if self._learner.schema else []
 
-    def process(self, X: Any, y: Any, ids: Any = None, user_predictions: Any = None) -> Result:
+    def process(
+        self, X: Any, y: Any, ids: Any = None, user_predictions: Any = None, times: Any = None
+    ) -> Result:
         """Predict each row, then learn from it. A row whose label is missing is only predicted.
 
         X: a 2-D array, a data frame, or a list of dicts (nested or flat) or of lists.
-        y: labels, as text, numbers or booleans.
+        y: labels, as text, numbers or booleans; None if no row has one.
         ids: what regions will call the rows; by default their 0-based numbers. A row with the ID
             and the content of one of the last 10,000 is a repeat, and is only predicted.
         user_predictions: your own model's, to see its accuracy inside each region.
+        times: when each row happened, as datetimes, ISO text or Unix times.
         """
         features = to_features(X, self._learner.fields.max_features)
         count = len(features)
-        labels = to_column(y, "y", count)
+        labels = [None] * count if y is None else to_column(y, "y", count)
         offsets = range(self._read, self._read + count)
         names = offsets if ids is None else to_column(ids, "ids", count)
         theirs = None
@@ -95,24 +115,48 @@ class DriftPipeline:
             theirs = to_column(user_predictions, "user_predictions", count)
             theirs = [None if lacks_label(guess) else guess for guess in theirs]
         own_ids = None if ids is None else _as_text(names)
-        records = Records(offsets, names, features, labels, theirs, _no_original, own_ids=own_ids)
+        columns = features, labels, theirs, Originals(_no_original, offsets), own_ids
+        records = Records(offsets, names, *columns, _to_times(times, count))
+        if self._join:
+            if times is None and self._join.config.wait:
+                raise ValueError("label_wait goes by the rows' times, so give `times`")
+            given = [None if lacks_label(label) else label for label in labels]
+            return self._learn(records._replace(labels=given), None, count)
         repeats, lacking = self._recent.repeats(records), set(filter(lacks_label, set(labels)))
         if not (repeats or lacking):
             return self._learn(records, None, count)
-        skipped = repeats | {at for at, y in zip(offsets, labels, strict=True) if y in lacking}
-        unlabelled = UnlabelledRecords(records.take([at - offsets.start for at in sorted(skipped)]))
-        result = self._learn(records.without(skipped), unlabelled, count)
-        result.repeats = records.ids_at(repeats)
+        skipped = repeats | {at for at, label in enumerate(labels) if label in lacking}
+        result = self._learn(records.without(skipped), records.take(sorted(skipped)), count)
+        result.repeats = [names[at] for at in sorted(repeats)]
         return result
+
+    def process_labels(self, ids: Any, y: Any, times: Any = None) -> Result:
+        """Join labels to the rows with these IDs, which may have come or be yet to come.
+
+        >>> pipeline = DriftPipeline(late_labels=True)
+        >>> _ = pipeline.process([[0.5], [0.7]], None, ids=["a", "b"])
+        >>> _ = pipeline.process_labels(["a"], ["UP"])
+        >>> pipeline.waiting
+        1
+        """
+        if not self._join:
+            raise ValueError("no row waits for a label: set late_labels=True or label_wait")
+        count = len(ids)
+        names, labels = to_column(ids, "ids", count), to_column(y, "y", count)
+        own_ids, offsets = _as_text(names), range(self._read, self._read + count)
+        if None in own_ids or any(map(lacks_label, labels)):
+            raise ValueError("each label needs an ID and a value")
+        columns = no_features(count), labels, None, [b""] * count, own_ids, _to_times(times, count)
+        return self._learn(Records(offsets, names, *columns, origins=[-1] * count), None, 0)
 
     def process_one(self, x: Any, y: Any) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
         X = x[None] if isinstance(x, np.ndarray) else [x]
-        if type(y) not in SCALARS or lacks_label(y):
+        if type(y) not in SCALARS or lacks_label(y) or self._join:
             return self.process(X, [y])
         features = to_features(X, self._learner.fields.max_features)
         offsets = (self._read,)
-        return self._learn(Records(offsets, offsets, features, [y], None, _no_original), None, 1)
+        return self._learn(Records(offsets, offsets, features, [y], None, (b"",)), None, 1)
 
     def predict(self, X: Any) -> Labels:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
@@ -127,14 +171,20 @@ class DriftPipeline:
     def state(self) -> State:
         learner, w_p, w_c = self._learner.state()
         settings = {"config": asdict(self.config), "fields": asdict(self._learner.fields)}
-        seen = {"read": self._read, "recent": self._recent.state()}
+        seen: State = {"read": self._read, "recent": self._recent.state(), "join": None}
+        if self._join:
+            seen["join"] = {"config": asdict(self._join.config), "state": self._join.state()}
         return {**settings, **seen, "learner": learner, "w_p": w_p, "w_c": w_c}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        pipeline = cls(Config(**state["config"]), **state["fields"])
+        waits = state["join"]["config"] if state["join"] else {}
+        pipeline = cls(Config(**state["config"]), **state["fields"], **waits)
         pipeline._read = state["read"]
-        pipeline._recent.restore(state["recent"])
+        if pipeline._join:
+            pipeline._join.restore(state["join"]["state"])
+        else:
+            pipeline._recent.restore(state["recent"])
         pipeline._learner.restore(state["learner"], state["w_p"], state["w_c"])
         return pipeline
 
@@ -148,23 +198,32 @@ class DriftPipeline:
         with STREAM.reading():
             return cls.from_state(STREAM.decode(data))
 
-    def _learn(self, labelled: Records, unlabelled: UnlabelledRecords | None, count: int) -> Result:
+    def _learn(self, records: Records, to_predict: Records | None, count: int) -> Result:
         """The rows' offsets are their 0-based numbers. Those of earlier calls may come back now."""
         first, predictions = self._read, np.empty(count, object)
         result, self._read = Result(predictions=predictions), first + count
-        self._learner.learn(labelled, result, unlabelled)
+        if self._join:
+            self._join.process(records, result)
+        elif to_predict:
+            self._learner.learn(records, result, unlabelled := UnlabelledRecords(to_predict))
+            for at, problem in unlabelled.problems.items():
+                result.refused.append(Refusal(to_predict.ids[at], to_predict.sources(at), problem))
+        else:
+            self._learner.learn(records, result)
         for run in result.runs:
             start, stop = run.offsets[0] - first, run.offsets[-1] - first + 1
-            if start >= 0 and stop - start == len(run.offsets):
+            if start >= 0 and stop - start == len(run.offsets) and not self._join:
                 predictions[start:stop] = run.predictions
                 continue
             for offset, label in zip(run.offsets, run.predictions, strict=True):
                 if offset >= first:
                     predictions[offset - first] = label
         for event in result.events:
-            event.offset = None  # rows have no place in a partition or file
+            event.partition = event.offset = event.sequence = (
+                None  # rows have no place in a partition or file
+            )
         if result.refused or result.notices:
-            refused = sorted(result.refused, key=lambda each: each.sources)
+            refused = sorted(result.refused, key=lambda each: each.sources[0].offset)
             result.rejected = [Rejected(each.id, *each.problem) for each in refused]
             self._warn(result)
         return result
@@ -176,7 +235,7 @@ class DriftPipeline:
                 warnings.warn(notice.text, InputWarning, stacklevel=4)
         if result.rejected:
             first = result.rejected[0]
-            if self._learner.schema is None:
+            if self._learner.schema is None and not self._join:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
             warnings.warn(text, InputWarning, stacklevel=4)
@@ -188,6 +247,12 @@ def _as_text(ids: Any) -> list[str | None]:
         return list(map(str, ids))
     whole = (int(name) if type(name) is float and name.is_integer() else name for name in ids)
     return [None if name is None or name != name else str(name) for name in whole]
+
+
+def _to_times(times: Any, count: int) -> list[int] | None:
+    if times is None:
+        return None
+    return [to_time(value, "times") for value in to_column(times, "times", count)]
 
 
 def _no_original(offset: int) -> bytes:

@@ -24,6 +24,9 @@ def compile_kernels() -> None:
         pipeline.process(X, y, ids=range(len(y)))
         pipeline.predict(X[:2])
     DriftPipeline().process(*sea(10_000, thresholds=(8,)))  # until the memory is full
+    waiting = DriftPipeline(late_labels=True)
+    waiting.process(X[:1], None, ids=[0])
+    waiting.process_labels([0], y[:1])
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])
 
 

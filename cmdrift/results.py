@@ -11,6 +11,8 @@ Kind = Literal["change", "extension"]
 Status = Literal["opened", "confirmed", "closed"]
 Reason = Literal["warmup", "repair", "periodic", "final"]
 Level = Literal["info", "warning", "error"]
+LeftOut = Literal["corrected_label", "late_label", "sampling"]
+NO_TIME = -(2**62)
 
 
 class InputWarning(UserWarning):
@@ -37,8 +39,13 @@ class Event(Struct, kw_only=True):
     error_before: float | None = None
     error: float | None = None
     record_id: Id  # of the row at `position`
+    time: int | None = None  # of that record, in milliseconds
+    onset_time: int | None = None  # of the record at `onset`
+    partition: int | None = None  # of that record
     offset: int | None = None  # of that record in its partition or file
-    timestamp: int | None = None  # Kafka's, in milliseconds
+    # Of the message that set the event off: Kafka's timestamp, and its place in the stream's input.
+    timestamp: int | None = None
+    sequence: int | None = None
 
     @property
     def is_harmful_extension(self) -> bool:
@@ -97,6 +104,8 @@ class Region(Struct, kw_only=True):
     kind: Kind
     final: bool
     position: int
+    onset: int | None = None  # as in an event
+    onset_time: int | None = None
     previous_ids: list[Id]  # rows of w_p inside the region
     current_ids: list[Id]  # rows of w_c inside the region
     conflict_ids: list[Id]  # rows whose label contradicts the old concept
@@ -147,7 +156,9 @@ class Predictions(NamedTuple):
     labels: Sequence[Label | None]
     predictions: Sequence[Label | None]
     marks: bytes  # for each row, the flags of `stream/scores.py`: who predicted, who was right
-    released: int = -1  # for warm-up rows, the offset of the record that ended the warm-up
+    turns: Sequence[int]  # when each was made or learnt: a place in the stream's input
+    times: Sequence[int] | None
+    partitions: Sequence[int] | None  # None where there is only one
 
 
 class Notice(Struct):

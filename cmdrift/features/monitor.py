@@ -59,10 +59,6 @@ class FieldMonitor:
                 ripe.append(_new_field(name, self.newcomers.pop(name), config))
         return ripe
 
-    def rows_to_next_field(self) -> int:
-        """At the least."""
-        return PATIENCE - max(map(len, self.newcomers.values()), default=0)
-
 
 def _new_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     found = infer_field(name, values, config)

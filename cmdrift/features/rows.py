@@ -85,8 +85,8 @@ def pick(values: Sequence[Any], indices: range | list[int]) -> Any:
 
 
 def take(features: Features, indices: range | list[int]) -> Features:
-    """Some of the rows. The indices rise."""
-    if len(indices) == len(features):
+    """Some of the rows."""
+    if isinstance(indices, range) and len(indices) == len(features):
         return features
     if isinstance(features, list):
         rows: list[Row] = pick(features, indices)

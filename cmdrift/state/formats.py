@@ -15,5 +15,9 @@ STREAM = Format("stream state", (stream_2.migrate,))
 # needs no change, and a model with neither is still written as version 1.
 MODEL = Format("model", (dict,))
 UNMARKED_MODEL = Format("model")
+# Records that wait for their labels, or pass from one worker to another.
+RECORDS = Format("records")
+# What goes with them on a relay topic.
+RELAY = Format("relay message")
 # The definition in a region's message.
 REGION = Format("region")

@@ -31,6 +31,13 @@ def fingerprints(records: Records, ids: list[str], salt: int) -> Fingerprints:
     return _hash(salt, letters, len(ids), np.fromiter(parts, np.int64), *_fields(records.features))
 
 
+def id_hashes(ids: list[str]) -> Fingerprints:
+    """Of IDs alone."""
+    letters = "".join(ids).encode("utf-32-le", "surrogatepass")
+    parts = np.fromiter(chain(map(len, ids), bytes(len(ids))), np.int64)
+    return _hash(0, letters, len(ids), parts, np.empty(0), _layout(()))
+
+
 def _fields(features: Features) -> tuple[Floats, bytes]:
     """All values in one run, and the `_layout` of each row, or one for all rows."""
     if isinstance(features, Block):

@@ -18,7 +18,7 @@ from cmdrift.features.reselect import reselect
 from cmdrift.features.rows import Features, pick
 from cmdrift.features.schema import Schema, Segment, infer_schema
 from cmdrift.features.strict import encode_strictly
-from cmdrift.features.values import Problem, class_key
+from cmdrift.features.values import Problem, class_key, quoted
 from cmdrift.numeric.arrays import State, grown
 from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
 from cmdrift.stream.index import RowIndex
@@ -26,6 +26,7 @@ from cmdrift.stream.output import Refusal, StreamOutput
 from cmdrift.stream.records import Records
 from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
+from cmdrift.stream.times import RowTimes
 from cmdrift.stream.unlabelled import UnlabelledRecords
 from cmdrift.stream.warmup import WarmUp
 
@@ -38,9 +39,17 @@ class StreamLearner:
         self.warmup = WarmUp()
         self.schema: Schema | None = None
         self.engine: Engine | None = None
-        self.index = RowIndex(config.window)
+        self.index, self.times = RowIndex(config.window), RowTimes(config.window)
         self.weights: dict[str, float] = {}  # by `class_key`, where not 1
-        self._failures: list[str] = []  # causes of failed warm-ups, each told once
+        self._failures: list[str] = []  # causes that have been told, each only once
+
+    @property
+    def name(self) -> str:
+        return self.id.stream
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self.schema is None
 
     @property
     def position(self) -> int:
@@ -57,14 +66,22 @@ class StreamLearner:
             self.warmup.hold(labelled.take(rows))
             done = rows.stop
             if len(self.warmup.held) >= self.config.warmup:
-                self.end_warmup(output)
+                self.end_warmup(labelled.order[done - 1], output)
             if unlabelled:  # those so far came before there was a model
-                unlabelled.advance(labelled.offsets[done - 1])
+                unlabelled.advance(labelled.order[done - 1])
         if self.schema:
             rest = labelled.take(range(done, total)) if done else labelled
             self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
-            unlabelled.report(self.id.stream, output)
+            output.runs.append(unlabelled.run(self.name))
+            self._say_unpredicted(unlabelled, output)
+
+    def suspend_detection(self, rows: int) -> None:
+        """The next rows are a biased sample, and so were all before them."""
+        if self.engine:
+            self.engine.suspend_detection(rows)
+        else:
+            self.warmup.suspended = max(self.warmup.suspended, rows)
 
     def weigh(self, weights: dict[str, float]) -> None:
         """Say how many rows a row of each class stands for, by `class_key`. Others stand for 1.
@@ -82,30 +99,24 @@ class StreamLearner:
         if self.engine:
             self.engine.weigh(self.index.class_weights)
 
-    def end_warmup(self, output: StreamOutput) -> None:
+    def end_warmup(self, turn: int, output: StreamOutput) -> None:
         """Infer the schema from the held rows and learn them, or refuse them all."""
         if not self.warmup.held:
             return
-        records, tell = self.warmup.release(), partial(self._tell, output)
+        records, tell = self.warmup.release(turn), partial(self._tell, output)
         found = infer_schema(records.features, records.labels, self.fields, tell, self._failures)
         if isinstance(found, Schema):
             self.schema = found
-            self._learn(found, records, output, released=records.offsets[-1])
+            self._learn(found, records, output, is_warmup=True)
         else:
             for at, problem in enumerate(found):
                 output.refused.append(Refusal(records.ids[at], records.sources(at), problem))
 
-    def close_episode(self, offset: int, output: StreamOutput) -> None:
-        """The stream ends here, because of the record at `offset`."""
+    def close_episode(self, cause: Records, output: StreamOutput) -> None:
+        """The stream ends here, because of one record."""
         if self.engine and self.schema:
             found = self.engine.close_episode()
-            Reporter(self.id, self.schema, self.index).add(found, [offset], output)
-
-    def rows_to_next_field(self) -> int:
-        """The fewest labelled records that could change the fields, with the last of them."""
-        if self.schema is None:
-            return self._rows_to_end_warmup()
-        return self.schema.monitor.rows_to_next_field()
+            Reporter(self.id, self.schema, self.index, self.times).add(found, cause, output)
 
     def predict(self, features: Features) -> list[Label | None]:
         """None while there is no model. Raises ValueError for a bad row."""
@@ -119,7 +130,7 @@ class StreamLearner:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
         if not (self.engine and self.schema):
             return None
-        reporter = Reporter(self.id, self.schema, self.index)
+        reporter = Reporter(self.id, self.schema, self.index, self.times)
         update = reporter.model_update(self.engine.publication("final"))
         update.id += "-final"
         return update
@@ -133,7 +144,7 @@ class StreamLearner:
         records: Records,
         output: StreamOutput,
         unlabelled: UnlabelledRecords | None = None,
-        released: int = -1,
+        is_warmup: bool = False,
     ) -> None:
         start, tell = self.index.end, partial(self._tell, output)
         problems: dict[int, Problem] = {}
@@ -152,36 +163,40 @@ class StreamLearner:
                 found = self._run_engine(segment)
             learnt = records.take(segment.rows)
             codes, marks = scored(schema.classes, learnt, found.predictions, segment.codes)
+            self.times.add(learnt.times, self.position, len(marks))
             self.index.add(learnt.ids, marks, segment.codes)
             predictions += schema.classes.decode(codes)
             all_marks += marks
             if found.readings or found.transitions or found.publications:
-                Reporter(self.id, schema, self.index).add(found, learnt.offsets, output)
+                Reporter(self.id, schema, self.index, self.times).add(found, learnt, output)
             if self.engine and self.index.is_bloated:
                 self.index.keep_only(self.engine.retained())
 
         if problems:
             for earlier, (at, problem) in enumerate(sorted(problems.items())):
-                position = start + at - earlier if released < 0 else None
+                position = start + at - earlier if not is_warmup else None
                 refusal = Refusal(records.ids[at], records.sources(at), problem, position)
                 output.refused.append(refusal)
             records = records.take([at for at in range(len(records.ids)) if at not in problems])
         if count := len(predictions):
-            output.applied += count + (sum(map(bool, records.joined)) if records.joined else 0)
-            columns = records.offsets, records.ids, records.labels, predictions, all_marks
+            late = (bool(each and each.label) for each in records.arrivals or ())
+            output.applied += count + sum(late)
+            offsets, origins = records.places()
+            columns = records.ids, records.labels, predictions, all_marks, records.order
             positions = range(start, start + count)
-            output.runs.append(Predictions(self.id.stream, positions, *columns, released))
+            run = Predictions(self.name, positions, offsets, *columns, records.times, origins)
+            output.runs.append(run)
 
     def _learn_and_predict(
         self, schema: Schema, segment: Segment, records: Records, unlabelled: UnlabelledRecords
     ) -> EngineOutput:
         """Learn a segment, and predict the unlabelled records up to the next one."""
         is_last = segment.end == len(records.offsets)
-        rows = unlabelled.advance(math.inf if is_last else records.offsets[segment.end])
+        rows = unlabelled.advance(math.inf if is_last else records.order[segment.end])
         if not rows:
             return self._run_engine(segment)
-        learnt, offsets = pick(records.offsets, segment.rows), unlabelled.records.offsets
-        positions = self.position + np.searchsorted(learnt, pick(offsets, rows))
+        learnt, turns = pick(records.order, segment.rows), unlabelled.records.order
+        positions = self.position + np.searchsorted(learnt, pick(turns, rows))
         values = unlabelled.values(rows, schema.encoder)
         between = UnlabelledRows(values, positions.tolist(), np.full(len(rows), -1))
         found = self._run_engine(segment, between)
@@ -200,6 +215,7 @@ class StreamLearner:
             self.config, warmup=max(self.config.warmup, self.position + 1)
         )  # if lowered
         engine = self._start(Engine(config, values[: config.warmup]))
+        engine.suspend_detection(self.warmup.suspended and config.warmup + self.warmup.suspended)
         found = engine.learn(values, codes, between)
         found.predictions = found.predictions[self.position :]
         return found
@@ -208,6 +224,16 @@ class StreamLearner:
         self.engine, engine.timer = engine, self._timer or engine.timer
         engine.weigh(self.index.class_weights)
         return engine
+
+    def _say_unpredicted(self, unlabelled: UnlabelledRecords, output: StreamOutput) -> None:
+        """Their dead letters come only with their labels, which may be days away."""
+        is_news = unlabelled.problems and "unpredicted" not in self._failures
+        if is_news and unlabelled.records.arrivals:
+            self._failures.append("unpredicted")
+            at, problem = min(unlabelled.problems.items())
+            name = quoted(unlabelled.records.ids[at])
+            text = f"Record {name} waits with no prediction, as {problem.detail}. More may follow."
+            self._tell(output, "warning", "unpredicted", text)
 
     def _tell(self, output: StreamOutput, level: Level, code: str, text: str) -> None:
         output.notices.append(Notice(self.id.stream, level, code, text))
@@ -221,6 +247,7 @@ class StreamLearner:
             "failures": list(self._failures),
             "weights": [list(pair) for pair in self.weights.items()],
             "index": self.index.state(retained),
+            "times": self.times.state(),
             "schema": self.schema and self.schema.state(),
             "engine": engine,
         }
@@ -234,6 +261,7 @@ class StreamLearner:
         self.warmup.restore(state["warmup"])
         self._failures, self.weights = list(state["failures"]), dict(state["weights"])
         self.index = RowIndex(self.config.window, state["index"])
+        self.times.restore(state["times"], self.position)
         if state["engine"]:
             self._start(Engine.from_state(self.config, state["engine"], w_p, w_c))
         if state["schema"]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cmdrift.engine.output import DetectorReading, LocatedRegion
 from cmdrift.features.infer import Field
 from cmdrift.features.values import Problem
-from cmdrift.results import Event, Id, Label, ModelUpdate, Notice, Predictions, Region
+from cmdrift.results import Event, Id, Label, LeftOut, ModelUpdate, Notice, Predictions, Region
 from cmdrift.stream.records import Source
 
 
@@ -43,6 +43,9 @@ class StreamOutput:
     runs: list[Predictions] = field(default_factory=list, repr=False)
     refused: list[Refusal] = field(default_factory=list, repr=False)
     applied: int = 0  # records; a row whose label came late is two
-    repeats: list[Id] = field(
-        default_factory=list
-    )  # the IDs of exact repeats, which are not learnt
+    repeats: list[Id] = field(default_factory=list)  # the IDs of exact repeats
+    left_out: dict[LeftOut, int] = field(default_factory=dict)  # messages, by reason
+    defaulted: int = 0  # records that got the default label
+
+    def leave_out(self, reason: LeftOut, messages: int = 1) -> None:
+        self.left_out[reason] = self.left_out.get(reason, 0) + messages

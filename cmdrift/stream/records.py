@@ -1,70 +1,164 @@
 """What a stream is fed: records, the same whether they came from Kafka, a file or Python."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
-from cmdrift.features.rows import Features, Row, pick, take
-from cmdrift.results import Label
+import msgspec
+import numpy as np
+
+from cmdrift.features.rows import Block, Features, pick, row_at, take
+from cmdrift.results import NO_TIME, Id, Label
 
 
 class Source(NamedTuple):
-    """What a dead letter needs of a record."""
+    """What a dead letter needs of a message."""
 
     offset: int
     original: bytes
+    # The source's partition, or ~partition for the labels' topic. None where there is only one.
+    origin: int | None = None
+
+    @property
+    def is_from_labels(self) -> bool:
+        return self.origin is not None and self.origin < 0
+
+    def of_label(self, name: Id, label: Label) -> "Source":
+        """A label that had to wait has lost its bytes, so they are written anew."""
+        told = {"id": name, "label": label}
+        return self if self.original else self._replace(original=msgspec.json.encode(told))
 
 
 @dataclass(slots=True)
-class WaitingRecord:
-    """A record that awaits its label."""
+class Arrival:
+    """What is known of a record that came without its label."""
 
-    source: Source
-    row: Row
-    user_prediction: Label | None = None
-    prediction: Label | None = None  # ours, made when the record came
+    prediction: Label | None = None  # ours, made when it came
+    label: Source | None = None  # the message that completed it; None under the default label
+
+
+@dataclass
+class Originals(Sequence[bytes]):
+    """Records' bytes, made only for those that are dead-lettered or must wait."""
+
+    make: Callable[[int], bytes]
+    keys: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.make(self.keys[index])
 
 
 class Records(NamedTuple):
-    """Records by column, in rising offsets."""
+    """Records by column, in the order in which they are dealt with. A column may be None."""
 
     offsets: Sequence[int]
     ids: Sequence[Any]
     features: Features
     labels: list[Any]  # None for a record without one
-    user_predictions: list[Any] | None  # None if no record has one
-    original: Callable[[int], bytes]  # the bytes of the record at an offset
-    joined: list[WaitingRecord | None] | None = None  # for a late label, the record that waited
+    user_predictions: list[Any] | None
+    originals: Sequence[bytes]
     own_ids: list[str | None] | None = None  # as text; None where the ID is only a default
+    times: Sequence[int] | None = None  # in milliseconds, or NO_TIME
+    timestamps: Sequence[int] | None = None  # Kafka's, likewise
+    streams: list[str] | None = None  # None if all are of one stream
+    origins: Sequence[int] | None = None  # as in a `Source`
+    # When each is dealt with, if that is not at its offset: the `order` of the message at hand.
+    turns: Sequence[int] | None = None
+    arrivals: list[Arrival | None] | None = None
+    weights: list[float] | None = None  # how many rows each stands for, in a sample
+
+    @property
+    def order(self) -> Sequence[int]:
+        """Never falls."""
+        return self.offsets if self.turns is None else self.turns
 
     def take(self, rows: range | list[int]) -> "Records":
-        if len(rows) == len(self.offsets):
+        if isinstance(rows, range) and len(rows) == len(self.offsets):
             return self
-        return Records(
-            pick(self.offsets, rows),
-            pick(self.ids, rows),
-            take(self.features, rows),
-            pick(self.labels, rows),
-            self.user_predictions and pick(self.user_predictions, rows),
-            self.original,
-            self.joined and pick(self.joined, rows),
-            self.own_ids and pick(self.own_ids, rows),
+        return Records._make([column and _taken(column, rows) for column in self])
+
+    def without(self, rows: set[int]) -> "Records":
+        return self.take([at for at in range(len(self.ids)) if at not in rows]) if rows else self
+
+    def source(self, at: int) -> Source:
+        return Source(
+            self.offsets[at], self.originals[at], self.origins[at] if self.origins else None
         )
 
-    def without(self, offsets: set[int]) -> "Records":
-        if not offsets:
-            return self
-        return self.take([at for at, offset in enumerate(self.offsets) if offset not in offsets])
-
-    def ids_at(self, offsets: set[int]) -> list[Any]:
-        return [self.ids[bisect_left(self.offsets, offset)] for offset in sorted(offsets)]
-
     def sources(self, at: int) -> list[Source]:
-        """The records that make up one row: two if its label came late, the label's last."""
-        own = Source(self.offsets[at], self.original(self.offsets[at]))
-        waited = self.joined[at] if self.joined else None
-        return [waited.source, own] if waited else [own]
+        """The messages that make up one row: two if its label came apart, the label's last."""
+        arrival = self.arrivals[at] if self.arrivals else None
+        if not (arrival and arrival.label):
+            return [self.source(at)]
+        return [self.source(at), arrival.label.of_label(self.ids[at], self.labels[at])]
+
+    def places(self) -> tuple[Sequence[int], Sequence[int] | None]:
+        """The offsets and partitions of the rows' last messages in the source."""
+        labels = enumerate(arrival and arrival.label for arrival in self.arrivals or ())
+        late = [(at, label) for at, label in labels if label and not label.is_from_labels]
+        if not late:
+            return self.offsets, self.origins
+        offsets, origins = list(self.offsets), list(self.origins or ())
+        for at, label in late:
+            offsets[at] = label.offset
+            if origins and label.origin is not None:
+                origins[at] = label.origin
+        return offsets, origins or None
+
+
+NO_RECORDS = Records([], [], [], [], None, [])
+NO_VALUES = {"times": NO_TIME, "timestamps": NO_TIME}  # in other columns it is None
+
+
+def _taken(column: Any, rows: range | list[int]) -> Any:
+    if isinstance(column, Originals):
+        return Originals(column.make, pick(column.keys, rows))
+    return take(column, rows) if isinstance(column, Block) else pick(column, rows)
+
+
+def no_features(count: int) -> Block:
+    """The features of labels. They fit beside those of any records."""
+    return Block((), np.empty((count, 0)))
+
+
+def concatenated(parts: Sequence[Records]) -> Records:
+    parts = [part for part in parts if part.offsets] or [NO_RECORDS]
+    if len(parts) == 1:
+        return parts[0]
+    columns: list[Any] = []
+    for name, pieces in zip(Records._fields, zip(*parts, strict=True), strict=True):
+        if name == "features":
+            columns.append(_stacked(pieces))
+        elif any(pieces):
+            pairs = zip(pieces, parts, strict=True)
+            filled = (piece or [NO_VALUES.get(name)] * len(part.ids) for piece, part in pairs)
+            columns.append(list(chain.from_iterable(filled)))
+        else:
+            columns.append(None)
+    return Records._make(columns)
+
+
+def _stacked(parts: Sequence[Any]) -> Features:
+    """A block, if all parts are blocks that have the same fields or none."""
+    blocks = [part for part in parts if isinstance(part, Block)]
+    widest = max(blocks, key=lambda block: len(block.names), default=None)
+    shapes = {(block.names, block.positional) for block in blocks if block.names}
+    if widest is None or len(blocks) < len(parts) or len(shapes) > 1:
+        return [row_at(part, at) for part in parts for at in range(len(part))]
+    width = len(widest.names)
+    numbers = np.vstack(
+        [b.numbers if b.names else np.full((len(b), width), np.nan) for b in blocks]
+    )
+    others = {}
+    for place, name in enumerate(widest.names):
+        if any(name in block.others for block in blocks):
+            others[name] = list(chain.from_iterable(block.column(name) for block in blocks))
+            numbers[:, place] = np.nan
+    return Block(widest.names, numbers, others, widest.positional, widest.categorical)
 
 
 def any_of(predictions: list[Label | None]) -> list[Label | None] | None:

@@ -37,15 +37,15 @@ class RecentRecords:
         self._count = 0
 
     def repeats(self, records: Records) -> set[int]:
-        """Remember some records, and return the offsets of those that are repeats."""
+        """Remember some records, and return the rows that are repeats."""
         if not (self._is_on and records.own_ids):
             return set()
         ids: list[Any] = records.own_ids
+        named: range | list[int] = range(len(ids))
         if not all(ids):
-            records = records.take([at for at, name in enumerate(ids) if name])
-            ids = list(filter(None, ids))
-        rows = self._add(fingerprints(records, ids, self._salt)) if ids else []
-        return {records.offsets[at] for at in rows}
+            named, ids = [at for at, name in enumerate(ids) if name], list(filter(None, ids))
+        rows = self._add(fingerprints(records.take(named), ids, self._salt)) if ids else []
+        return {named[at] for at in rows}
 
     def state(self) -> Fingerprints:
         """Oldest first."""

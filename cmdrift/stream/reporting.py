@@ -1,6 +1,5 @@
 """The engine's output in the user's IDs, names and labels."""
 
-from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -14,7 +13,9 @@ from cmdrift.state.formats import MODEL, REGION, UNMARKED_MODEL
 from cmdrift.state.storage import state_of
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import RegionView, StreamOutput
+from cmdrift.stream.records import Records
 from cmdrift.stream.rules import column_owners, to_rule
+from cmdrift.stream.times import RowTimes
 
 # None is an event's status, so that a region and an event never share an ID.
 REGION_NAMES = {"opened": "provisional", "confirmed": "revised", "closed": "final"}
@@ -37,18 +38,22 @@ class Reporter(NamedTuple):
     id: StreamId
     schema: Schema
     rows: RowIndex
+    times: RowTimes
 
-    def add(self, found: EngineOutput, offsets: Sequence[int], output: StreamOutput) -> None:
-        """`offsets` are those of the latest rows, which the output came of."""
+    def add(self, found: EngineOutput, latest: Records, output: StreamOutput) -> None:
+        """`latest` are the rows that the output came of."""
         output.readings += found.readings
-        output.events += (self._event(each, offsets) for each in found.transitions)
+        events = [self._event(each, latest) for each in found.transitions]
+        onsets = {event.episode: event for event in events}
+        output.events += events
         output.model_updates += map(self.model_update, found.publications)
         for view in map(self._view, found.regions):
-            output.regions.append(self._region(view))
+            output.regions.append(self._region(view, onsets))
             output.views.append(view)
 
-    def _event(self, transition: Transition, offsets: Sequence[int]) -> Event:
-        episode = f"{self.id.prefix}-e{transition.episode}"
+    def _event(self, transition: Transition, latest: Records) -> Event:
+        episode, position = f"{self.id.prefix}-e{transition.episode}", int(transition.position)
+        at, (offsets, origins) = max(position - self.rows.end, -len(latest.ids)), latest.places()
         return Event(
             id=f"{episode}-{transition.status}",
             episode=episode,
@@ -56,17 +61,21 @@ class Reporter(NamedTuple):
             stream=self.id.stream,
             kind=transition.kind,
             detector=transition.detector,
-            position=int(transition.position),
+            position=position,
             onset=int(transition.onset),
             evidence=float(transition.evidence),
             threshold=float(transition.threshold),
             confirmed=bool(transition.confirmed),
             **transition.harm._asdict(),
             record_id=self.rows.ids(np.array([transition.position]))[0],
-            offset=offsets[max(transition.position - self.rows.end, -len(offsets))],
+            time=self.times.at(position),
+            onset_time=self.times.of_onset(int(transition.onset), position),
+            partition=origins[at] if origins else self.id.partition,
+            offset=offsets[at],
+            sequence=latest.order[at],
         )
 
-    def _region(self, view: RegionView) -> Region:
+    def _region(self, view: RegionView, events: dict[str, Event]) -> Region:
         located, owners = view.located, view.fields
         episode = f"{self.id.prefix}-e{located.episode}"
         values = np.vstack([located.previous.values, located.current.values])
@@ -85,6 +94,8 @@ class Reporter(NamedTuple):
             kind=located.kind,
             final=bool(located.final),
             position=int(located.position),
+            onset=events[episode].onset,
+            onset_time=events[episode].onset_time,
             previous_ids=list(compress(view.previous_ids, located.in_previous.tolist())),
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.rows.ids(located.conflicts),

@@ -88,8 +88,8 @@ def _shares(tally: Tally, scored: int, correct: int) -> tuple[float | None, floa
 
 def scored(classes: Classes, rows: Records, predictions: Ints, truths: Ints) -> tuple[Ints, bytes]:
     """Our predictions and each row's mark. A late label scores the earlier prediction."""
-    if rows.joined:
-        earlier = {at: record.prediction for at, record in enumerate(rows.joined) if record}
+    if rows.arrivals:
+        earlier = {at: each.prediction for at, each in enumerate(rows.arrivals) if each}
         predictions[list(earlier)] = classes.encode(list(earlier.values()))
     marks = _marks(predictions, truths)
     if theirs := rows.user_predictions:

@@ -1,14 +1,17 @@
 """A stream's first labelled rows, held until there are enough for a schema and a first model."""
 
 import json
+from collections.abc import Callable
+from itertools import compress
+from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cmdrift.features.rows import Row, canonical, row_at
 from cmdrift.numeric.arrays import Floats, Ints, State, grown
-from cmdrift.results import Id
-from cmdrift.stream.records import Records, Source, WaitingRecord
+from cmdrift.results import NO_TIME, Id
+from cmdrift.stream.records import Arrival, Records, Source
 
 
 class HeldRow(NamedTuple):
@@ -17,6 +20,7 @@ class HeldRow(NamedTuple):
     label: Any
     id: Id
     user_prediction: Any
+    time: int = NO_TIME
 
 
 class WarmUp:
@@ -24,18 +28,36 @@ class WarmUp:
         self.held: list[HeldRow] = []  # until the schema is inferred from them
         # The schema may refuse some. The rest then wait here, for the engine to have its number.
         self.encoded: list[tuple[Floats, Ints]] = []
+        self.suspended = 0  # rows past the warm-up on which detection is to be suspended
 
     def hold(self, records: Records) -> None:
         for at, (label, name) in enumerate(zip(records.labels, records.ids, strict=True)):
             row, theirs = row_at(records.features, at), records.user_predictions
-            self.held.append(HeldRow(records.sources(at), row, label, name, theirs and theirs[at]))
+            parts = (
+                label,
+                name,
+                theirs and theirs[at],
+                records.times[at] if records.times else NO_TIME,
+            )
+            self.held.append(HeldRow(records.sources(at), row, *parts))
 
-    def release(self) -> Records:
-        sources, rows, labels, ids, theirs = map(list, zip(*self.held, strict=True))
+    def take_out(self, is_wanted: Callable[[HeldRow], bool]) -> list[HeldRow]:
+        wanted = list(map(is_wanted, self.held))
+        taken = list(compress(self.held, wanted))
+        self.held = list(compress(self.held, map(not_, wanted)))
+        return taken
+
+    def release(self, turn: int) -> Records:
+        sources, rows, labels, ids, theirs, times = map(list, zip(*self.held, strict=True))
         self.held = []
-        originals = dict(each[-1] for each in sources)
-        joined = [WaitingRecord(each[0], []) if len(each) > 1 else None for each in sources]
-        return Records(list(originals), ids, rows, labels, theirs, originals.__getitem__, joined)
+        offsets, originals, origins = map(list, zip(*(each[0] for each in sources), strict=True))
+        arrivals = [Arrival(label=each[1]) if len(each) > 1 else None for each in sources]
+        return Records(offsets, ids, rows, labels, theirs, originals)._replace(
+            times=times,
+            origins=origins if None not in origins else None,
+            turns=[turn] * len(ids),
+            arrivals=arrivals,
+        )
 
     def encoded_rows(self) -> tuple[Floats, Ints]:
         width = max(values.shape[1] for values, _ in self.encoded)
@@ -47,10 +69,12 @@ class WarmUp:
         return {
             "sources": [held.sources for held in self.held],
             "rows": json.dumps(rows),  # MessagePack has no room for huge integers.
+            "suspended": self.suspended,
             "encoded": list(self.encoded_rows()) if self.encoded else None,
         }
 
     def restore(self, state: State) -> None:
         for sources, row in zip(state["sources"], json.loads(state["rows"]), strict=True):
             self.held.append(HeldRow([Source(*source) for source in sources], *row))
+        self.suspended = state["suspended"]
         self.encoded = [tuple(state["encoded"])] if state["encoded"] else []

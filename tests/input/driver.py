@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-from dataclasses import fields
 from types import SimpleNamespace
 
 from click.testing import CliRunner
@@ -58,9 +57,9 @@ def orders(count, seed=0, flip_at=None):
 class Driver:
     """One partition. Its attributes `events`, `dead_letters` and so on hold all outputs so far."""
 
-    def __init__(self, **chosen):
+    def __init__(self, spool=None, **chosen):
         self.settings = build(Settings, SMALL | chosen)
-        self.processor = Processor(self.settings, source="orders")
+        self.processor = Processor(self.settings, source="orders", spool=spool)
         self.outputs = Outputs(1, 0)
 
     def __getattr__(self, name):
@@ -73,14 +72,20 @@ class Driver:
         offsets = range(self.processor.offset + 1, self.processor.offset + 1 + len(values))
         keys = keys or [None] * len(values)
         outputs = self.processor.process(Batch(offsets, keys, values, [1000 + o for o in offsets]))
-        for part in fields(Outputs)[2:]:
-            getattr(self.outputs, part.name).extend(getattr(outputs, part.name))
+        self.outputs.extend(outputs)
+        self._check_accounts()
+        return self
+
+    def finish(self):
+        self.outputs.extend(self.processor.finish())
         self._check_accounts()
         return self
 
     def restart(self):
         parts = list(self.processor.snapshot())
-        self.processor = Processor.restore(self.settings, 0, 1, parts[::-1], source="orders")
+        self.processor = Processor.restore(
+            self.settings, 0, 1, parts[::-1], "orders", spool=self.processor.spool
+        )
         return self
 
     @property
@@ -117,19 +122,19 @@ class Driver:
         """Each record is in exactly one place, going by the outputs and the saved state alone."""
         counts, places = self.processor.counts, [letter.offset for letter in self.dead_letters]
         assert len(places) == counts.dead_lettered
-        for stream in self.processor.streams.values():
-            places += [source.offset for source in stream.waiting()]
-            places += [
-                source.offset for row in stream.learner.warmup.held for source in row.sources
-            ]
+        places += [source.offset for source in self.processor.waiting()]
         assert len(places) - counts.dead_lettered == counts.waiting
         runs = self.outputs.predictions
         learnt = [o for run in runs if run.positions[0] is not None for o in run.offsets]
         asked = {o for run in runs if run.positions[0] is None for o in run.offsets}
-        joined = asked - set(places)
+        joined = asked - set(places) - set(learnt)
         assert len(learnt) + len(joined) == counts.applied
         places += [*learnt, *joined]
-        assert len(set(places)) == len(places) == counts.read - counts.repeats
+        assert (
+            len(set(places))
+            == len(places)
+            == counts.read - counts.repeats - sum(counts.left_out.values())
+        )
         assert counts.read + counts.tombstones == self.processor.offset + 1
 
 
@@ -145,7 +150,7 @@ def replay(path, out, *flags, **options):
     summary = json.loads((out / "summary.json").read_bytes())
     assert summary["read"] == sum(
         summary[name] for name in ("applied", "repeats", "dead_lettered", "waiting")
-    )
+    ) + sum(summary["left_out"].values())
     with (out / "predictions.csv").open(encoding="utf-8", newline="") as file:
         predictions = list(csv.DictReader(file))
     logs = {

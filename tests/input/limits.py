@@ -39,9 +39,6 @@ def main():
     driver = Driver(stream_by="key").send(records(10_000), [b"%d" % n for n in range(10_000)])
     assert (len(driver.processor.streams), driver.processor.counts.evicted) == (2000, 8000)
 
-    padded = [b'{"id":%d,"features":[1],"pad":"%s"}' % (n, b"x" * 10**6) for n in range(80)]
-    assert 0 < Driver().send(padded).counts[2] < 70
-
     with tempfile.TemporaryDirectory() as folder:
         endless = Path(folder, "endless.csv")
         with endless.open("wb") as file:

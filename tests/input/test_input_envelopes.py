@@ -111,10 +111,10 @@ def test_events_in_each_format_of_the_registry(kind):
 )
 def test_what_debezium_wrote(name, price, tip):
     lines = (CAPTURES / f"{name}.jsonl").read_bytes().splitlines()
-    _, records, _, refused, tombstones = decode(
+    records, refused, tombstones, *_ = decode(
         decoder_for(), [None if line == b"null" else line for line in lines]
     )
-    assert (refused, tombstones) == ([], 4)
+    assert (refused, len(tombstones)) == ([], 4)
     assert (records.ids, records.labels) == (["1", "2", "2"], ["keep", None, "return"])
     first = records.features[0]
     assert (first["price"], first["tips.0"], first["wait"]) == (price, tip, 90_000_000)
@@ -131,8 +131,8 @@ def test_a_deletion_in_any_form_is_a_tombstone():
     deletions = wrapped(None, None), wrapped(None), ROWS[0] | {"__deleted": "true"}
     kept = ROWS[0] | {"__deleted": "false"}
     decoded = read(*[kept] * 40, *deletions)
-    assert (len(decoded.records.ids), decoded.refused, decoded.tombstones) == (40, [], 3)
-    assert read(*[kept] * 40, deletions[-1]).tombstones == 1
+    assert (len(decoded.records.ids), decoded.refused, len(decoded.tombstones)) == (40, [], 3)
+    assert read(*[kept] * 40, deletions[-1]).tombstones == [40]
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_python_gives_the_clean_result(shape, clean):
     }[shape]
     result = DriftPipeline(**SMALL).process(X, frame["label"], ids=frame["id"])
     assert [p or "" for p in result.predictions] == [p["prediction"] for p in clean.predictions]
-    assert without(msgspec.to_builtins(result.events), "offset") == without(clean.events, "offset")
+    placed = "partition", "offset", "sequence"
+    assert without(msgspec.to_builtins(result.events), *placed) == without(clean.events, *placed)
     assert json.loads(msgspec.json.encode(result.regions)) == clean.regions
 
 
@@ -136,7 +137,8 @@ def test_python_gives_the_clean_result(shape, clean):
 def test_the_messages_of_a_file_give_the_clean_result(name, clean, tmp_path):
     with open_file(write(tmp_path / "data", FILES[name]), Settings(), FileSettings()) as source:
         driver = Driver().send([value for _, value in source.messages()])
-    assert json.loads(msgspec.json.encode(driver.regions)) == clean.regions
+    regions = json.loads(msgspec.json.encode(driver.regions))
+    assert without(regions, "onset_time") == without(clean.regions, "onset_time")
 
 
 def test_json_avro_protobuf_and_json_schema_on_kafka_give_the_clean_result(kafka, clean):
@@ -146,11 +148,11 @@ def test_json_avro_protobuf_and_json_schema_on_kafka_give_the_clean_result(kafka
         pipe.send(JSONL.encode().splitlines(), partition=0)
         for partition, kind in enumerate(["avro", "protobuf", "json-schema"], 1):
             pipe.send(registry.serialize(kind, ROWS), partition)
-        with pipe.worker("--predictions") as worker:
+        with pipe.worker("--predictions", "--stream-by=partition") as worker:
             pipe.wait_caught_up(worker)
     assert pipe.outputs("dead_letters") == []
     found = {kind: pipe.outputs(kind) for kind in ("predictions", "events", "regions")}
-    placed = "id", "episode", "stream", "timestamp"
+    placed = "id", "episode", "stream", "partition", "timestamp", "time", "onset_time"
     for stream in "0123":
         rows, events, regions = ([m for m in found[k] if m["stream"] == stream] for k in found)
         rows.sort(key=lambda row: row["position"])

@@ -1,16 +1,22 @@
 """Labels that come after their records: in any batches, and when their record is not there."""
 
 import random
+from itertools import chain
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cmdrift import DriftPipeline
+from cmdrift_worker.processing.spool import DiskSpool
 from tests.input.driver import SMALL, Driver, orders, records
 from tests.input.test_input_properties import quick
 
 seeds = st.integers(0, 999)
+
+
+def without_label(row):
+    return {name: value for name, value in row.items() if name != "label"}
 
 
 def unruly_orders(rng):
@@ -36,14 +42,23 @@ def with_late_labels(rng):
             yield labels.pop(rng.randrange(len(labels)))
 
 
-@settings(quick, max_examples=15)
-@given(seeds, st.sampled_from(["committee", "committee", "tree"]))
-def test_the_processor_gives_the_same_outputs_in_the_same_order(seed, learner):
+CHOICES = [
+    {"max_waiting": 9},
+    {"learner": "tree"},
+    {"time": "created_at", "label_wait": "5m"},
+    {"time": "created_at", "label_wait": "5m", "default_label": "keep"},
+]
+
+
+@pytest.mark.parametrize("chosen", CHOICES, ids=str)
+@settings(quick, max_examples=4)
+@given(seeds)
+def test_the_processor_gives_the_same_outputs_in_the_same_order(chosen, seed):
     messages = list(with_late_labels(random.Random(seed)))
-    whole, singly = (Driver(max_waiting=9, max_classes=4, learner=learner) for _ in range(2))
+    whole, singly = (Driver(max_classes=4, **chosen) for _ in range(2))
     whole.send(messages)
-    for message in messages:
-        singly.send([message])
+    for at, message in enumerate(messages):
+        (singly if at % 150 else singly.restart()).send([message])
     assert any(row.position is None and row.prediction for row in whole.rows)
     assert whole.rows == singly.rows
     assert whole.messages() == singly.messages()
@@ -64,19 +79,11 @@ def test_the_pipeline_gives_the_same_results(seed):
     assert whole.to_bytes() == singly.to_bytes()
 
 
-def test_a_field_that_is_taken_up_in_mid_batch_lets_a_record_with_no_other_wait():
-    rows = orders(300)
-    for row in rows[100:]:
-        row["extra"] = row["price"] % 7
-    late = [{"id": "q", "created_at": 1_800_000_000, "extra": None}, {"id": "q", "label": "keep"}]
-    assert Driver().send(rows[:100]).send(rows[100:] + late).counts == (302, 0, 0)
-
-
 def pairs(count, delay, extras):
     """Each record, and then the label of the one `delay` before it."""
     rows = orders(count + delay)
     for row, earlier in zip(rows[delay:], rows, strict=False):
-        yield {name: value for name, value in row.items() if name != "label"}
+        yield without_label(row)
         yield {"id": earlier["id"], "label": earlier["label"]} | extras(row)
 
 
@@ -92,25 +99,94 @@ LABEL_EXTRAS = {
 def test_labels_of_unseen_records_and_repeated_labels_are_not_learnt(extras):
     messages = list(pairs(900, 300, extras))
     driver = Driver().send(messages[:301]).restart().send(messages[301:])
-    assert driver.status().position - 600 in (0, 1, 2)  # The first two cannot be told yet.
-    assert driver.causes.count("orphan_label") == 298
+    assert driver.counts == (1200, 0, 600)  # A label's record may yet come.
     assert driver.status().accuracy > 0.9
     assert not driver.events
-    learnt = driver.status().position
     driver.restart().send(messages[-399::2])
     assert driver.processor.counts.repeats == 200
     driver.send([label | {"label": "corrected"} for label in messages[-399::2]])
-    assert (driver.status().position, driver.causes.count("orphan_label")) == (learnt, 498)
+    assert (driver.status().position, driver.processor.counts.left_out) == (
+        600,
+        {"late_label": 200},
+    )
+    assert driver.finish().causes == ["orphan_label"] * 300
 
 
-def test_a_stream_that_begins_with_a_run_of_stray_labels_heals():
-    strays = [{"id": at, "label": "keep", "reviewer": "ab"[at % 2]} for at in range(200)]
-    messages = strays + list(pairs(1500, 30, LABEL_EXTRAS["an author"]))
-    driver = Driver().send(messages[:230]).restart().send(messages[230:])
-    assert driver.schema()["price"] == "number"
+@pytest.mark.parametrize("extras", LABEL_EXTRAS.values(), ids=LABEL_EXTRAS)
+def test_when_a_topic_begins_with_labels_of_older_records_only_those_are_orphans(extras):
+    strays = [
+        {"id": f"old{at}", "label": "keep"} | extras(row) for at, row in enumerate(orders(60))
+    ]
+    driver = Driver(warmup=100).send(strays + list(pairs(800, 0, extras))).finish()
+    assert [(each.offset, each.cause) for each in driver.dead_letters] == [
+        (at, "orphan_label") for at in range(60)
+    ]
+    assert driver.counts == (1600, 60, 0)
+    assert driver.schema().keys() == orders(1)[0].keys() - {"id", "label"}
+
+
+@pytest.mark.parametrize("ahead", [0, 5])
+@pytest.mark.parametrize("extras", [lambda row: {}, *LABEL_EXTRAS.values()])
+def test_a_label_that_comes_just_before_its_record_is_joined(extras, ahead):
+    both = list(pairs(400, 0, extras))
+    unlabelled, labels = both[::2], both[1::2]
+    alternating = zip(labels[ahead:], unlabelled, strict=False)
+    messages = [*labels[:ahead], *chain.from_iterable(alternating), *unlabelled[400 - ahead :]]
+    driver = Driver().send(messages)
+    assert driver.counts == (800, 0, 0)
     assert driver.status().accuracy > 0.9
-    assert driver.counts[1] == 31 + 2 * 99  # up to the first label, and until the fields are known
-    assert driver.messages() == Driver().send(messages).messages()
+
+
+def test_a_label_that_repeats_its_features_with_one_rounded_is_joined_by_its_id():
+    rows = orders(300)
+    sent = ((without_label(row), row | {"price": round(row["price"])}) for row in rows)
+    driver = Driver().send(chain.from_iterable(sent))
+    assert (driver.counts, driver.status().position) == ((600, 0, 0), 300)
+    assert driver.models[-1].data == Driver().send(rows).models[-1].data
+
+
+def test_labels_that_are_over_ten_thousand_records_late_are_joined():
+    rows = records(11_000)
+    driver = Driver().send(map(without_label, rows)).restart()
+    driver.send({"id": row["id"], "label": row["label"]} for row in rows[:1000])
+    assert driver.counts == (2000, 0, 10_000)
+
+
+def test_waiting_rows_past_64_mib_leave_memory_and_are_joined():
+    rows, spool = records(700), DiskSpool()
+    driver = Driver(spool)
+    driver.send(without_label(row) | {"note": f"{at:07}" * 15_000} for at, row in enumerate(rows))
+    assert len(spool.sizes) == 700 // 256
+    driver.restart().send({"id": row["id"], "label": row["label"]} for row in rows)
+    assert driver.counts == (1400, 0, 0)
+
+
+def test_the_latest_label_stands_until_its_row_is_learnt():
+    a, b, c, *later = (without_label(row) | {"at": 10 * n} for n, row in enumerate(records(400)))
+    driver = Driver(time="at", label_wait="60s", default_label="NONE").send([a, b, c])
+    driver.send([{"id": "r1", "label": label} for label in ("UP", "UP", "DOWN")]).restart()
+    assert (driver.counts, driver.processor.counts.repeats) == ((0, 0, 4), 1)
+    driver.send(later).send([{"id": "r0", "label": "UP"}, {"id": "r1", "label": "LEFT"}]).finish()
+    learnt = {row.id: row.label for row in driver.rows if row.position is not None}
+    assert (learnt["r0"], learnt["r1"], len(learnt)) == ("NONE", "DOWN", 394)
+    assert driver.processor.counts.left_out == {"corrected_label": 1, "late_label": 2}
+    assert (driver.counts, driver.processor.counts.defaulted) == ((395, 0, 6), 393)
+
+
+def test_without_a_default_label_a_record_that_waited_too_long_is_dead_lettered():
+    rows = [row | {"at": 1000 + n} for n, row in enumerate(records(300))]
+    driver = Driver(time="at", label_wait="1m").send([without_label(rows[0]), *rows[1:]])
+    assert (driver.causes, driver.counts) == (["label_expired"], (299, 1, 0))
+    assert driver.send([{"id": "r0", "label": "UP"}]).causes[1:] == ["orphan_label"]
+
+
+def test_a_stray_time_from_the_future_neither_ends_nor_prolongs_any_wait():
+    rows = [without_label(row) | {"at": 1_700_000_000 + n} for n, row in enumerate(records(500))]
+    rows[200]["at"], rows[300]["at"] = "2999-01-01", "yesterday"
+    driver = Driver(time="at", label_wait="100s", default_label=False).send(rows[:250])
+    assert driver.counts[2] in (101, 102)
+    assert driver.send(rows[250:]).counts[2] in (101, 102)
+    assert [(each.cause, each.field) for each in driver.dead_letters] == [("bad_time", "at")]
 
 
 @pytest.mark.parametrize("omit_zeros", [False, True])

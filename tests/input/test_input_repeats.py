@@ -130,8 +130,6 @@ def test_dead_letters_can_be_sent_again_once_the_cause_is_gone():
     driver = Driver(max_classes=2).send([*records(100), third])
     driver.settings = build(Settings, SMALL | {"max_classes": 3})
     assert driver.restart().send([third]).counts == (101, 1, 0)
-    question, label = {"id": "a", "features": third["features"]}, {"id": "a", "label": "UP"}
-    assert driver.send([label, question, label]).counts == (103, 2, 0)
 
 
 def test_exactly_the_last_ten_thousand_records_are_remembered():
@@ -145,10 +143,11 @@ def test_exactly_the_last_ten_thousand_records_are_remembered():
             expected.add(at)
         last[number] = at
     ids, count = list(map(str, numbers)), len(numbers)
-    stream = Records(range(count), ids, [[0.5]] * count, [1] * count, None, bytes, own_ids=ids)
+    stream = Records(range(count), ids, [[0.5]] * count, [1] * count, None, [], own_ids=ids)
     recent, found = RecentRecords(True, None), set()
     for start in range(0, count, 7001):
-        found |= recent.repeats(stream.take(range(start, min(start + 7001, count))))
+        part = stream.take(range(start, min(start + 7001, count)))
+        found |= {start + at for at in recent.repeats(part)}
         state, recent = recent.state(), RecentRecords(True, None)
         recent.restore(state)
     assert found == expected

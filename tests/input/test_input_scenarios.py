@@ -81,7 +81,7 @@ def test_late_labels_are_joined_in_bounded_memory_and_the_unmatched_are_counted(
     assert driver.accuracy(200) > 0.9
 
 
-def test_orphan_labels_and_repeated_ids_are_dead_lettered():
+def test_of_two_waiting_records_with_one_id_the_first_is_dead_lettered():
     question = {"id": 7, "features": {"x1": 0.9, "x2": 0.1}}
     answer = {"id": "7", "label": "UP", "labelled_by": "review"}
     driver = Driver().send(
@@ -89,22 +89,23 @@ def test_orphan_labels_and_repeated_ids_are_dead_lettered():
     )
     assert [(d.offset, d.cause) for d in driver.dead_letters] == [
         (100, "duplicate_id"),
-        (103, "orphan_label"),
     ]
-    assert driver.counts == (102, 2, 0)
+    assert (driver.counts, driver.processor.counts.left_out) == ((102, 1, 0), {"late_label": 1})
 
 
-def test_a_new_instance_that_reuses_a_waiting_id_is_not_taken_for_its_label():
-    first, second = records(2, seed=1)
-    driver = Driver().send([*records(100), {"id": "a", "features": first["features"]}])
-    assert driver.send([second | {"id": "a"}]).counts == (101, 0, 1)
-    assert driver.send([first | {"id": "a"}]).counts == (103, 0, 0)
+def test_a_bad_record_without_a_label_is_told_at_once_and_dead_lettered_with_its_label():
+    driver = Driver().send([*records(100), {"id": "a", "features": {"x1": "abc"}}])
+    assert ([alert.code for alert in driver.alerts], driver.counts) == (
+        ["unpredicted"],
+        (100, 0, 1),
+    )
+    assert driver.send([{"id": "a", "label": "UP"}]).causes == ["bad_feature"] * 2
 
 
 def test_a_mistyped_label_path_is_said_loudly():
     driver = Driver(label="lable").send(orders(1000))
     assert [alert.level for alert in driver.alerts] == ["warning", "error"]
-    assert all("'lable'" in alert.text and "member, label" in alert.text for alert in driver.alerts)
+    assert all("'lable'" in alert.text and "label, member" in alert.text for alert in driver.alerts)
 
 
 def test_warm_up_is_visible_and_survives_a_restart():
@@ -137,7 +138,6 @@ def test_the_longest_idle_stream_is_evicted_and_returns_under_new_ids():
 @pytest.mark.parametrize(
     ("message", "cause", "field"),
     [
-        (b'{"features": {"x1": "abc"}}', "bad_feature", "x1"),
         (b'{"features": {"x1": 1, "x2": "abc"}, "label": "UP"}', "bad_feature", "x2"),
         (b'{"features": "abc", "label": "UP"}', "bad_feature", "features"),
         (b'{"features": {"other": 1}, "label": "UP"}', "no_features", None),

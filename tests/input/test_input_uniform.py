@@ -117,7 +117,7 @@ def test_a_label_that_repeats_a_feature_of_64_bits_completes_its_record():
 def test_a_stream_that_is_named_by_a_list_keeps_its_name():
     values = [json.dumps({"x1": 1, "site": [at % 2], "label": 1}).encode() for at in range(ROWS)]
     batch = Batch(range(ROWS), [None] * ROWS, values, [])
-    assert decoder.Decoder(Driver().settings, None, "site").decode(batch).streams[:2] == [
+    assert decoder.Decoder(Driver().settings, None, "site").decode(batch).records.streams[:2] == [
         "[0]",
         "[1]",
     ]

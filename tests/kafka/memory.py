@@ -22,7 +22,7 @@ def take_over(store, settings, announced=(), end=0):
         origin = {"topic": "t", "topic_id": "", "generation": 1, "next_offset": 0}
         store |= Checkpoint.blank(0, store, **origin).commit_entry()
     hooks = HOOKS._replace(announced=lambda: announced)
-    return Partition(newest(0, store).claimed(store), settings, hooks, end)
+    return Partition(newest(0, store).claimed(store), settings, hooks, {"source": end})
 
 
 def writes(partition, store):
@@ -47,3 +47,10 @@ def save(partition, store):
         write(store, slot, value)
         size += len(slot.key) + len(value or b"")
     return size
+
+
+def apply(partition, batch):
+    """As the service does. Gives the outputs and the input's size."""
+    applied = partition.apply(batch)
+    partition.advance(batch.offsets[-1] + 1)
+    return applied

@@ -75,7 +75,9 @@ def _resume_at_group_offset():
 
     async def restore_then_rewind(self, number):
         await restore(self, number)
-        self.partitions[number].next_offset = self.source._committed(number).get(number, 0)
+        self.partitions[number].positions["source"] = self.source._committed("source", number).get(
+            number, 0
+        )
 
     service.Service._restore = restore_then_rewind
 
@@ -88,7 +90,7 @@ def _write_commit_first():
 
 
 def _share_keys_between_owners():
-    checkpoints.Checkpoint.claimed = lambda self, found: self
+    checkpoints.Checkpoint.claimed = lambda self, found, **_: self
 
 
 PROTECTIONS = {

@@ -11,13 +11,14 @@ from cmdrift.state.codec import StateError
 from cmdrift_worker.errors import RegistryUnavailable, UserError
 from cmdrift_worker.processing.outputs import SnapshotPart
 from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.processing.topology import DIRECT
 from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state.checkpoints import Header, newest
 from cmdrift_worker.state.renumbering import Revision
 from tests.input.driver import orders
 from tests.input.registry import Registry
-from tests.kafka.memory import batch_of, save, take_over, write, writes
+from tests.kafka.memory import apply, batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 
 TINY = {"window": 20, "warmup": 10, "sample_size": 20}
@@ -27,7 +28,7 @@ RECORDS = list(islice(flipping(period=60), 2000))
 
 def feed(partition, count):
     start = partition.next_offset
-    partition.apply(batch_of(RECORDS[start : start + count], start))
+    apply(partition, batch_of(RECORDS[start : start + count], start))
 
 
 @cache
@@ -76,7 +77,7 @@ def test_state_above_the_message_limit_is_cut_into_chunks():
         SnapshotPart("a", noise(1_200_000), noise(10), noise(3_000_000)),
     ]
     blank = take_over({}, SETTINGS).checkpoint
-    checkpoint = blank.with_snapshot(parts, Header({}, Revision(), []), next_offset=1)
+    checkpoint = blank.with_snapshot(parts, Header({}, DIRECT, Revision(), []), next_offset=1)
     entries = checkpoint.chunks_after(blank) | checkpoint.commit_entry()
     assert max(map(len, entries.values())) < 600_000
     assert {slot.table for slot in entries} == {"w_p", "w_c", "model"}
@@ -112,12 +113,14 @@ def test_a_skipped_record_stays_skipped_once_the_setting_is_gone(store):
 def test_the_changelog_stays_under_three_times_the_input_and_what_it_keeps_is_flat(per_checkpoint):
     entries, records = {}, flipping(period=None, features=10)
     partition = take_over(entries, build(Settings, {}))
-    partition.apply(batch_of(islice(records, 5000)))
+    apply(partition, batch_of(islice(records, 5000)))
     save(partition, entries)
     full = sum(map(len, entries.values()))
     read = written = 0
     for _ in range(5000 // per_checkpoint):
-        read += partition.apply(batch_of(islice(records, per_checkpoint), partition.next_offset))[1]
+        read += apply(partition, batch_of(islice(records, per_checkpoint), partition.next_offset))[
+            1
+        ]
         written += save(partition, entries)
         assert sum(map(len, entries.values())) < 2 * full
     assert 0 < written < 3 * read
@@ -160,7 +163,7 @@ def test_a_journal_that_can_no_longer_be_read_stops_the_recovery(is_deleted, mon
         store, settings = {}, build(Settings, TINY | {"registry_url": registry.url})
         partition = take_over(store, settings)
         save(partition, store)
-        partition.apply(batch_of([b"junk", *registry.serialize("avro", orders(1))]))
+        apply(partition, batch_of([b"junk", *registry.serialize("avro", orders(1))]))
         save(partition, store)
         assert take_over(store, settings).processor.counts == partition.processor.counts
         registry.schemas.clear()

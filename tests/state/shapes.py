@@ -16,7 +16,7 @@ import numpy as np
 from cmdrift import DriftPipeline
 from cmdrift.state.codec import Format
 from cmdrift.state.formats import CHECKPOINT, MODEL, STREAM
-from tests.kafka.memory import batch_of, save, take_over
+from tests.kafka.memory import apply, batch_of, save, take_over
 from tests.state import consumer, stored
 
 FORMATS = {"checkpoint": CHECKPOINT, "stream": STREAM, "model": MODEL}
@@ -64,7 +64,7 @@ def _store_samples():
     source, tables = old.source(), {}
     partition = take_over(tables, old.built())
     for start in range(0, len(source), 150):
-        partition.apply(batch_of(source[start : start + 150], start))
+        apply(partition, batch_of(source[start : start + 150], start))
         save(partition, tables)
 
 

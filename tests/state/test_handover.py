@@ -14,7 +14,7 @@ from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state.checkpoints import newest
 from cmdrift_worker.state.renumbering import STEP
-from tests.kafka.memory import batch_of, save, take_over, write, writes
+from tests.kafka.memory import apply, batch_of, save, take_over, write, writes
 from tests.kafka.traffic import flipping
 from tests.state import consumer, stored
 
@@ -35,7 +35,7 @@ def settings(**changes):
 
 def feed(partition, count):
     start = partition.next_offset
-    return to_messages(partition.apply(batch_of(RECORDS[start : start + count], start))[0])
+    return to_messages(apply(partition, batch_of(RECORDS[start : start + count], start))[0])
 
 
 def leave(partition, store):
@@ -61,7 +61,7 @@ def upgrade(name, monkeypatch, **behaviour):
     partition = take_over(tables, old.built(**behaviour), consumer.events_of(before))
     save(partition, tables)
     after = partition.take_unsent()
-    after += to_messages(partition.apply(old.rest(partition.next_offset))[0])
+    after += to_messages(apply(partition, old.rest(partition.next_offset))[0])
     consumer.assert_sound(before + after, partition.status())
     return consumer.events_of(before), consumer.events_of(after)
 

@@ -10,7 +10,7 @@ import pytest
 from cmdrift import DriftPipeline, Model
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.state.checkpoints import newest
-from tests.kafka.memory import take_over
+from tests.kafka.memory import apply, take_over
 from tests.state import stored
 
 DURABLE = ("position", "offset", "warmup", "awaiting_label", "missing_values")
@@ -41,7 +41,7 @@ def test_a_checkpoint_carries_on_after_its_journal(name):
     assert_holds(partition.processor, old.at_commit, DURABLE)
     assert partition.processor.counts.waiting > 0
 
-    outputs, _ = partition.apply(old.rest(partition.next_offset))
+    outputs, _ = apply(partition, old.rest(partition.next_offset))
     counts = partition.processor.counts
     assert not outputs.dead_letters
     assert (counts.read, counts.waiting) == (len(old.source()), 0)

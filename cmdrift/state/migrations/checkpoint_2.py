@@ -5,9 +5,12 @@ from typing import Any
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
     if "epoch" in state:  # the commit record
-        return state | {"release": "", "revision": 0, "is_final": False}
+        relays = {"stream_by": "partition", "shards": 0, "labels_id": "", "relay_offsets": {}}
+        return state | {"release": "", "revision": 0, "is_final": False} | relays
     if "settings" in state:  # the snapshot's header
-        return state | {"revision": {"number": 0, "announced": [], "episodes": {}}, "unsent": []}
+        revision = {"number": 0, "announced": [], "episodes": {}}
+        return state | {"revision": revision, "unsent": [], "topology": [[], 1, 0, 1, False]}
     if "counts" in state:  # the partition's totals
-        return state | {"counts": state["counts"] | {"repeats": 0}}
-    return state
+        counts = state["counts"] | {"repeats": 0, "left_out": {}, "defaulted": 0, "forwarded": 0}
+        return state | {"counts": counts, "join": None}
+    return state | {"input": "source"}  # a block of the journal

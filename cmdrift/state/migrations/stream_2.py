@@ -3,7 +3,10 @@
 import json
 from typing import Any
 
+import msgspec
 import numpy as np
+
+from cmdrift.state.codec import Format
 
 State = dict[str, Any]
 
@@ -22,6 +25,7 @@ def _saved_pipeline(state: State) -> State:
         **state,
         **windows,
         "recent": np.empty(0, np.uint64),
+        "join": None,
         "learner": _learner(course, sources),
     }
 
@@ -32,11 +36,8 @@ def _workers_stream(state: State) -> State:
         "id": state["origin"],
         "offset": state["offset"],
         "learner": _learner(learner["course"], learner["held"]),
-        "join": {
-            "buffer": state["waiting"],
-            "pattern": state["habits"],
-            "recent": np.empty(0, np.uint64),
-        },
+        "join": _join(state["waiting"], state["habits"]),
+        "weights": b"{}",
         "model_keys": learner["model_keys"],
         "unsent": b"[]",
         "refused": [learner["course"]["ledger"]["end"], learner["refused_in_a_row"]],
@@ -45,11 +46,61 @@ def _workers_stream(state: State) -> State:
     }
 
 
+def _join(waiting: State, habits: State) -> State:
+    """Waiting records have no time. Under `label_wait` theirs begins with the next record's."""
+    records, count = json.loads(waiting["records"]), len(waiting["sources"])
+    fields = {
+        "names": habits["record_fields"],
+        "fewest": len(habits["usual_fields"]),
+        "unlabelled": habits["unlabelled"],
+        "labelled": habits["unmatched"],
+        "has_joined": habits["has_joined"],
+    }
+    return {
+        "queues": [_queue(records, waiting["sources"]), _queue([], []), _queue([], [])],
+        "overdue_numbers": b"",
+        "deadlines": [
+            {"due": 0, "groups": [[0, 2**62, 2**62]] * bool(count)},
+            {"due": 0, "groups": []},
+        ],
+        "learnt": msgspec.json.encode({"clock": {}, "lateness": {}, "fields": fields}),
+        "credit": 200_000,
+        "told": [],
+        "recent": np.empty(0, np.uint64),
+    }
+
+
+def _queue(records: list[Any], sources: list[Any]) -> State:
+    columns = {
+        "offsets": [offset for offset, _ in sources],
+        "ids": [name for name, *_ in records],
+        "features": [row for _, row, *_ in records],
+        "labels": [None] * len(records),
+        "arrivals": [[ours] for *_, ours, _ in records],
+        "user_predictions": [theirs for *_, theirs in records],
+    }
+    originals = [original for _, original in sources]
+    tail = {"values": msgspec.json.encode(columns), "numbers": None, "originals": originals}
+    return {
+        "counts": [0, 0, len(records), len(records)],
+        "log": {"keys": [], "sealed": 0, "tail": Format("records").encode(tail)},
+        "earlier_hashes": b"",
+        "statuses": bytes(len(records)),
+        "labels": [],
+    }
+
+
 def _learner(course: State, sources: list[Any]) -> State:
     # A mark now also holds its row's class. In these that is 0, for "not known".
     marks = {name: course["ledger"][name].astype(np.uint32) for name in ("marks", "latest")}
     return {
-        "warmup": {"sources": sources, "rows": course["held"], "encoded": course["early"]},
+        "warmup": {
+            "sources": sources,
+            "rows": course["held"],
+            "encoded": course["early"],
+            "suspended": 0,
+        },
+        "times": {"steps": np.empty(0, np.int64), "onset": [-1, -(2**62)]},
         "failures": course["told"],
         "weights": [],
         "index": course["ledger"] | marks,

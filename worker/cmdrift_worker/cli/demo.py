@@ -58,7 +58,7 @@ def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, 
         rows, rate = (None, None) if file else (SEA_ROWS, _SEA_RATE)
         feed = stack.enter_context(open_feed(file, rows, settings, file_settings))
         with writing_to(out):
-            prepare(out, keep=file)
+            prepare(out, keep=[file])
         settings = _for_messages(settings, file_settings)
         connection = Connection((stack.enter_context(embedded_broker()),))
         create_embedded(cluster.connect(connection), TOPICS.topic)

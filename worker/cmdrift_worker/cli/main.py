@@ -32,7 +32,7 @@ from cmdrift_worker.text import counted, printable
 
 _FOR_TOPICS = (
     *("brokers", "topic", "start", "stop", "partitions", "keys"),
-    *("lead_in", "generation", "publish_to"),
+    *("lead_in", "generation", "publish_to", "labels_topic"),
 )
 
 
@@ -220,6 +220,7 @@ def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chos
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to write to.",
 )
+@click.option("--labels", metavar="FILE", help="A file of labels, each with its record's ID.")
 @click.option(
     "--from",
     "start",
@@ -253,6 +254,7 @@ def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chos
 def replay(
     file: str | None,
     out: Path,
+    labels: str | None,
     start: str | None,
     stop: str | None,
     partitions: tuple[int, ...],
@@ -267,16 +269,20 @@ def replay(
     FILE is CSV, TSV, JSON, Parquet, Feather, ORC or ARFF. It may be compressed, or be a folder
     of parts. - is standard input. Without FILE, give --brokers and --topic.
     """
+    if file is None:
+        chosen = {"stream_by": "topic"} | chosen
     variants = [Variant("as given", build(Settings, chosen))]
     variants += [parse_variant(text, chosen) for text in compare]
     if file is not None:
         _refuse_topic_flags()
         from cmdrift_worker.replay.file import replay_file
 
-        replay_file(file, build(FileSettings, chosen), variants, out)
+        replay_file(file, labels, build(FileSettings, chosen), variants, out)
         return
     if not chosen.keys() & {"brokers", "topic"}:
         raise click.UsageError("Give a FILE, or --brokers and --topic.")
+    if labels:
+        raise click.UsageError("--labels is for files. With a topic, give --labels-topic.")
     selection = _selection(start, stop)._replace(partitions=partitions, keys=keys)
     from cmdrift_worker.replay.topic import Request, replay_topic
 

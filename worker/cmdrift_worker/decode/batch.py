@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
-from cmdrift.stream.records import Records
+from cmdrift.numeric.arrays import Ints
+from cmdrift.stream.records import Records, Source
 
 NO_KEY = "(no key)"
 
@@ -28,9 +29,6 @@ class Batch(NamedTuple):
     def original(self, offset: int) -> bytes:
         return self.values[bisect_left(self.offsets, offset)] or b""
 
-    def timestamp(self, offset: int) -> int | None:
-        return self.timestamps[bisect_left(self.offsets, offset)] if self.timestamps else None
-
     def cut(self, start: int, stop: int | None) -> "Batch":
         return Batch._make(column[start:stop] for column in self)
 
@@ -38,11 +36,11 @@ class Batch(NamedTuple):
 class Decoded(NamedTuple):
     """A batch after decoding."""
 
-    batch: Batch
     records: Records  # those that could be read
-    streams: list[str] | None  # of each record; None if the partition is one stream
-    refused: list[tuple[int, Problem]]  # by offset
-    tombstones: int = 0
+    refused: list[tuple[Source, Problem]]
+    tombstones: list[int]  # their offsets
+    last_offset: int | None = None  # None if it is of several partitions
+    merge_times: Ints | None = None  # where a merge is not to go by the records' own times
 
 
 def to_id(value: Any, path: str) -> str | None:

@@ -27,6 +27,7 @@ class Roles(NamedTuple):
     label: Any
     id: Any
     prediction: Any
+    time: Any
     stream: Any
 
 
@@ -34,9 +35,10 @@ class Columns(NamedTuple):
     """The parts of a batch's records. None where its messages have no such part."""
 
     features: Block
-    labels: list[Any]
+    labels: list[Any] | None
     ids: list[Any] | None
     predictions: list[Any] | None
+    times: list[Any] | None
     streams: list[Any] | None
 
 
@@ -76,7 +78,7 @@ class Shape:
                 column += map(_getter(marker), messages)
         others = {name: lists[m] for name, m in self._features.items() if m in lists}
         block = Block(tuple(self._features), numbers, others, isinstance(self._roles[0], list))
-        return Columns(block, lists[self._roles.label], *map(lists.get, self._roles[2:]))
+        return Columns(block, *map(lists.get, self._roles[1:]))
 
 
 def _getter(*markers: str) -> Callable[[Any], Any]:

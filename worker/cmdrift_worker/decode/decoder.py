@@ -3,15 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
-from cmdrift.features.rows import SCALARS, Features, Row, flatten, plain
+from cmdrift.features.rows import SCALARS, Features, Row, flatten, pick, plain
 from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
-from cmdrift.results import Label
-from cmdrift.stream.records import Records, any_of
+from cmdrift.results import NO_TIME, Label
+from cmdrift.stream.records import Records, Source, any_of, no_features
+from cmdrift.stream.times import to_time
 from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
 from cmdrift_worker.decode.columnar import Roles, Shape, marked
 from cmdrift_worker.decode.formats.envelopes import may_be_envelope, unwrap
@@ -22,10 +25,27 @@ JsonObject = dict[str, Any]
 _CONTAINERS = (dict, list)
 WORTH_A_SHAPE = 32  # records in a batch
 _LONGEST_UNIFORM = 2**16  # bytes; a longer message may have too many fields to make a type of
+_is_flat = SCALARS.issuperset
+SKIPPED = Problem("skipped", None, "it is listed in skip_records")
+
+
+class _Parts(NamedTuple):
+    """Those of a batch's records, by column."""
+
+    offsets: Sequence[int]
+    own_ids: list[Any]
+    features: Features
+    labels: list[Label | None]
+    predictions: list[Any]
+    times: list[int]
+    keys: Sequence[Any]
 
 
 class Decoder:
-    """`partition` is None for a file, whose IDs default to bare row numbers."""
+    """`partition` is None for a file, whose IDs default to bare row numbers.
+
+    For messages that are only labels it is negative, as the origin of a `Source`.
+    """
 
     def __init__(
         self,
@@ -38,21 +58,25 @@ class Decoder:
         self._limits = settings.records.max_depth, settings.fields.max_features
         self._label_path = settings.records.label or "label"
         self._id_prefix = "" if partition is None else f"{partition}:"
-        self._stream_path, self._topic = stream_path, topic
-        pairs = (map(int, item.split(":")) for item in settings.skip_records)
-        self._skipped = {offset for number, offset in pairs if number == (partition or 0)}
+        self._partition, self._stream_path, self._topic = partition, stream_path, topic
+        self._is_labels = (partition or 0) < 0
+        self._skipped = {at for number, at in settings.skipped() if number == (partition or 0)}
+        paths = settings.records
+        parts = self._label_path, paths.id, paths.prediction, paths.time, stream_path
+        self._takers = list(map(_taker, (*parts, paths.features_path)))
         self._registry: Callable[[bytes, float], Any] | None = None
         self._shape_of = lru_cache(maxsize=4)(self._learn_shape)
 
     def decode(self, batch: Batch) -> Decoded:
         """Raises RegistryUnavailable, and nothing else."""
-        if len(batch.values) >= WORTH_A_SHAPE and not self._skipped and all(batch.values):
+        is_plain = not (self._skipped or self._is_labels) and all(batch.values)
+        if len(batch.values) >= WORTH_A_SHAPE and is_plain:
             with suppress(ValueError, RecursionError):
                 return self._decode_uniform(batch)
         return self._decode_each(batch)
 
     def _decode_uniform(self, batch: Batch) -> Decoded:
-        """Raises ValueError unless all messages are good, labelled, and shaped like the first."""
+        """Raises ValueError unless all messages are good, and shaped like the first."""
         values: Sequence[Any] = batch.values
         if max(map(len, values)) > min(self._settings.records.max_message_bytes, _LONGEST_UNIFORM):
             raise ValueError("a message is too large")
@@ -60,92 +84,137 @@ class Decoder:
         if not isinstance(first, dict) or may_be_envelope(first):
             raise ValueError("how a message is read depends on its values")
         shape = self._shape_of(msgspec.json.encode(marked(first)))
-        features, labels, ids, predictions, streams = shape.columns(values)
-        if any(to_label(label, self._label_path) is None for label in set(labels)):
-            raise ValueError("a message has no label")
-        names: list[Any] = list(map(self._own_id, ids)) if ids else [None] * len(labels)
-        records = self._records(batch, batch.offsets, names, features, labels, predictions or [])
-        return Decoded(batch, records, self._streams(streams or batch.keys), [])
+        features, labels, ids, predictions, times, streams = shape.columns(values)
+        nothing: list[Any] = [None] * len(values)
+        if labels and any(to_label(y, self._label_path) is None for y in set(labels) - {None}):
+            labels = [to_label(label, self._label_path) for label in labels]
+        parts = _Parts(
+            batch.offsets,
+            list(map(self._own_id, ids)) if ids else nothing,
+            features,
+            labels or list(nothing),
+            predictions or [],
+            [to_time(when, self._settings.records.time or "") for when in times or ()],
+            streams or batch.keys,
+        )
+        return self._decoded(batch, parts, [])
 
     def _learn_shape(self, probe: bytes) -> Shape:
-        _, records, streams, _, _ = self._decode_each(Batch([0], [None], [probe], []))
-        rows: Any = records.features
-        if not (rows and rows[0] and records.labels[0]):
-            raise ValueError("the first message lacks features or a label")
-        found = records.labels, records.ids, records.user_predictions, streams
-        markers = (part[0] if part and str(part[0])[0] in "#$" else None for part in found)
-        roles = Roles(rows[0], *markers)
-        if self._stream_path and not roles.stream:
-            raise ValueError("the first message's stream is not a single value")
-        return Shape(parse_json(probe), roles)
+        name, row, label, theirs, when, stream = self._parts(self.parse(probe) or {}, None)
+        if not row or (self._stream_path and stream is None):
+            raise ValueError("the first message lacks features or a stream")
+        parts = label, name, theirs, when, stream
+        if any(part is not None and type(part) is not str for part in parts):
+            raise ValueError("a part of the first message is not a single value")
+        return Shape(parse_json(probe), Roles(row, *parts))
 
     def _decode_each(self, batch: Batch) -> Decoded:
-        paths = self._settings.records
-        take_label, take_id = _taker(self._label_path), _taker(paths.id)
-        take_prediction, take_features = _taker(paths.prediction), _taker(paths.features_path)
-        take_stream = _taker(self._stream_path) if self._stream_path else None
-        max_bytes, max_features = paths.max_message_bytes, self._settings.fields.max_features
-        skipped, is_flat, received = self._skipped, SCALARS.issuperset, time.monotonic()
+        paths, skipped, received = self._settings.records, self._skipped, time.monotonic()
         found: list[Any] = []  # flat, since a tuple for each record keeps the collector busy
-        refused: list[tuple[int, Problem]] = []
+        refused: list[tuple[Source, Problem]] = []
 
         for offset, key, value in zip(batch.offsets, batch.keys, batch.values, strict=True):
             if value is None:
                 continue
             try:
                 if offset in skipped:
-                    raise BadRow("skipped", None, "it is listed in skip_records")
-                if len(value) > max_bytes:
-                    raise too_large(max_bytes)
-                if (message := self.parse(value, received)) is None:
-                    continue
-                label = take_label(message, self._label_path, None)
-                if type(label) is not int and label is not None:
-                    label = to_label(label, self._label_path)
-                name = self._own_id(take_id(message, paths.id, None))
-                theirs = take_prediction(message, paths.prediction, None)
-                if take_stream:
-                    key = take_stream(message, self._stream_path, None)
-                row = take_features(message, paths.features_path, None)
-                if message or type(row) not in _CONTAINERS:
-                    row = self._features(message, row)
-                values = row.values() if type(row) is dict else row
-                if len(row) > max_features or not is_flat(map(type, values)):
-                    row = flatten(row, *self._limits)
-                found += offset, name, row, label, theirs, key
+                    raise BadRow(*SKIPPED)
+                if len(value) > paths.max_message_bytes:
+                    raise too_large(paths.max_message_bytes)
+                if self._is_labels:
+                    parts = self._label_parts(key, value, received)
+                else:
+                    message = self.parse(value, received)
+                    parts = None if message is None else self._parts(message, key)
+                if parts:
+                    name, row, label, theirs, when, key = parts
+                    when = NO_TIME if when is None else to_time(when, paths.time or "")
+                    found += offset, name, row, label, theirs, when, key
             except BadRow as error:
-                refused.append((offset, error.problem))
+                refused.append((Source(offset, value), error.problem))
+        return self._decoded(batch, _Parts._make(found[at::7] for at in range(7)), refused)
 
-        offsets, ids, rows, labels, predictions, keys = (found[at::6] for at in range(6))
-        records = self._records(batch, offsets, ids, rows, labels, predictions)
-        tombstones = len(batch.offsets) - len(offsets) - len(refused)
-        return Decoded(batch, records, self._streams(keys), refused, tombstones)
+    def _parts(self, message: JsonObject, key: bytes | None) -> tuple[Any, ...]:
+        """A record's ID, features, label, prediction, time and stream."""
+        label, name, theirs, when, stream, row = [take(message) for take in self._takers]
+        if type(label) is not int and label is not None:
+            label = to_label(label, self._label_path)
+        name = self._own_id(name)
+        if message or type(row) not in _CONTAINERS:
+            row = self._features(message, row)
+        values = row.values() if type(row) is dict else row
+        if len(row) > self._limits[1] or not _is_flat(map(type, values)):
+            row = flatten(row, *self._limits)
+        return name, row, label, theirs, when, stream if self._stream_path else key
+
+    def _label_parts(self, key: bytes | None, value: bytes, received: float) -> Any:
+        """As `_parts`. The message may be a bare label, and its key the ID."""
+        paths = self._settings.records
+        if (message := self.parse(value, received, self._label_path)) is None:
+            return None
+        label, name, theirs, when = [take(message) for take in self._takers[:4]]
+        if name is None and key:
+            name = self._id_in(key, received)
+        if (name := self._own_id(name)) is None:
+            raise BadRow("bad_id", paths.id, f"it has no ID, in {quoted(paths.id)} or as its key")
+        if (label := to_label(label, self._label_path)) is None:
+            detail = f"it has no label in {quoted(self._label_path)}; see --label"
+            raise BadRow("bad_label", self._label_path, detail)
+        return name, [], label, theirs, when, None
+
+    def _id_in(self, key: bytes, received: float) -> Any:
+        """A key is text, or JSON or a framed message that holds one value."""
+        if key[0] not in b'\0{"':
+            return key.decode(errors="replace")
+        fields = self.parse(key, received, self._settings.records.id) or {}
+        return next(iter(fields.values())) if len(fields) == 1 else self._takers[1](fields)
 
     def _own_id(self, value: Any) -> str | None:
         if type(value) is str and 0 < len(value) < 100:
             return value
         return None if value is None else to_id(value, self._settings.records.id)
 
-    def _records(
-        self,
-        batch: Batch,
-        offsets: Sequence[int],
-        own_ids: list[str | None],
-        features: Features,
-        labels: list[Label | None],
-        predictions: list[Any],
-    ) -> Records:
+    def _decoded(
+        self, batch: Batch, parts: "_Parts", refused: list[tuple[Source, Problem]]
+    ) -> Decoded:
+        offsets, own_ids, features, labels, predictions, times, keys = parts
         theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
         pairs = zip(own_ids, offsets, strict=True)
         ids = own_ids if all(own_ids) else [name or f"{self._id_prefix}{at}" for name, at in pairs]
-        given = own_ids if any(own_ids) else None
-        return Records(offsets, ids, features, labels, theirs, batch.original, own_ids=given)
+        stamps: Any = batch.timestamps
+        values: Any = batch.values
+        tombstones = []
+        if len(offsets) < len(batch.offsets):
+            rows = np.searchsorted(batch.offsets, offsets).tolist()
+            stamps, values = stamps and pick(stamps, rows), pick(values, rows)
+            others = {*offsets, *(source.offset for source, _ in refused)}
+            tombstones = [offset for offset in batch.offsets if offset not in others]
+        stamps = [NO_TIME if at is None else at for at in stamps] if None in stamps else stamps
+        is_timed, merge_times = times.count(NO_TIME) < len(times), None
+        if is_timed and stamps and NO_TIME in times:
+            times = [at if own == NO_TIME else own for own, at in zip(times, stamps, strict=True)]
+        if self._is_labels:
+            features = no_features(len(ids))
+            if self._settings.records.time and not is_timed:  # The two clocks may be far apart.
+                merge_times = np.full(len(ids), NO_TIME)
+        records = Records(offsets, ids, features, labels, theirs, values)._replace(
+            own_ids=own_ids if any(own_ids) else None,
+            times=times if is_timed else stamps or None,
+            timestamps=stamps or None,
+            streams=self._streams(keys),
+        )
+        last = batch.offsets[-1] if batch.offsets else None
+        return Decoded(records, refused, tombstones, last, merge_times)
 
     def _streams(self, keys: Sequence[Any]) -> list[str] | None:
+        if self._is_labels:
+            return None
         if self._stream_path:
             return list(map(stream_name, keys))
         if self._settings.records.stream_by == "key":
             return list(map({key: stream_name(key) for key in set(keys)}.__getitem__, keys))
+        if self._settings.records.stream_by == "partition" and self._settings.records.joins_first:
+            return [str(self._partition)] * len(keys)
         return None
 
     def _features(self, message: JsonObject, chosen: Any) -> Row:
@@ -160,8 +229,11 @@ class Decoder:
         detail = f"{quoted(path)} must be an object or a list, not {quoted(chosen)}"
         raise BadRow("bad_feature", path, detail)
 
-    def parse(self, value: bytes, received: float = 0.0) -> JsonObject | None:
-        """A message's fields, out of any envelope. None if it only deletes a row."""
+    def parse(self, value: bytes, received: float = 0.0, bare: str = "") -> JsonObject | None:
+        """A message's fields, out of any envelope. None if it only deletes a row.
+
+        If `bare` is given, a single value is taken for a field of that name.
+        """
         try:
             is_framed = value and value[0] == 0
             message = self._parse_framed(value, received) if is_framed else parse_json(value)
@@ -170,6 +242,8 @@ class Decoder:
                 return None
         except RecursionError:
             raise self._too_deep() from None
+        if bare and not isinstance(message, _CONTAINERS):
+            return {bare: message}
         if type(message) is not dict:
             raise BadRow("undecodable", None, "it must be an object, with a name for each field")
         return message
@@ -205,19 +279,21 @@ def to_prediction(value: Any) -> Label | None:
     return None if isinstance(value, _CONTAINERS) else to_label(value, "")
 
 
-def _taker(path: str) -> Callable[[JsonObject, Any, None], Any]:
-    """A function like `dict.pop` that follows a dotted path."""
-    return _pop_nested if "." in path else dict.pop
+def _taker(path: str | None) -> Callable[[JsonObject], Any]:
+    """A function that takes a field out of a message, or gives None. It follows a dotted path."""
+    if path and "." in path:
+        return partial(_pop_nested, path=path)
+    return methodcaller("pop", path, None)
 
 
-def _pop_nested(message: JsonObject, path: str, default: None) -> Any:
+def _pop_nested(message: JsonObject, path: str) -> Any:
     if path in message:
         return message.pop(path)
     head, _, rest = path.partition(".")
     inner = message.get(head)
     if not isinstance(inner, dict):
-        return default
-    value = _pop_nested(inner, rest, default)
+        return None
+    value = _pop_nested(inner, rest)
     if not inner:
         del message[head]
     return value

@@ -1,5 +1,6 @@
 """Mends aiokafka's fetching, through private parts of the version that is pinned."""
 
+from collections.abc import Container
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -19,21 +20,21 @@ RawRecord = tuple[int, bytes | None, bytes | None, int | None]
 
 
 class SourceFetcher:
-    """Polls the source topic for plain rows, and leaves what is past POLL_BYTES compressed.
+    """Polls some topics for plain rows, and leaves what is past POLL_BYTES compressed.
 
     Kafka's own limits count compressed bytes, of which a megabyte may hold a gigabyte.
     """
 
-    def __init__(self, topic: str) -> None:
+    def __init__(self, topics: Container[str]) -> None:
         """Make one before the consumer. It serves every consumer of this process."""
-        self.topic, self.room = topic, POLL_BYTES
-        fetcher.PartitionRecords = partial(_Records, topic)
+        self.topics, self.room = topics, POLL_BYTES
+        fetcher.PartitionRecords = partial(_Records, topics)
         fetcher.FetchResult = _Result
         _Result.source = self
         client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
     async def poll(self, consumer: Any, partitions: Any, seconds: float) -> dict[Any, list[Any]]:
-        """By partition: rows of the source, and aiokafka's records of any other topic."""
+        """By partition: rows of those topics, and aiokafka's records of any other topic."""
         self.room = POLL_BYTES
         return dict(await consumer.getmany(*partitions, timeout_ms=seconds * 1000))
 
@@ -46,9 +47,9 @@ def batch_of(rows: list[RawRecord]) -> Batch:
 
 
 class _Records(fetcher.PartitionRecords):  # type: ignore[misc]
-    def __init__(self, source: str, tp: Any, *arguments: Any) -> None:
+    def __init__(self, sources: Container[str], tp: Any, *arguments: Any) -> None:
         super().__init__(tp, *arguments)
-        if tp.topic == source:  # aiokafka's own record takes three times as long to make.
+        if tp.topic in sources:  # aiokafka's own record takes three times as long to make.
             self._consumer_record = lambda _, record: _fields(record)
 
     def _contains_abort_marker(self, next_batch: Any) -> bool:
@@ -64,7 +65,7 @@ class _Result(fetcher.FetchResult):  # type: ignore[misc]
 
     def getall(self, max_records: None) -> list[Any]:
         tp, source = self._topic_partition, self.source
-        if tp.topic != source.topic:
+        if tp.topic not in source.topics:
             return list(super().getall(max_records))
         rows: list[RawRecord] = []
         if (room := source.room) <= 0 or not (self.check_assignment(tp) and self.has_more()):

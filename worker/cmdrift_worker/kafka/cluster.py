@@ -147,10 +147,10 @@ def describe(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any | 
     return _patiently(ask, timeout)
 
 
-def require(admin: AdminClient, topic: str, timeout: float = TIMEOUT) -> Any:
+def require(admin: AdminClient, topic: str, timeout: float = TIMEOUT, flag: str = "--topic") -> Any:
     """The metadata of a topic that must exist."""
     if (found := describe(admin, topic, timeout)) is None:
-        raise UserError(f"Topic {topic} does not exist. Check --topic, or create it.")
+        raise UserError(f"Topic {topic} does not exist. Check {flag}, or create it.")
     return found
 
 

@@ -11,7 +11,7 @@ Targets = dict[str, tuple[str, int]]
 
 class OutputWriter:
     def __init__(self, sender: Sender, targets: Targets) -> None:
-        self.targets, self._sender = targets, sender
+        self.targets, self.sender = targets, sender
         self._deletions: list[tuple[int, Message]] = []
         sender.prepare(targets["events"][0])
 
@@ -26,14 +26,14 @@ class OutputWriter:
 
     def flush(self) -> None:
         """Wait until all is stored, and only then delete the models that were replaced."""
-        self._sender.flush()
+        self.sender.flush()
         while self._deletions:
             self._send(*self._deletions.pop())
-        self._sender.flush()
+        self.sender.flush()
 
     def _send(
         self, partition: int, message: Message, delivered: Callable[[], None] | None = None
     ) -> None:
         topic, partitions = self.targets[message.kind]
         # One partition for one source partition keeps each stream's outputs in order.
-        self._sender.send(topic, partition % partitions, message.key, message.value, delivered)
+        self.sender.send(topic, partition % partitions, message.key, message.value, delivered)

@@ -34,12 +34,17 @@ class PartitionReader:
     """Reads with aiokafka: librdkafka unpacks a whole fetch at once, however large that is."""
 
     def __init__(
-        self, connection: Connection, topic: str, partition: int, keys: tuple[str, ...]
+        self,
+        connection: Connection,
+        fetcher: SourceFetcher,
+        topic: str,
+        partition: int,
+        keys: tuple[str, ...] = (),
     ) -> None:
         self.notes: list[str] = []
         self._connection, self._place = connection, TopicPartition(topic, partition)
         self._keys = {stream_name(key) for key in keys}
-        self._fetcher, self._position = SourceFetcher(topic), -1
+        self._fetcher, self._position = fetcher, -1
         with ExitStack() as stack:
             # On a thread of its own, the next fetch is under way while this one is processed.
             self._portal = stack.enter_context(start_blocking_portal())
@@ -57,6 +62,11 @@ class PartitionReader:
                 del pending[:count]
         if pending:
             yield batch_of(pending)
+
+    def timestamp(self, start: int, stop: int) -> int:
+        """Of the first record of a range, or 0."""
+        rows = next(filter(None, self._records(start, stop)), None)
+        return max(rows[0][3] or 0, 0) if rows else 0
 
     def lead_in_start(self, earliest: int, first: int, wanted: int, records: RecordSettings) -> int:
         """Look back from `first` until there are `wanted` records for each stream, on average.

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import structlog
@@ -24,7 +24,7 @@ from cmdrift_worker.kafka.cluster import TIMEOUT, describe, require
 from cmdrift_worker.kafka.embedded import create_embedded, is_embedded
 from cmdrift_worker.kafka.output_writer import Targets
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.settings.topics import OUTPUTS, TABLES, Topics, TopicSettings
+from cmdrift_worker.settings.topics import OUTPUTS, TABLES, WAITING, Topics, TopicSettings
 
 log = structlog.get_logger()
 
@@ -38,6 +38,7 @@ _SMALL_SEGMENTS = {
     "min.cleanable.dirty.ratio": "0.2",
 }
 _LEAST_MANAGED_SEGMENTS = {"segment.bytes": "52428800"}  # what Confluent Cloud allows
+_KEPT = {"retention.ms": "-1", "retention.bytes": "-1"}  # The worker deletes what it has applied.
 _REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 _UNANSWERED = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.UNKNOWN_TOPIC_ID)
@@ -51,14 +52,23 @@ class TopicKind(NamedTuple):
     policy: str | None  # None leaves it to the cluster
     # Best first. A cluster may refuse any but the last.
     tunings: tuple[TopicConfig, ...] = (_ROOMY, {})
+    holds_state: bool = False  # Then it also has the source's partitions.
+
+    @property
+    def needs(self) -> TopicConfig:
+        kept = _KEPT if self.holds_state and self.policy == "delete" else {}
+        return ({"cleanup.policy": self.policy} if self.policy else {}) | kept
 
 
 _SOURCE = TopicKind(None, ({},))
 _OUTPUT = TopicKind("delete")
 _MODELS = TopicKind("compact", (_ROOMY | _SMALL_SEGMENTS, _ROOMY | _LEAST_MANAGED_SEGMENTS, {}))
 _CHANGELOG = TopicKind(
-    "compact", (_MODELS.tunings[0] | {"delete.retention.ms": "600000"}, *_MODELS.tunings[1:])
+    "compact",
+    (_MODELS.tunings[0] | {"delete.retention.ms": "600000"}, *_MODELS.tunings[1:]),
+    holds_state=True,
 )
+_RELAY = TopicKind("delete", (_ROOMY | _LEAST_MANAGED_SEGMENTS, {}), holds_state=True)
 
 
 class Fault(NamedTuple):
@@ -87,11 +97,16 @@ class TopicAdmin:
         self._report()
 
     def provide(
-        self, topics: Topics, predictions: bool = False, changelogs: bool = False
+        self,
+        topics: Topics,
+        predictions: bool = False,
+        changelogs: bool = False,
+        relays: Iterable[str] = (),
     ) -> Targets:
         outputs = {k: topics.output(k) for k in OUTPUTS if k != "predictions" or predictions}
         kinds = {name: _MODELS if k == "models" else _OUTPUT for k, name in outputs.items()}
-        kinds |= {topics.changelog(table): _CHANGELOG for table in TABLES if changelogs}
+        kinds |= {topics.changelog(table): _CHANGELOG for table in (*TABLES, WAITING) if changelogs}
+        kinds |= {topics.relay(stage): _RELAY for stage in relays}
         # The source is read last: it may be growing, and never shrinks.
         existing = {name: describe(self._admin, name) for name in kinds}
         source = require(self._admin, topics.topic).partitions
@@ -99,7 +114,7 @@ class TopicAdmin:
         replicas = min(len(partition.replicas) for partition in source.values())
         for name, kind in kinds.items():
             found = existing[name]
-            if found and kind is _CHANGELOG:
+            if found and kind.holds_state:
                 self._check_replicas(name, len(found.partitions[0].replicas), replicas)
                 found = self._match_partitions(name, found, len(source))
             is_there = found or self._create(name, kind, len(source), replicas)
@@ -111,7 +126,7 @@ class TopicAdmin:
         }
 
     def _create(self, name: str, kind: TopicKind, partitions: int, replicas: int) -> bool:
-        needed = ({"cleanup.policy": kind.policy} if kind.policy else {}) | self._settings.config
+        needed = self._settings.config | kind.needs
         chosen = self._settings.replication_factor
 
         def request(tuning: TopicConfig, replicas: int = chosen or replicas) -> Any:
@@ -185,10 +200,11 @@ class TopicAdmin:
             )
 
     def _check_config(self, name: str, kind: TopicKind) -> None:
-        needed = {"cleanup.policy": str(kind.policy)}
+        needed, is_ours = kind.needs, kind.holds_state or kind.policy == "compact"
         if (settings := cluster.topic_config(self._admin, name)) is None:
-            if kind.policy == "compact":
-                problem = "must be compacted, which this user may not check"
+            if is_ours:
+                need = "be compacted" if kind.policy == "compact" else "have no retention limit"
+                problem = f"must {need}, which this user may not check"
                 self._faults.append(_misconfigured(name, problem, needed, is_fatal=False))
             return
         found = {key: entry.value for key, entry in settings.items()}
@@ -210,11 +226,11 @@ class TopicAdmin:
             altered = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
             return self._admin.incremental_alter_configs([altered])[altered]
 
-        if kind.policy == "compact" and not _first_accepted(request, kind.tunings):
+        if is_ours and not _first_accepted(request, kind.tunings):
             log.info("Repaired a topic's settings", topic=name, was=was, now=changes)
             return
-        problem = f"{was} would lose {'state' if kind is _CHANGELOG else 'outputs'}"
-        is_fatal = is_cramped or kind is _CHANGELOG
+        problem = f"{was} would lose {'state' if kind.holds_state else 'outputs'}"
+        is_fatal = is_cramped or kind.holds_state
         self._faults.append(_misconfigured(name, problem, changes, is_fatal))
 
     def _report(self) -> None:

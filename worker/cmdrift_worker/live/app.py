@@ -17,7 +17,6 @@ from cmdrift_worker.live.service import Service
 from cmdrift_worker.live.source import SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App, Fetched
-from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.worker import WorkerSettings
 
 log = structlog.get_logger()
@@ -29,7 +28,6 @@ _LOOKS_TO_BE_SURE = 3
 def build(
     source: SourceTopic,
     worker: WorkerSettings,
-    settings: Settings,
     metrics: Metrics,
     health: Health,
 ) -> Service:
@@ -37,7 +35,7 @@ def build(
     connection, topics = source.connection, source.topics
     app = App(
         topics.group_id,
-        topics.topic,
+        set(source.names.values()),
         aiokafka_config(connection),
         broker_session_timeout=worker.session_timeout,
         store="memory://",
@@ -50,8 +48,8 @@ def build(
         loop=asyncio.get_running_loop(),
     )
     tables = Tables(app, topics, on_recovery=health.beat)
-    publisher = Publisher(OutputWriter(Sender(connection), source.targets), metrics)
-    service = Service(app, tables, settings, source, publisher, metrics, health)
+    publisher = Publisher(OutputWriter(Sender(connection), source.targets), topics, metrics)
+    service = Service(app, tables, source, publisher, metrics, health)
     app.listener = service
 
     @app.agent(app.source_topic(), name="cmdrift.learn")
@@ -79,7 +77,7 @@ async def keep_monitoring(service: Service) -> None:
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         try:
-            await asyncio.to_thread(source.refresh, list(service.partitions))
+            await asyncio.to_thread(source.refresh, service.watched())
         except KafkaException as failure:
             if health.broker_answers:
                 log.warning("No broker answers; waiting", cause=failure.args[0].str())
@@ -96,10 +94,12 @@ async def keep_monitoring(service: Service) -> None:
         health.broker_answers, refusals = True, 0
         await service.app.check_membership()
         lags = {
-            number: max(0, source.bounds[number].end - partition.next_offset)
-            for number, partition in service.partitions.items()
+            p: source.bounds[p].end - at
+            for p, at in service.positions().items()
+            if p in source.bounds
         }
-        for number, lag in lags.items():
-            service.metrics.partitions[number].set("consumer_lag_records", lag)
-        if health.recovered and not any(lags.values()):
-            health.beat()
+        if health.recovered:
+            await asyncio.to_thread(service.send_heartbeats, [p for p in lags if lags[p] <= 0])
+            if max(lags.values(), default=0) <= 0:
+                health.beat()
+        service.measure_lags()

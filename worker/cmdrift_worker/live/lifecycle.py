@@ -60,7 +60,7 @@ async def _serve(
     metrics = Metrics(topics.topic, settings.method.detectors, worker.metric_streams, health)
     port = serve(worker.http_host, worker.http_port, health, metrics.registry)
     log.info("Starting", topic=topics.topic, group=topics.group_id, http_port=port)
-    source = SourceTopic(connection, connect(connection), topics, worker)
+    source = SourceTopic(connection, connect(connection), topics, worker, settings)
 
     # Slow imports come after the checks, so that a wrong setting is refused at once.
     from cmdrift.precompile import compile_kernels, is_cached
@@ -70,7 +70,7 @@ async def _serve(
     if not is_cached():
         log.info("Compiling the kernels, once for this installation")
     compile_kernels()
-    service = build(source, worker, settings, metrics, health)
+    service = build(source, worker, metrics, health)
     gc.freeze()
     collect_rarely()
     health.beat()

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from copy import copy
+from copy import deepcopy
 from functools import cache
 from itertools import product
 from statistics import fmean
@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from cmdrift.results import Kind, Level, Status
+from cmdrift.results import Kind, LeftOut, Level, Status
 from cmdrift_worker.live.probes import Health
 from cmdrift_worker.processing.outputs import (
     Cause,
@@ -45,10 +45,13 @@ class Family(NamedTuple):
 _OF_PARTITION = {
     "records_read_total": Family("Records read."),
     "records_total": Family("Records by outcome.", ("outcome",)),
-    "waiting_records": Family("Records that await a label or the end of warm-up."),
+    "waiting_records": Family("Records that await a label, their turn or the end of warm-up."),
+    "waiting_bytes": Family("What waiting records take on disk."),
+    "default_labels_total": Family("Records that got the default label."),
     "dead_letters_total": Family("Dead letters by cause.", ("cause",)),
     "lost_offsets_total": Family("Offsets that retention deleted unread."),
     "consumer_lag_records": Family("Offsets between the worker and the partition's end."),
+    "relay_lag_messages": Family("Messages of the relay topics that are not yet applied."),
     "episodes_total": Family("Drift events.", ("kind", "detector", "status")),
     "harmful_extensions_total": Family("Events of extensions that hurt the model.", ("status",)),
     "notices_total": Family("Notices about the input.", ("level",)),
@@ -82,11 +85,12 @@ Values = dict[tuple[str, ...], float]
 
 class PartitionMetrics:
     def __init__(self, detectors: tuple[str, ...], restored: Counts) -> None:
-        self._restored = copy(restored)
+        self._restored = deepcopy(restored)
         # Counters start at 0, since Prometheus sees no increase in a series' first sample.
         known = [
             *((name,) for name, family in _OF_PARTITION.items() if not family.labels),
             *product(["records_total"], ("applied", "repeat", "dead_lettered", "tombstone")),
+            *product(["records_total"], get_args(LeftOut)),
             *product(["dead_letters_total"], get_args(Cause)),
             *product(["episodes_total"], get_args(Kind), detectors, get_args(Status)),
             *product(["harmful_extensions_total"], get_args(Status)),
@@ -112,6 +116,9 @@ class PartitionMetrics:
         self.set("records_total", totals.applied - self._restored.applied, "applied")
         self.set("records_total", totals.repeats - self._restored.repeats, "repeat")
         self.set("records_total", totals.tombstones - self._restored.tombstones, "tombstone")
+        for reason, count in totals.left_out.items():
+            self.set("records_total", count - self._restored.left_out.get(reason, 0), reason)
+        self.set("default_labels_total", totals.defaulted - self._restored.defaulted)
         self.set("waiting_records", totals.waiting)
         self.add("input_bytes_total", input_bytes)
         if not self.values["checkpoint_age_seconds",]:

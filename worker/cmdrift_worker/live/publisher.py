@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 import structlog
@@ -9,7 +10,8 @@ import structlog
 from cmdrift_worker.kafka.output_writer import OutputWriter
 from cmdrift_worker.live.metrics import Metrics
 from cmdrift_worker.processing.messages import to_messages
-from cmdrift_worker.processing.outputs import Message, Outputs
+from cmdrift_worker.processing.outputs import Message, Outputs, Relayed
+from cmdrift_worker.settings.topics import WAITING, Topics
 
 log = structlog.get_logger()
 
@@ -17,12 +19,13 @@ _DEAD_LETTER_LOG_SECONDS = 60
 
 
 class Publisher:
-    def __init__(self, writer: OutputWriter, metrics: Metrics) -> None:
-        self._writer, self._metrics = writer, metrics
+    def __init__(self, writer: OutputWriter, topics: Topics, metrics: Metrics) -> None:
+        self._writer, self._topics, self._metrics = writer, topics, metrics
         self._dead_letters_logged: dict[tuple[int, str], float] = {}
 
     def publish(self, partition: int, outputs: Outputs) -> None:
         """Queue the outputs. They are safe only after `flush`."""
+        self.relay(outputs.relayed)
         for message in to_messages(outputs, predictions="predictions" in self._writer.targets):
             timed = None if message.timestamp is None else partial(self._time, message.timestamp)
             self._writer.write(partition, message, timed)
@@ -38,6 +41,18 @@ class Publisher:
                 notice.text, partition=partition, stream=notice.stream, code=notice.code
             )
         self._log_dead_letters(partition, outputs)
+
+    def relay(self, messages: Iterable[Relayed]) -> None:
+        for stage, partition, key, value in messages:
+            self._writer.sender.send(self._topics.relay(stage), partition, key, value)
+
+    def spool(self, partition: int, entries: Iterable[tuple[bytes, bytes | None]]) -> int:
+        """Queue entries of the waiting records' changelog. Gives their bytes."""
+        size = 0
+        for name, value in entries:
+            self._writer.sender.send(self._topics.changelog(WAITING), partition, name, value)
+            size += len(name) + len(value or b"")
+        return size
 
     def flush(self) -> None:
         self._writer.flush()
@@ -57,5 +72,10 @@ class Publisher:
             if last is None or now - last > _DEAD_LETTER_LOG_SECONDS:
                 self._dead_letters_logged[partition, cause] = now
                 first = next(each for each in outputs.dead_letters if each.cause == cause)
-                where = {"partition": partition, "offset": first.offset, "field": first.field}
+                where = {
+                    "topic": first.source,
+                    "partition": first.partition,
+                    "offset": first.offset,
+                    "field": first.field,
+                }
                 log.warning("Dead-lettered records", cause=cause, count=count, **where)

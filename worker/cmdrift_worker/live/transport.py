@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import aiokafka
 import faust
 from aiokafka.errors import KafkaError
+from aiokafka.structs import OffsetAndMetadata
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -32,6 +33,7 @@ _LINGER_MS, _ENOUGH_BYTES = 5, 1 << 16
 class Fetched(NamedTuple):
     """All the committed records of a partition from offset `start` up to `end`."""
 
+    topic: str
     partition: int
     start: int
     end: int
@@ -53,21 +55,23 @@ class Listener(Protocol):
 
 
 class App(faust.App):
-    """A Faust app with one source topic, read in batches."""
+    """A Faust app whose source topics are read in batches."""
 
     listener: Listener
 
-    def __init__(self, group: str, source: str, client: dict[str, Any], **settings: Any) -> None:
-        self.source, self.client_arguments = source, client
+    def __init__(
+        self, group: str, sources: set[str], client: dict[str, Any], **settings: Any
+    ) -> None:
+        self.sources, self.client_arguments = sources, client
         self.unread: asyncio.Queue[Any] | None = None
         self.taken = asyncio.Event()
         self._between_assignments = True
-        self.fetcher = SourceFetcher(source)
+        self.fetcher = SourceFetcher(sources)
         # Faust would let some eighty unprefixed variables, such as APP_VERSION, overrule us.
         super().__init__(group, TableManager=_TableManager, env={}, **settings)
 
     def source_topic(self) -> faust.TopicT:
-        return self.topic(self.source, schema=_AsFetched(), acks=False)
+        return self.topic(*sorted(self.sources), schema=_AsFetched(), acks=False)
 
     async def batches(self, stream: faust.StreamT[Fetched]) -> AsyncIterator[Fetched]:
         """The agent's events. No more is fetched while one waits here."""
@@ -76,15 +80,17 @@ class App(faust.App):
             self.taken.set()
             yield fetched
 
-    async def read_from(self, offsets: Mapping[int, int]) -> None:
+    async def read_from(self, offsets: Mapping[TP, int]) -> None:
         """Start source partitions at these offsets, whatever the group has committed."""
-        starts = {TP(self.source, number): offset for number, offset in offsets.items()}
+        starts = dict(offsets)
         await self._reader.call_thread(self._reader.seek_sources, starts)
         driver.Consumer.resume_partitions(cast(Any, self.consumer), starts)
 
-    async def commit_offsets(self, offsets: Mapping[int, int]) -> None:
-        """Tell the group how far we are. Only monitors read it, so a failure can wait."""
-        ends = {aiokafka.TopicPartition(self.source, n): at for n, at in offsets.items()}
+    async def commit_offsets(self, offsets: Mapping[TP, int]) -> None:
+        """Tell the group how far we are. No state rests on it, so a failure can wait."""
+        ends = {
+            aiokafka.TopicPartition(*tp): OffsetAndMetadata(at, "") for tp, at in offsets.items()
+        }
         await self._reader.call_thread(self._reader.try_commit, ends)
 
     async def check_membership(self) -> None:
@@ -195,16 +201,18 @@ class _Reader(driver.AIOKafkaConsumerThread):
     async def seek_sources(self, starts: dict[TP, int]) -> None:
         consumer = self._ensure_consumer()
         # Else our own checkpoints are fetched back, and hold up the source.
-        consumer.pause(*(tp for tp in consumer.assignment() if tp.topic != self.app.source))
+        consumer.pause(*(tp for tp in consumer.assignment() if tp.topic not in self.app.sources))
         for tp, offset in starts.items():
             consumer.seek(aiokafka.TopicPartition(*tp), offset)
         self._positions = starts.copy()
 
-    async def try_commit(self, offsets: dict[Any, int]) -> None:
+    async def try_commit(self, offsets: dict[Any, Any]) -> None:
+        """Kafka takes a member's offsets for any partition. `commit` takes only for its own."""
         consumer = self._ensure_consumer()
         await self.check_membership()
-        with suppress(KafkaError, TimeoutError):
-            await asyncio.wait_for(consumer.commit(offsets), 3)
+        if assignment := consumer._subscription.subscription.assignment:
+            with suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(consumer._coordinator.commit_offsets(assignment, offsets), 3)
 
     async def check_membership(self) -> None:
         self._ensure_consumer()._coordinator.check_errors()
@@ -256,7 +264,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
         if end == start and not records:
             return None
         self._positions[tp] = end
-        return Fetched(tp.partition, start, end, batch_of(records))
+        return Fetched(*tp, start, end, batch_of(records))
 
 
 class _Consumer(driver.Consumer):
@@ -278,7 +286,7 @@ class _Consumer(driver.Consumer):
         return await self._getmany(active.copy(), _POLL_SECONDS), active
 
     def resume_partitions(self, tps: Iterable[TP]) -> None:
-        super().resume_partitions({tp for tp in tps if tp.topic != self.app.source})
+        super().resume_partitions({tp for tp in tps if tp.topic not in self.app.sources})
 
     async def perform_seek(self) -> None:
         """The state decides where to resume: see `App.read_from`."""

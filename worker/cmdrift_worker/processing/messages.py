@@ -41,12 +41,20 @@ def to_messages(outputs: Outputs, predictions: bool = False) -> list[Message]:
 
 
 def each_prediction(outputs: Outputs) -> Iterable[Prediction]:
-    place = outputs.generation, outputs.partition
+    generation, own = outputs.generation, outputs.partition
     rows = (
-        Prediction(run.stream, position, name, label, guess, *place, offset)
+        Prediction(
+            run.stream, position, name, label, guess, generation, own if at is None else at, offset
+        )
         for run in outputs.predictions
-        for position, name, label, guess, offset in zip(
-            run.positions, run.ids, run.labels, run.predictions, run.offsets, strict=True
+        for position, name, label, guess, offset, at in zip(
+            run.positions,
+            run.ids,
+            run.labels,
+            run.predictions,
+            run.offsets,
+            run.partitions or [own] * len(run.ids),
+            strict=True,
         )
     )
     return as_decided(outputs.predictions, rows)

@@ -1,13 +1,13 @@
 """What comes out of the processor."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from operator import itemgetter
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from cmdrift.results import Event, Label, ModelUpdate, Notice, Predictions, Region
+from cmdrift.results import Event, Label, LeftOut, ModelUpdate, Notice, Predictions, Region
 
 if TYPE_CHECKING:
     from cmdrift.engine.output import DetectorReading
@@ -22,6 +22,7 @@ Cause = Literal[
     "too_many_classes",
     "bad_id",
     "bad_label",
+    "bad_time",
     "bad_feature",
     "no_features",
     "continuous_target",
@@ -29,6 +30,7 @@ Cause = Literal[
     "label_expired",
     "duplicate_id",
     "evicted",
+    "reset",
     "skipped",
 ]
 
@@ -52,7 +54,10 @@ class DeadLetter(Struct, kw_only=True):
 
 
 class Prediction(Struct):
-    """A prediction, made before the label was seen. Its last three fields identify it."""
+    """A prediction, made before the label was seen. Its last three fields identify it.
+
+    A record whose label is not in the source has two, which differ in whether they have a position.
+    """
 
     stream: str
     position: int | None  # None: the record has no label yet
@@ -68,17 +73,20 @@ def as_decided(runs: list[Predictions], rows: Iterable[Item]) -> Iterable[Item]:
     """An item for each row of the runs, put in an order that does not depend on batches."""
     if len(runs) < 2:
         return rows
-    order = (max(offset, run.released) for run in runs for offset in run.offsets)
+    order = (2 * turn + (run.positions[0] is not None) for run in runs for turn in run.turns)
     return map(itemgetter(1), sorted(zip(order, rows, strict=True), key=itemgetter(0)))
 
 
 class Counts(Struct):
-    """A partition's totals. read = applied + repeats + dead_lettered + waiting."""
+    """A partition's totals. read = applied + repeats + left out + dead_lettered + waiting."""
 
     read: int = 0
     applied: int = 0
     repeats: int = 0
+    left_out: dict[LeftOut, int] = {}
     dead_letters: dict[str, int] = {}  # by cause
+    forwarded: int = 0  # rows that its join passed on, less those that its streams were passed
+    defaulted: int = 0  # records that got the default label
     tombstones: int = 0  # not part of `read`
     evicted: int = 0  # streams
 
@@ -89,7 +97,8 @@ class Counts(Struct):
     @property
     def waiting(self) -> int:
         """Records that await their label, or the end of their stream's warm-up."""
-        return self.read - self.applied - self.repeats - self.dead_lettered
+        settled = self.applied + self.repeats + sum(self.left_out.values()) + self.dead_lettered
+        return self.read - settled - self.forwarded
 
 
 class StreamStatus(NamedTuple):
@@ -128,6 +137,20 @@ class Outputs:
     )  # with the stream's name
     notices: list[Notice] = field(default_factory=list)
     evicted: list[str] = field(default_factory=list)  # names of streams
+    relayed: list["Relayed"] = field(default_factory=list)
+
+    def extend(self, later: "Outputs") -> None:
+        for part in fields(self)[2:]:
+            getattr(self, part.name).extend(getattr(later, part.name))
+
+
+class Relayed(NamedTuple):
+    """A message for a relay topic."""
+
+    stage: Literal["join", "learn"]
+    partition: int
+    key: bytes | None
+    value: bytes
 
 
 class Message(NamedTuple):

@@ -1,5 +1,6 @@
 """One partition's records in, outputs out. The worker and both replays all run this."""
 
+from bisect import bisect_left
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -7,14 +8,16 @@ from typing import Self
 import msgspec
 
 from cmdrift.engine.monitor import Timer
-from cmdrift.results import ModelUpdate, Notice
+from cmdrift.results import NO_TIME, ModelUpdate, Notice
 from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
+from cmdrift.stream.record_log import InMemory, Spool
 from cmdrift.stream.records import Records, Source
 from cmdrift.stream.reporting import StreamId
 from cmdrift_worker.decode.batch import Batch, Decoded
-from cmdrift_worker.decode.decoder import Decoder
+from cmdrift_worker.decode.decoder import SKIPPED, Decoder
 from cmdrift_worker.processing.collector import OutputCollector
+from cmdrift_worker.processing.join_stage import JoinStage
 from cmdrift_worker.processing.messages import split_update
 from cmdrift_worker.processing.outputs import Counts, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.stream import Stream
@@ -31,41 +34,62 @@ class Processor:
         generation: int = 1,
         source: str = "",
         timer: Timer | None = None,
+        spool: Spool | None = None,
     ) -> None:
         self.settings, self.partition, self.generation = settings, partition, generation
-        self.offset = -1  # of the last record
+        self.source, self.spool = source, spool or InMemory()
+        self.offset = -1  # of the last record; where partitions are merged, its place among all
         self.counts = Counts()
         self.streams: OrderedDict[str, Stream] = OrderedDict()  # longest idle first
-        self._source, self._timer = source, timer
-        self._decoder = Decoder(settings, partition, topic=source)
+        self.join_stage = JoinStage(settings, self.spool) if settings.records.joins_first else None
+        self._timer, self._decoder = timer, Decoder(settings, partition, topic=source)
 
     def process(self, batch: Batch) -> Outputs:
         """Raises RegistryUnavailable before anything has changed, so the batch can be retried."""
         return self.apply(self._decoder.decode(batch))
 
     def apply(self, decoded: Decoded) -> Outputs:
-        batch, records, collector = decoded.batch, decoded.records, self._outbox()
-        self.counts.read += len(records.offsets) + len(decoded.refused)
-        self.counts.tombstones += decoded.tombstones
-        for offset, problem in decoded.refused:
-            collector.dead_letter(Source(offset, batch.original(offset)), problem, None)
-        if decoded.streams:
-            self._route(records, decoded.streams, collector)
-        elif records.offsets:
-            self._stream(str(self.partition), records.offsets[0]).apply(records, collector)
-        for event in collector.outputs.events:
-            event.timestamp = batch.timestamp(event.offset or 0)
-        if batch.offsets:
-            self.offset = batch.offsets[-1]
-        collector.outputs.dead_letters.sort(key=lambda letter: letter.offset)
+        if self.join_stage:
+            rows, outputs = self.join(decoded)
+            outputs.extend(self.learn(rows))
+            return outputs
+        collector = self._collector()
+        self._learn(self._count(decoded, collector), collector, decoded.last_offset)
+        return collector.outputs
+
+    def join(self, decoded: Decoded) -> tuple[Records, Outputs]:
+        """The first half of `apply`, if there is a join stage. Another worker may do the second."""
+        assert self.join_stage
+        collector = self._collector()
+        return self.join_stage.apply(self._count(decoded, collector), collector), collector.outputs
+
+    def learn(self, joined: Records) -> Outputs:
+        collector = self._collector()
+        self.counts.forwarded -= len(joined.labels) - joined.labels.count(None)
+        self._learn(joined, collector, None)
         return collector.outputs
 
     def finish(self) -> Outputs:
-        """End a replay: streams that are still warming up settle the rows that they have."""
-        collector = self._outbox()
+        """End a replay: settle the rows whose wait is over, and those of a warm-up."""
+        collector = self._collector()
+        if self.join_stage:
+            collector.outputs.extend(self.learn(self.join_stage.finish(collector)))
         for stream in self.streams.values():
             stream.finish(collector)
         return collector.outputs
+
+    def waiting(self) -> Iterator[Source]:
+        """Every message that has been read, and is not yet settled."""
+        if self.join_stage:
+            yield from self.join_stage.join.waiting()
+        for stream in self.streams.values():
+            yield from stream.waiting()
+
+    def spooled(self) -> set[bytes]:
+        """The keys in the spool that are still needed."""
+        stages = (*self.streams.values(), self.join_stage)
+        queues = (queue for stage in stages if stage for queue in stage.join.queues)
+        return {key for queue in queues for key in queue.log.keys}
 
     def final_models(self) -> list[ModelUpdate]:
         """Each stream's model as it stands, in parts, for the end of a replay."""
@@ -79,6 +103,7 @@ class Processor:
         """The whole state, one stream at a time. Equal states give equal bytes."""
         counts = msgspec.to_builtins(self.counts, order="sorted")
         state = {"offset": self.offset, "counts": counts, "streams": list(self.streams)}
+        state["join"] = self.join_stage and self.join_stage.state()
         yield SnapshotPart("", b"", b"", CHECKPOINT.encode(state))
         for stream in self.streams.values():
             yield stream.snapshot()
@@ -92,60 +117,97 @@ class Processor:
         parts: Iterable[SnapshotPart],
         source: str = "",
         timer: Timer | None = None,
+        spool: Spool | None = None,
     ) -> Self:
         """From a snapshot's parts, in any order. Raises `StateError`.
 
         The settings may differ from the snapshot's in all but those marked `needs_reset`.
         """
+        processor = cls(settings, partition, generation, source, timer, spool)
         state, streams = None, {}
         for part in parts:
             if part.name:
-                streams[part.name] = Stream.restore(settings, part, timer)
+                streams[part.name] = Stream.restore(settings, part, processor.spool, timer)
             else:
                 state = CHECKPOINT.decode(part.model)
         if state is None or set(state["streams"]) != streams.keys():
             raise StateError("the state is damaged: some of its parts are missing")
-        processor = cls(settings, partition, generation, source, timer)
+        if processor.join_stage:
+            processor.join_stage.restore(state["join"])
         processor.offset = state["offset"]
         processor.counts = msgspec.convert(state["counts"], Counts)
         processor.streams.update((name, streams[name]) for name in state["streams"])
         return processor
 
-    def _outbox(self) -> OutputCollector:
-        return OutputCollector(Outputs(self.generation, self.partition), self.counts, self._source)
+    def _collector(self) -> OutputCollector:
+        outputs, labels = (
+            Outputs(self.generation, self.partition),
+            self.settings.records.labels_topic,
+        )
+        return OutputCollector(outputs, self.counts, self.source, labels or "")
+
+    def _count(self, decoded: Decoded, collector: OutputCollector) -> Records:
+        records, refused = decoded.records, decoded.refused
+        self.counts.read += len(records.offsets) + len(refused)
+        self.counts.tombstones += len(decoded.tombstones)
+        if records.origins and (skipped := self.settings.skipped()):  # They were relayed before.
+            places = enumerate(zip(records.origins, records.offsets, strict=True))
+            rows = [at for at, place in places if place in skipped]
+            refused = refused + [(records.source(at), SKIPPED) for at in rows]
+            records = records.without(set(rows))
+        for source, problem in refused:
+            collector.dead_letter(source, problem, None)
+        return records
+
+    def _learn(self, records: Records, collector: OutputCollector, last: int | None) -> None:
+        if last is None:
+            last = self.offset + len(records.ids)
+            records = records._replace(turns=range(self.offset + 1, last + 1))
+        if records.streams:
+            self._route(records, records.streams, collector)
+        elif records.offsets:
+            stream = self._stream(str(self.partition), records.order[0])
+            stream.apply(records, collector, bool(self.join_stage))
+        for event in collector.outputs.events if records.timestamps else ():
+            assert records.timestamps
+            stamp = records.timestamps[bisect_left(records.order, event.sequence or 0)]
+            event.timestamp = None if stamp == NO_TIME else stamp
+        self.offset = last
+        collector.outputs.dead_letters.sort(key=lambda letter: letter.offset)
 
     def _route(self, records: Records, names: list[str], collector: OutputCollector) -> None:
         """Give each stream its records together, except where an eviction comes between them."""
         groups: defaultdict[str, list[int]] = defaultdict(list)
         streams, limit = self.streams, self.settings.records.max_streams
         while names and len(streams) > limit:  # it was lowered
-            self._evict(records.offsets[0], collector)
+            self._evict(records.take([0]), collector)
         for at, name in enumerate(names):
             if name not in streams:
                 if len(streams) >= limit:
                     self._deliver(records, groups, collector)
-                    self._evict(records.offsets[at], collector)
-                self._stream(name, records.offsets[at])
+                    self._evict(records.take([at]), collector)
+                self._stream(name, records.order[at])
             groups[name].append(at)
         self._deliver(records, groups, collector)
 
     def _deliver(
         self, records: Records, groups: dict[str, list[int]], collector: OutputCollector
     ) -> None:
+        unnamed = records._replace(streams=None)
         for name, rows in sorted(groups.items(), key=lambda group: group[1][-1]):
-            self.streams[name].apply(records.take(rows), collector)
+            self.streams[name].apply(unnamed.take(rows), collector, bool(self.join_stage))
             self.streams.move_to_end(name)
         groups.clear()
 
     def _stream(self, name: str, first_offset: int) -> Stream:
         if name not in self.streams:
             stream_id = StreamId(name, self.generation, self.partition, first_offset)
-            self.streams[name] = Stream(self.settings, stream_id, self._timer)
+            self.streams[name] = Stream(self.settings, stream_id, self.spool, self._timer)
         return self.streams[name]
 
-    def _evict(self, offset: int, collector: OutputCollector) -> None:
+    def _evict(self, cause: Records, collector: OutputCollector) -> None:
         name, stream = self.streams.popitem(last=False)
-        stream.evict(offset, collector)
+        stream.evict(cause, collector)
         collector.outputs.evicted.append(name)
         self.counts.evicted += 1
         # Keys that are entity IDs evict with every record, so speak ever more rarely.
@@ -153,6 +215,6 @@ class Processor:
             limit = self.settings.records.max_streams
             text = (
                 f"Evicted as the longest idle, past max_streams ({limit:,}); "
-                f"{count:,} so far. If keys name entities, not streams, use stream_by=partition."
+                f"{count:,} so far. If keys name entities, not streams, use stream_by=topic."
             )
             collector.outputs.notices.append(Notice(name, "warning", "evicted", text))

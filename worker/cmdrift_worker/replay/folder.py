@@ -65,7 +65,7 @@ class OutputFolder:
         self._files.close()
 
     def write(self, outputs: Outputs) -> None:
-        events = sorted(outputs.events, key=lambda event: event.offset or 0)
+        events = sorted(outputs.events, key=lambda event: event.sequence or 0)
         self._events.write(_json_lines(events))
         self._regions.write(_json_lines(outputs.regions))
         self._dead_letters.write(_json_lines(outputs.dead_letters))

@@ -78,11 +78,15 @@ def describe_comparison(rows: list[Comparison]) -> str:
 def describe_summary(summary: Summary) -> str:
     records = f"{summary.read:,} read, {summary.applied:,} applied"
     records += f", {counted(summary.repeats, 'repeat')}" * bool(summary.repeats)
+    for reason, count in sorted(summary.left_out.items()):
+        records += f", {count:,} left out ({reason})"
     records += f", {summary.dead_lettered:,} dead-lettered"
     if causes := sorted(summary.dead_letter_causes.items()):
         records += f" ({', '.join(f'{count:,} {cause}' for cause, count in causes)})"
     if summary.waiting:
-        records += f", {summary.waiting:,} still without a label"
+        records += f", {summary.waiting:,} still waiting"
+    if summary.default_labels:
+        records += f"; {summary.default_labels:,} got the default label"
     accuracy = "no model: there were too few labelled rows to end the warm-up"
     if not summary.read:
         accuracy = "none: the range holds no records"

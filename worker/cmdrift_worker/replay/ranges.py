@@ -27,6 +27,7 @@ class Range(NamedTuple):
     spans: list[Span]
     is_whole: bool  # every record that the topic holds
     notes: list[str]
+    partitions: int  # that the topic has
 
 
 def resolve(admin: AdminClient, topic: str, selection: Selection) -> Range:
@@ -45,7 +46,15 @@ def resolve(admin: AdminClient, topic: str, selection: Selection) -> Range:
         for span in spans
         if span.start == span.held.start > 0 and selection.start != span.start
     ]
-    return Range(spans, is_whole and not selection.keys, notes)
+    return Range(spans, is_whole and not selection.keys, notes, len(existing))
+
+
+def label_spans(admin: AdminClient, topic: str, selection: Selection) -> list[Span]:
+    """Each under its origin, a negative number. The source's offsets say nothing of labels."""
+    cluster.require(admin, topic, flag="--labels-topic")
+    times = (point if isinstance(point, datetime) else None for point in selection[:2])
+    spans = resolve(admin, topic, Selection(next(times), next(times))).spans
+    return [span._replace(partition=~span.partition) for span in spans]
 
 
 def _offsets(

@@ -1,22 +1,22 @@
 """One partition or file on its way through a processor, into a folder."""
 
 import time
-from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import structs
-
 from cmdrift.config.learner import OWN_LEARNERS, unfitted
 from cmdrift.precompile import compile_kernels
 from cmdrift.results import Predictions
-from cmdrift_worker.decode.batch import Batch, Decoded
+from cmdrift_worker.decode.batch import Decoded
 from cmdrift_worker.processes import collect_rarely
 from cmdrift_worker.processing.outputs import Counts, Outputs
 from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.processing.spool import DiskSpool
 from cmdrift_worker.replay.folder import OutputFolder
 from cmdrift_worker.report.recorder import Recorder, Recording
 from cmdrift_worker.report.summary import StreamSummary
@@ -35,26 +35,25 @@ class Outcome(NamedTuple):
 
 
 class Replayer:
-    """Records before `first_offset` are only learnt: nothing that comes of them is reported."""
+    """Records before `starts` are only learnt: nothing that comes of them is reported."""
 
-    def __init__(self, processor: Processor, folder: OutputFolder, first_offset: int = 0) -> None:
-        self._processor, self._folder, self._first = processor, folder, first_offset
+    def __init__(self, processor: Processor, folder: OutputFolder, starts: dict[int, int]) -> None:
+        self._processor, self._folder, self._starts = processor, folder, starts
         self._recorder = Recorder(processor.settings.method.window)
         self._highlights = Outputs(processor.generation, processor.partition)
         self._before = Counts()
-        self._batch = Batch([], [], [], [])
         self._seconds = 0.0
 
     def lead_in(self, decoded: Decoded) -> None:
         self._recorder.add_notices(self._processor.apply(decoded).notices)
-        self._before = structs.replace(self._processor.counts)
-        self._batch = decoded.batch
+        self._before = deepcopy(self._processor.counts)
 
     def apply(self, decoded: Decoded) -> Outputs:
         began = time.thread_time()
         outputs = self._processor.apply(decoded)
         self._seconds += time.thread_time() - began
-        self._batch = decoded.batch
+        if isinstance(spool := self._processor.spool, DiskSpool) and spool.has_doubled:
+            spool.keep_only(self._processor.spooled())
         return self._keep(outputs)
 
     def finish(self) -> Outputs:
@@ -66,29 +65,53 @@ class Replayer:
     def outcome(self) -> Outcome:
         recording, streams = self._recorder.finish(), self._processor.streams
         now, before = self._processor.counts, self._before
-        waiting = sum(at >= self._first for s in streams.values() for at, _ in s.waiting())
-        read, repeats = now.read - before.read, now.repeats - before.repeats
+        waiting = now.waiting
+        if before.read:
+            waiting = sum(self._is_in_range(s.origin, s.offset) for s in self._processor.waiting())
         counts = Counts(
-            read=read,
-            applied=read - repeats - recording.causes.total() - waiting,
-            repeats=repeats,
+            read=now.read - before.read,
+            repeats=now.repeats - before.repeats,
+            left_out=dict(Counter(now.left_out) - Counter(before.left_out)),
             dead_letters=dict(recording.causes),
+            defaulted=now.defaulted - before.defaulted,
             tombstones=now.tombstones - before.tombstones,
             evicted=now.evicted - before.evicted,
         )
+        counts.applied = counts.waiting - waiting
         traces = {history.stream: history.trace for history in recording.histories}
         summaries = [StreamSummary.of(streams[name], traces.get(name)) for name in sorted(streams)]
         told = replace(self._highlights, notices=recording.notices, dead_letters=recording.examples)
         return Outcome(counts, summaries, recording, self._seconds, told)
 
+    def _is_in_range(self, origin: int | None, offset: int) -> bool:
+        return offset >= self._starts.get(
+            self._processor.partition if origin is None else origin, 0
+        )
+
+    def _in_range(self, run: Predictions) -> Predictions:
+        places = zip(
+            run.partitions or [self._processor.partition] * len(run.ids), run.offsets, strict=True
+        )
+        first = next((at for at, p in enumerate(places) if self._is_in_range(*p)), len(run.ids))
+        return Predictions._make([run.stream, *(column and column[first:] for column in run[1:])])
+
     def _keep(self, outputs: Outputs) -> Outputs:
         if self._before.read:
             # Records from before the range may settle inside it, when their wait ends.
-            outputs.dead_letters = [d for d in outputs.dead_letters if d.offset >= self._first]
-            kept = (_from_offset(each, self._first) for each in outputs.predictions)
-            outputs.predictions = [each for each in kept if each.ids]
+            source = self._processor.source
+            outputs.dead_letters = [
+                letter
+                for letter in outputs.dead_letters
+                if self._is_in_range(
+                    letter.partition if letter.source == source else ~letter.partition,
+                    letter.offset,
+                )
+            ]
+            outputs.predictions = [
+                run for run in map(self._in_range, outputs.predictions) if run.ids
+            ]
         self._folder.write(outputs)
-        self._recorder.add(outputs, self._batch, self._processor.streams)
+        self._recorder.add(outputs, self._processor.streams)
         told = self._highlights
         told.events += outputs.events[: _MOST_HIGHLIGHTS - len(told.events)]
         told.regions += outputs.regions[: _MOST_HIGHLIGHTS - len(told.regions)]
@@ -99,14 +122,14 @@ def start_replayers(
     stack: ExitStack,
     processors: list[Processor],
     folder: Callable[[int], Path],
-    first_offset: int = 0,
+    starts: dict[int, int] | None = None,
 ) -> list[Replayer]:
     """One for each variant's processor. Their files close with `stack`."""
     collect_rarely()
     if len(processors) > 1:
         _load_code({processor.settings.method.learner for processor in processors})
     return [
-        Replayer(processor, stack.enter_context(OutputFolder(folder(index))), first_offset)
+        Replayer(processor, stack.enter_context(OutputFolder(folder(index))), starts or {})
         for index, processor in enumerate(processors)
     ]
 
@@ -125,11 +148,3 @@ def _load_code(learners: set[str]) -> None:
     compile_kernels()
     for learner in learners.difference(OWN_LEARNERS):
         unfitted(learner, {}, seed=0)
-
-
-def _from_offset(run: Predictions, offset: int) -> Predictions:
-    if run.offsets[0] >= offset:
-        return run
-    rows = slice(bisect_left(run.offsets, offset), None)
-    columns = "positions", "offsets", "ids", "labels", "predictions", "marks"
-    return run._replace(**{name: getattr(run, name)[rows] for name in columns})

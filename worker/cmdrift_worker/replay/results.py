@@ -1,6 +1,7 @@
 """The end of every replay: summary.json, the comparison and report.html."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from cmdrift_worker.replay.replayer import Outcome
 from cmdrift_worker.report.comparison import Comparison, compare
 from cmdrift_worker.report.page import write_report
 from cmdrift_worker.report.summary import Summary, VariantResult, summarize
+from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.replay import Variant
 
 SCRATCH = ".cmdrift-partitions-"
@@ -25,20 +27,20 @@ class ReplayResult(NamedTuple):
 
     summary: Summary
     comparison: list[Comparison]
-    label: str
+    settings: Settings
 
 
 def folder_of(out: Path, variant: int) -> Path:
     return out / "compare" / str(variant) if variant else out
 
 
-def prepare(out: Path, keep: str | None = None) -> None:
+def prepare(out: Path, keep: Iterable[str | None] = ()) -> None:
     """Remove what an earlier replay wrote, so that none of it passes for this one's."""
     out.mkdir(parents=True, exist_ok=True)
     variants = [path for path in out.glob("compare/*") if path.name.isdigit() and path.is_dir()]
     ours = {(folder / name).resolve() for folder in (out, *variants) for name in FILES}
-    if keep and Path(keep).resolve() in ours:
-        raise UserError(f"Replaying {keep} into {out} would overwrite it; choose another --out.")
+    for path in (path for path in keep if path and Path(path).resolve() in ours):
+        raise UserError(f"Replaying {path} into {out} would overwrite it; choose another --out.")
     for folder in (out, *variants):
         clear(folder)
     for leftover in out.glob(f"{SCRATCH}*"):  # of a replay that was killed
@@ -72,20 +74,24 @@ def write_results(
         else:
             write_report(folder / "report.html", results, notes, rows)
         _write_json(folder / "summary.json", result.summary)  # Last: it says that all is there.
-    return ReplayResult(results[0].summary, rows, variants[0].settings.records.label or "label")
+    return ReplayResult(results[0].summary, rows, variants[0].settings)
 
 
 def conclude(
     printer: ReplayPrinter, results: ReplayResult, out: Path, may_be_empty: bool = False
 ) -> None:
     """Tell how it went. Raises UserError if nothing could be learnt."""
-    summary = results.summary
-    if not summary.applied and (summary.read > summary.repeats or not may_be_empty):
+    summary, label = results.summary, results.settings.records.label or "label"
+    if summary.waiting and results.settings.join.wait:
+        may_be_empty = True
+    elif summary.read > summary.repeats:
+        may_be_empty = False
+    if not (summary.applied or may_be_empty):
         reason = "every record was dead-lettered"
         if not summary.read:
             reason = "it has no records"
         elif summary.waiting:
-            reason = f"no record has a label in {results.label!r}; set --label"
+            reason = f"no record has a label in {label!r}; set --label"
         raise UserError(f"Cannot learn from {summary.source}: {reason}.")
     printer.conclude(summary, results.comparison, out)
 

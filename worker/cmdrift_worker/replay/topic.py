@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from rich.console import Console
 
+from cmdrift.results import NO_TIME
 from cmdrift_worker.console import compile_notice, progress_bar, say
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.output_writer import Targets
 from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.processing.topology import Topology
 from cmdrift_worker.replay.folder import OutputFolder, writing_to
 from cmdrift_worker.replay.parallel import run_all
 from cmdrift_worker.replay.partition import NOT_LIVE, Plan, Replayed
 from cmdrift_worker.replay.printer import ReplayPrinter
-from cmdrift_worker.replay.ranges import Range, resolve
+from cmdrift_worker.replay.ranges import Range, Span, label_spans, resolve
 from cmdrift_worker.replay.results import SCRATCH, conclude, folder_of, prepare, write_results
-from cmdrift_worker.report.trace import NO_TIME
 from cmdrift_worker.settings.replay import (
     LEAD_IN_WINDOWS,
     Point,
@@ -48,13 +49,16 @@ class Request(NamedTuple):
 def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
     console, status = Console(), Console(stderr=True)
     topic, options = request.topics.topic, request.options
-    chosen, publish = _look(request)
+    labels_topic = variants[0].settings.records.labels_topic
+    chosen, labels, publish = _look(request, labels_topic)
+    is_merged = bool(Topology.of(variants[0].settings, chosen.partitions, len(labels), 1).stages)
     # An empty span has nothing to lead in to. The longest go first, to end together.
     spans = sorted((span for span in chosen.spans if span.size), key=lambda span: -span.size)
-    total = sum(span.size for span in spans)
+    groups = [spans + labels] if is_merged and spans else [[span] for span in spans]
+    total = sum(span.size for group in groups for span in group)
     window = max(variant.settings.method.window for variant in variants)
     at_once = options.jobs or 1
-    if not options.jobs and len(spans) > 1 and total >= _WORTH_PROCESSES:
+    if not options.jobs and len(groups) > 1 and total >= _WORTH_PROCESSES:
         from joblib import cpu_count  # Unlike os.cpu_count, it heeds a container's limit.
 
         at_once = cpu_count()
@@ -72,11 +76,12 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
                 request.generation if chosen.is_whole else NOT_LIVE,
                 Path(scratch),
                 publish,
+                is_merged,
             )
             with progress_bar(console if console.is_terminal else status, topic) as show:
-                jobs = [partial(plan.replay, span) for span in spans]
+                jobs = [partial(plan.replay, group) for group in groups]
                 done = run_all(jobs, at_once, lambda count: show(count / total, count))
-            replayed = dict(sorted(zip((span.partition for span in spans), done, strict=True)))
+            replayed = dict(sorted(zip(map(plan.number, groups), done, strict=True)))
             for index in range(len(variants)):
                 _gather(plan, index, replayed, folder_of(out, index))
         warnings = chosen.notes + [note for each in replayed.values() for note in each.notes]
@@ -96,7 +101,7 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
     conclude(printer, results, out, may_be_empty=True)
 
 
-def _look(request: Request) -> tuple[Range, Targets]:
+def _look(request: Request, labels_topic: str | None) -> tuple[Range, list[Span], Targets]:
     """The offsets as they stand now, and the topics to publish to, if any."""
     target, live = request.publish_to, request.topics
     if target and target.output("models") in (
@@ -107,11 +112,18 @@ def _look(request: Request) -> tuple[Range, Targets]:
     with cluster.kafka_errors():
         admin = cluster.connect(request.connection)
         chosen = resolve(admin, live.topic, request.selection)
+        labels = label_spans(admin, labels_topic, request.selection) if labels_topic else []
+        if labels and not chosen.is_whole:
+            chosen.notes.append("Labels of records outside the range count as orphan_label.")
         if target is None:
-            return chosen, {}
+            return chosen, labels, {}
         from cmdrift_worker.kafka.topics import TopicAdmin
 
-        return chosen, TopicAdmin(request.connection, admin, request.new_topics).provide(target)
+        return (
+            chosen,
+            labels,
+            TopicAdmin(request.connection, admin, request.new_topics).provide(target),
+        )
 
 
 def _gather(plan: Plan, variant: int, replayed: dict[int, Replayed], out: Path) -> None:

@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from cmdrift.results import Event, Label, Notice, Predictions, Region
+from cmdrift.results import NO_TIME, Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
-from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, Weight
 from cmdrift_worker.report.region_sentence import headline
-from cmdrift_worker.report.trace import NO_TIME, Clock, Place, Trace
+from cmdrift_worker.report.trace import Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
 from cmdrift_worker.text import harm
 
@@ -38,13 +37,9 @@ class Recorder:
         self._provisional: dict[str, tuple[Region, RegionView]] = {}
         self._detailed: list[tuple[Weight, str, Episode]] = []  # a heap
 
-    def add(self, outputs: Outputs, batch: Batch, live_streams: Container[str]) -> None:
-        def clock(offset: int) -> int:
-            # A warm-up row may come from an earlier batch, whose times are gone.
-            return (offset >= batch.offsets[0] and batch.timestamp(offset)) or NO_TIME
-
+    def add(self, outputs: Outputs, live_streams: Container[str]) -> None:
         labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
-        traces = {self._follow(run, outputs.partition, clock) for run in labelled}
+        traces = {self._follow(run, outputs.partition) for run in labelled}
         for stream, reading in outputs.readings:
             if reading.position < (trace := self._histories[stream][-1].trace).end.row:
                 trace.add_reading(reading)
@@ -73,13 +68,13 @@ class Recorder:
         ]
         return self._recording
 
-    def _follow(self, run: Predictions, partition: int, clock: Clock) -> Trace:
+    def _follow(self, run: Predictions, partition: int) -> Trace:
         histories, row = self._histories[run.stream], run.positions[0] or 0
         if not histories or histories[-1].trace.end.row != row:
-            first = Place(row, run.offsets[0], clock(run.offsets[0]))
+            first = Place(row, run.turns[0], run.times[0] if run.times else NO_TIME)
             histories.append(StreamHistory(run.stream, partition, Trace(first, self._window)))
         trace, tally = histories[-1].trace, Counter(zip(run.labels, run.marks, strict=True))
-        trace.add(run, clock)
+        trace.add(run)
         trace.tally.update(tally)
         self._recording.tally.update(tally)
         return trace
@@ -92,12 +87,15 @@ class Recorder:
 
     def _add_event(self, event: Event) -> None:
         if event.episode not in self._open:
-            place = Place(event.position, event.offset or 0, event.timestamp or NO_TIME)
+            place = Place(event.position, event.offset or 0, _time(event.time))
             histories = self._histories.get(event.stream, [])
-            if not (begun := [h for h in histories if h.trace.first.offset <= place.offset]):
+            if not (
+                begun := [h for h in histories if h.trace.first.offset <= (event.sequence or 0)]
+            ):
                 return  # The stream was evicted, and all its rows were in the lead-in.
             history = begun[-1]
             (onset,) = history.trace.places([event.onset])
+            onset = onset._replace(timestamp=_time(event.onset_time))
             alarm = place if event.status == "opened" else None
             facts = event.kind, event.detector, event.evidence, event.threshold
             history.episodes.append(Episode(event.episode, *facts, onset, alarm))
@@ -128,3 +126,7 @@ class Recorder:
             causes[letter.cause] += 1
             if causes[letter.cause] <= MOST_EXAMPLES:
                 self._recording.examples.append(letter)
+
+
+def _time(time: int | None) -> int:
+    return NO_TIME if time is None else time

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from cmdrift.features.infer import Field
-from cmdrift.results import Label, Notice
-from cmdrift.stream.scores import SCORED, accuracies
+from cmdrift.features.values import class_key
+from cmdrift.results import Label, LeftOut, Notice
+from cmdrift.stream.scores import SCORED, Tally, accuracies
 from cmdrift_worker.processing.outputs import Counts
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.report.episodes import StreamHistory
@@ -24,6 +25,7 @@ class StreamSummary(Struct, kw_only=True):
     balanced_accuracy: float | None
     user_accuracy: float | None
     user_balanced_accuracy: float | None
+    class_weights: dict[str, float]  # how many rows one stands for, under `sample_share`
     model_version: int
     missing_values: int
     labels: list[Label]
@@ -36,7 +38,8 @@ class StreamSummary(Struct, kw_only=True):
             stream=stream.name,
             partition=stream.learner.id.partition,
             rows=trace.rows if trace else 0,
-            **accuracies(trace.tally if trace else {})._asdict(),
+            **accuracies(_weighted(trace.tally if trace else {}, stream.learner.weights))._asdict(),
+            class_weights=stream.learner.weights,
             model_version=status.version,
             missing_values=status.missing_values,
             labels=schema.classes.labels if schema else [],
@@ -45,14 +48,16 @@ class StreamSummary(Struct, kw_only=True):
 
 
 class Summary(Struct, kw_only=True):
-    """read = applied + repeats + dead_lettered + waiting."""
+    """read = applied + repeats + left out + dead_lettered + waiting."""
 
     source: str
     read: int
     applied: int
     repeats: int
+    left_out: dict[LeftOut, int]  # by reason
     dead_lettered: int
-    waiting: int  # for a label that never came
+    waiting: int  # for a label that has not come, or behind such a record
+    default_labels: int  # records that got the default label
     tombstones: int
     evicted_streams: int
     dead_letter_causes: dict[str, int]
@@ -87,19 +92,22 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
     """Add up the partitions."""
     counts, recordings = [part[0] for part in parts], [part[2] for part in parts]
     tally: Counter[tuple[Label | None, int]] = sum((r.tally for r in recordings), Counter())
+    weights = {c: w for _, each, _ in parts for s in each for c, w in s.class_weights.items()}
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
     return Summary(
         source=source,
         read=sum(count.read for count in counts),
         applied=sum(count.applied for count in counts),
         repeats=sum(count.repeats for count in counts),
+        left_out=dict(sum((Counter(count.left_out) for count in counts), Counter())),
+        default_labels=sum(count.defaulted for count in counts),
         dead_lettered=sum(count.dead_lettered for count in counts),
         waiting=sum(count.waiting for count in counts),
         tombstones=sum(count.tombstones for count in counts),
         evicted_streams=sum(count.evicted for count in counts),
         dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
         scored=sum(count for (_, mark), count in tally.items() if mark & SCORED),
-        **accuracies(tally)._asdict(),
+        **accuracies(_weighted(tally, weights))._asdict(),
         episodes=len(episodes),
         confirmed_episodes=sum(episode.confirmed for episode in episodes),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),
@@ -107,3 +115,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
         streams=[stream for _, streams, _ in parts for stream in streams],
     )
+
+
+def _weighted(tally: Tally, weights: dict[str, float]) -> Tally:
+    return {key: count * weights.get(class_key(key[0]), 1) for key, count in tally.items()}

@@ -2,7 +2,6 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable
 from operator import add
 from typing import NamedTuple
 
@@ -10,13 +9,9 @@ import numpy as np
 
 from cmdrift.engine.output import DetectorReading
 from cmdrift.numeric.arrays import Ints
-from cmdrift.results import Label, Predictions
+from cmdrift.results import NO_TIME, Label, Predictions
 from cmdrift.stream.scores import Accuracies, Score, accuracies, score
 
-Clock = Callable[[int], int]
-"""A record's timestamp in milliseconds, from its offset."""
-
-NO_TIME = -1
 _TICK_ROWS = 25
 _MOST_POINTS = 512
 _TICK_FIELDS = 3 + len(Score._fields)
@@ -26,7 +21,7 @@ class Place(NamedTuple):
     """A row of a stream, and where and when its record was."""
 
     row: int
-    offset: int
+    offset: int  # or, where partitions are merged, its place among all
     timestamp: int
 
 
@@ -72,14 +67,14 @@ class Trace:
     def accuracies(self) -> Accuracies:
         return accuracies(self.tally)
 
-    def add(self, run: Predictions, clock: Clock) -> None:
-        start, done = self.end.row, 0
+    def add(self, run: Predictions) -> None:
+        start, done, times = self.end.row, 0, run.times or [NO_TIME] * len(run.marks)
         for at in range(-start % _TICK_ROWS, len(run.marks), _TICK_ROWS):
             self._marks += run.marks[done:at]
             self._score, self._marks, done = self.score, bytearray(), at
-            self._ticks.extend((start + at, run.offsets[at], clock(run.offsets[at]), *self._score))
+            self._ticks.extend((start + at, run.turns[at], times[at], *self._score))
         self._marks += run.marks[done:]
-        self.end = Place(start + len(run.marks), run.offsets[-1] + 1, clock(run.offsets[-1]))
+        self.end = Place(start + len(run.marks), run.turns[-1] + 1, times[-1])
 
     def add_reading(self, reading: DetectorReading) -> None:
         if reading.detector not in self.evidence:

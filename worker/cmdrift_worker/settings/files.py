@@ -37,6 +37,11 @@ class FileSettings:
 
 
 @dataclass(frozen=True)
+class LabelFileSettings(FileSettings):
+    """Those of a file that holds only labels, each with its record's ID."""
+
+
+@dataclass(frozen=True)
 class ProduceSettings:
     rate: float | None = setting(None, "Most records to send in a second.", (0.01, 10**8))
     partitions: int = setting(1, "Partitions of the topic, if it must be created.", (1, 10_000))

@@ -8,6 +8,7 @@ import difflib
 import functools
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, fields, is_dataclass
@@ -17,6 +18,7 @@ from typing import Any, Literal, cast, get_args, get_origin
 
 import click
 
+from cmdrift.results import Label
 from cmdrift_worker.errors import UserError
 
 Command = Callable[..., Any]
@@ -44,6 +46,16 @@ class _Table(click.ParamType):
         if not isinstance(table, dict):
             self.fail('expected a JSON object, such as {"max_depth": 5}', param, ctx)
         return table
+
+
+class _Label(click.ParamType):
+    name = "label"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Label:
+        text = str(value).strip()
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
 
 
 class Option(click.Option):
@@ -146,6 +158,8 @@ def convert(declared: Field[Any], value: Any, source: str) -> Any:
 
 
 def _click_type(annotation: Any) -> click.ParamType:
+    if annotation == Label | None:
+        return _Label()
     if get_origin(annotation) is Literal:
         return click.Choice(get_args(annotation))
     if isinstance(annotation, UnionType) or NoneType in get_args(annotation):

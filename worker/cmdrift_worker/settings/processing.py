@@ -1,12 +1,13 @@
 """The settings of the processor: where a record keeps its parts, and the registry."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from cmdrift.config.declare import check, setting
 from cmdrift.config.features import FeatureConfig
+from cmdrift.config.join import JoinConfig
 from cmdrift.config.method import Config
 
 
@@ -24,18 +25,27 @@ class RecordSettings:
     features_path: str = setting(
         "features", "Path of the features. Without it, all other fields are features."
     )
-    stream_by: Literal["partition", "key"] = setting(
-        "partition", "What one pipeline sees.", needs_reset=True
+    time: str | None = setting(None, "Path or column of the record's time: Kafka's timestamp.")
+    labels_topic: str | None = setting(None, "A topic of labels, each with its record's ID.")
+    stream_by: Literal["topic", "partition", "key"] | None = setting(
+        None, "What one pipeline sees: topic, or what the group already has.", needs_reset=True
+    )
+    sample_share: float = setting(
+        1.0, "Share of the common classes' rows to learn, past one core's rate.", (1e-6, 1)
     )
     max_streams: int = setting(
         2000, "Most streams in a partition; past it the longest idle is evicted.", (1, 10**6)
     )
-    max_waiting: int = setting(10_000, "Most records of a stream that await a label.", (1, 10**7))
     max_message_bytes: int = setting(1_048_576, "Largest record.", (100, 2**26))
     max_depth: int = setting(16, "Deepest nesting in a record.", (2, 100))
 
     def __post_init__(self) -> None:
         check(self)
+
+    @property
+    def joins_first(self) -> bool:
+        """Whether labels are joined by ID before rows go to their streams."""
+        return self.sample_share < 1 or (bool(self.labels_topic) and self.stream_by != "topic")
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,7 @@ class Settings:
     method: Config = field(default_factory=Config.of)
     fields: FeatureConfig = field(default_factory=FeatureConfig)
     records: RecordSettings = field(default_factory=RecordSettings)
+    join: JoinConfig = field(default_factory=JoinConfig)
     registry: RegistrySettings = field(default_factory=RegistrySettings)
     skip_records: tuple[str, ...] = setting(
         (), "Dead-letter these records unread: PARTITION:OFFSET."
@@ -72,7 +83,17 @@ class Settings:
         if bad := [item for item in self.skip_records if not re.fullmatch(r"\d+:\d+", item)]:
             raise ValueError(f"skip_records takes PARTITION:OFFSET, such as 0:1234, not {bad[0]!r}")
 
+    def skipped(self) -> set[tuple[int, ...]]:
+        """The partition and the offset of each of `skip_records`."""
+        return {tuple(map(int, item.split(":"))) for item in self.skip_records}
+
+    def with_records(self, **changes: Any) -> "Settings":
+        return replace(self, records=replace(self.records, **changes))
+
     def state_settings(self) -> dict[str, Any]:
         """The settings that shape a stream's state, as plain data, by their flat names."""
-        values = asdict(self.method) | asdict(self.fields) | asdict(self.records)
+        values = (
+            asdict(self.method) | asdict(self.fields) | asdict(self.records) | asdict(self.join)
+        )
+        values["stream_by"] = self.records.stream_by or "partition"
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}

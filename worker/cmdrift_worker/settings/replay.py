@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cmdrift.config.declare import check, setting
 from cmdrift.config.features import FeatureConfig
+from cmdrift.config.join import duration
 from cmdrift.config.method import Config
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.options import Chosen, build, convert, settings_of
@@ -17,7 +18,6 @@ Point = int | datetime
 """An offset or a time."""
 
 LEAD_IN_WINDOWS = 10
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -58,10 +58,8 @@ def parse_point(text: str, now: datetime) -> Point:
     text = text.strip().lower()
     if re.fullmatch(r"[0-9]+", text):
         return int(text)
-    if re.fullmatch(r"([0-9]+[smhdw])+|now", text):
-        parts = re.findall(r"([0-9]+)(.)", text)
-        seconds = sum(int(count) * _SECONDS[unit] for count, unit in parts)
-        return now - timedelta(seconds=min(seconds, now.timestamp()))
+    if (ago := 0 if text == "now" else duration(text)) is not None:
+        return now - timedelta(seconds=min(ago / 1000, now.timestamp()))
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:

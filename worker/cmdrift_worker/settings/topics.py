@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cmdrift.config.declare import REQUIRED, check, setting
 
 TABLES = ("w_p", "w_c", "model")
+WAITING = "waiting"  # has a changelog too, but lives on disk
 OUTPUTS = {
     "events": "drift-events",
     "regions": "drift-regions",
@@ -41,6 +42,9 @@ class Topics:
 
     def changelog(self, table: str) -> str:
         return f"{self.group_id}-{table}-changelog"
+
+    def relay(self, stage: str) -> str:
+        return f"{self.group_id}-{stage}-relay"
 
 
 @dataclass(frozen=True)

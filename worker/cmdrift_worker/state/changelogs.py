@@ -1,8 +1,10 @@
 """The tables' changelogs, read without Faust."""
 
+from collections.abc import Iterator
+
 from cmdrift_worker.kafka.cluster import read_all, reader
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.settings.topics import TABLES, Topics
+from cmdrift_worker.settings.topics import TABLES, WAITING, Topics
 from cmdrift_worker.state.checkpoints import Entries, Slot
 
 
@@ -15,3 +17,15 @@ def read_changelogs(connection: Connection, topics: Topics, partition: int) -> E
             for key, value in read_all(consumer, topics.changelog(name), partition)
         }
     return {slot: value for slot, value in latest.items() if value is not None}
+
+
+def read_waiting(
+    connection: Connection, topics: Topics, partition: int
+) -> Iterator[tuple[bytes, bytes | None]]:
+    """The entries of the waiting records' changelog. They may be far more than memory holds."""
+    with reader(
+        connection,
+        topics.group_id,
+        {"queued.max.messages.kbytes": 16_384, "fetch.queue.backoff.ms": 10},
+    ) as consumer:
+        yield from read_all(consumer, topics.changelog(WAITING), partition)

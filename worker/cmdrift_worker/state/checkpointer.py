@@ -3,24 +3,31 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
 
+import numpy as np
 import structlog
 
 from cmdrift.engine.monitor import Timer
 from cmdrift.results import Event
+from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
-from cmdrift_worker.decode.batch import Batch
+from cmdrift.stream.records import concatenated
+from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.outage import wait_for_registry
 from cmdrift_worker.errors import RESET, ProcessingError, UserError
 from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.outputs import Message, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.processing.task import Task
+from cmdrift_worker.processing.topology import DIRECT, Input, Topology
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.state import settings_change
 from cmdrift_worker.state.checkpoints import RELEASE, Checkpoint, Header, for_journal
-from cmdrift_worker.state.renumbering import Revision
+from cmdrift_worker.state.renumbering import Revision, turn_of
+from cmdrift_worker.state.spool_changelog import SpoolChangelog
 
 log = structlog.get_logger()
 
@@ -29,6 +36,7 @@ log = structlog.get_logger()
 SNAPSHOT_BYTES_PER_INPUT_BYTE = 1.5
 MOST_JOURNAL_CHUNKS = 20_000  # Recovery spends time on each, however small.
 SLICE_SECONDS = 2.5  # of CPU time: a rebalance or a stop waits for one slice
+_MOST_RELAYED_AT_ONCE = 32  # messages; even an empty one may set thousands of records going
 _REPLAY_ROWS = 100_000  # Large batches are quicker when keys interleave.
 
 
@@ -42,56 +50,82 @@ class Partition:
     """Applies records, and drafts the checkpoints that the service writes."""
 
     def __init__(
-        self, checkpoint: Checkpoint, settings: Settings, hooks: Hooks, end: int = 0
+        self,
+        checkpoint: Checkpoint,
+        settings: Settings,
+        hooks: Hooks,
+        ends: dict[Input, int] | None = None,
+        topology: Topology = DIRECT,
+        changelog: SpoolChangelog | None = None,
     ) -> None:
-        """Bring a processor to where the checkpoint left off. Raises StateError or UserError.
+        """Bring a task to where the checkpoint left off. Raises StateError or UserError.
 
-        `end` is the source's end offset, up to which a former owner may have read.
+        `ends` are the inputs' end offsets, up to which a former owner may have read.
         """
-        self.number = checkpoint.partition
-        self.checkpoint = checkpoint
-        self.next_offset = checkpoint.commit.next_offset
+        self.number, commit = checkpoint.partition, checkpoint.commit
+        self.checkpoint, self.changelog = checkpoint, changelog or SpoolChangelog()
+        self.positions: dict[Input, int] = {"source": commit.next_offset}
+        self.positions |= {
+            s: commit.relay_offsets.get(s, 0) for s in topology.stages_of(self.number)
+        }
         self.unsaved_bytes = 0
         self.unsaved_since: float | None = None
         self.unsent: list[Message] = []
         self.is_leaving = False  # No more records are applied until a checkpoint says otherwise.
-        self._repeats_end = 0 if checkpoint.commit.is_final else end
+        self._repeats_end = {} if commit.is_final else ends or {}
         self._revision = Revision()
-        self._settings, self._hooks = settings, hooks
-        self._unsaved: list[Batch] = []
+        self._settings, self._hooks, self._topology = settings, hooks, topology
+        self._unsaved: dict[Input, list[Batch]] = {}
         self._bytes_since_snapshot = 0
         self._must_snapshot = True  # An owner never builds on another's chunks.
-        self._slice_rows = 128
+        self._slice_rows: dict[Input, int] = {}
         if checkpoint.sections:
             self._resume(checkpoint.header())
         else:
-            self.processor = self._restore(None, settings)
+            self.task = self._restore(None, settings, topology)
 
-    def slices(self, batch: Batch) -> Iterator[Batch]:
+    @property
+    def processor(self) -> Processor:
+        return self.task.processor
+
+    @property
+    def next_offset(self) -> int:
+        return self.positions["source"]
+
+    def slices(self, batch: Batch, input: Input = "source") -> Iterator[Batch]:
         """Cut a batch so that each piece takes about SLICE_SECONDS."""
         start = 0
         while start < len(batch.offsets):
-            stop = start + self._slice_rows
+            rows = self._slice_rows.get(input, 128)
+            stop = start + (rows if input == "source" else min(rows, _MOST_RELAYED_AT_ONCE))
             yield batch.cut(start, stop)
             start = stop
 
-    def apply(self, batch: Batch) -> tuple[Outputs, int]:
-        """Process the next records. Gives their outputs and their size in bytes."""
-        self._unsaved.append(batch)
-        outputs = self._process(self.processor, batch)
-        self._unsaved[-1] = for_journal(batch, outputs.dead_letters)
-        self._revision.renumber(outputs, batch.offsets[-1])
+    def apply(
+        self, batch: Batch, input: Input = "source", is_current: bool = False
+    ) -> tuple[Outputs, int]:
+        """Process the next records. Gives their outputs and their size in bytes.
+
+        Queue the outputs, and then `advance` past the records.
+        """
         size = sum(map(len, filter(None, chain(batch.keys, batch.values))))
+        if input == "source" and self.task.relay:  # This changes no state.
+            return self._process(self.task, input, batch, is_current), size
+        unsaved = self._unsaved.setdefault(input, [])
+        unsaved.append(batch)
+        outputs = self._process(self.task, input, batch, is_current)
+        if input == "source":
+            unsaved[-1] = for_journal(batch, outputs.dead_letters)
+        self._revision.renumber(outputs, self.processor.offset)
         self.unsaved_bytes += size
-        self.advance(batch.offsets[-1] + 1)
         # A journal must not hold a record that would crash us once the setting is taken away.
         self._must_snapshot |= any(letter.cause == "skipped" for letter in outputs.dead_letters)
         return outputs, size
 
-    def advance(self, next_offset: int) -> None:
+    def advance(self, next_offset: int, input: Input = "source") -> None:
         """Move past records, or past offsets that hold none."""
-        if next_offset > self.next_offset:
-            self.next_offset = next_offset
+        if next_offset > self.positions[input]:
+            self.positions[input] = next_offset
             self.unsaved_since = self.unsaved_since or time.monotonic()
 
     def take_unsent(self) -> list[Message]:
@@ -117,13 +151,19 @@ class Partition:
 
     @property
     def _is_final(self) -> bool:
-        return self.is_leaving and self.next_offset >= self._repeats_end
+        ends = self._repeats_end.items()
+        return self.is_leaving and all(self.positions[input] >= end for input, end in ends)
 
     def draft(self) -> Checkpoint:
         """The next checkpoint. It must be stored, since the one after builds on it."""
-        last, batch = self.checkpoint, Batch.joined(self._unsaved)
-        records = last.commit.records + len(batch.offsets)
-        progress = {"next_offset": self.next_offset, "records": records, "is_final": self._is_final}
+        last = self.checkpoint
+        batches = {input: Batch.joined(unsaved) for input, unsaved in self._unsaved.items()}
+        progress = {
+            "next_offset": self.next_offset,
+            "relay_offsets": {stage: self.positions[stage] for stage in self.task.inboxes},
+            "records": last.commit.records + sum(len(each.offsets) for each in batches.values()),
+            "is_final": self._is_final,
+        }
         self._bytes_since_snapshot += self.unsaved_bytes
         allowance = self._bytes_since_snapshot * SNAPSHOT_BYTES_PER_INPUT_BYTE
         if (
@@ -132,12 +172,13 @@ class Partition:
             or last.commit.chunks.get("journal", 0) >= MOST_JOURNAL_CHUNKS
         ):
             self._revision.keep_only(self.processor.streams)
-            header = Header(self._settings.state_settings(), self._revision, self.unsent)
-            self.checkpoint = last.with_snapshot(self.processor.snapshot(), header, **progress)
+            settings = self._settings.state_settings()
+            header = Header(settings, self._topology, self._revision, self.unsent)
+            self.checkpoint = last.with_snapshot(self.task.snapshot(), header, **progress)
             self._bytes_since_snapshot, self._must_snapshot = 0, False
         else:
-            self.checkpoint = last.with_records(batch, **progress)
-        self._unsaved, self.unsaved_bytes, self.unsaved_since = [], 0, None
+            self.checkpoint = last.with_records(batches, **progress)
+        self._unsaved, self.unsaved_bytes, self.unsaved_since = {}, 0, None
         return self.checkpoint
 
     def _resume(self, header: Header) -> None:
@@ -145,26 +186,30 @@ class Partition:
         commit = self.checkpoint.commit
         saved = settings_change.saved_settings(header.settings, self._settings)
         changes = settings_change.changes(saved, self._settings)
+        if header.topology.stages != self._topology.stages:
+            changes.append("the topic's partitions are now merged")
         is_upgrade = commit.release != RELEASE
         self._revision, self.unsent = header.revision, header.unsent
-        self.processor = self._restore(self.checkpoint.parts(), saved)
+        self.task = self._restore(self.checkpoint.parts(), saved, header.topology)
+        self.changelog.require(self.task.spooled())
         if is_upgrade and (self.checkpoint.size("journal") or not commit.is_final):
             self._revise("Another release left a journal, or did not stop cleanly")
-        for piece in self._journal():
-            outputs = self._process(self.processor, piece)
-            self._revision.renumber(outputs, piece.offsets[-1])
+        for input, piece in self._journal():
+            outputs = self._process(self.task, input, piece)
+            self._revision.renumber(outputs, self.processor.offset)
             if is_upgrade:  # Otherwise these very outputs were delivered before.
                 # The journal does not keep the bytes of what could not be decoded.
                 outputs.dead_letters = [letter for letter in outputs.dead_letters if letter.size]
                 self.unsent = _compacted(self.unsent + to_messages(outputs))
-            else:
+            elif input == "source":
                 self._require_readable(outputs)
         if changes:
             if not (is_upgrade or commit.is_final):
                 self._revise("The settings changed, and the last owner did not stop cleanly")
-            self.processor = self._restore(list(self.processor.snapshot()), self._settings)
             where = {"partition": self.number, "offset": self.next_offset}
             log.info("Settings changed", **where, changes="; ".join(changes))
+        if changes or (self._topology.stages and header.topology != self._topology):
+            self.task = self._restore(list(self.task.snapshot()), self._settings, self._topology)
 
     def _require_readable(self, outputs: Outputs) -> None:
         """A journalled record that still has its bytes was decoded when it was first applied."""
@@ -181,34 +226,43 @@ class Partition:
         self._revision.begin(
             event
             for event in self._hooks.announced()
-            if event.id.startswith(prefix) and (event.offset or 0) > self.processor.offset
+            if event.id.startswith(prefix) and turn_of(event) > self.processor.offset
         )
-        self._repeats_end = 0  # Nothing was sent under the new numbers.
+        self._repeats_end = {}  # Nothing was sent under the new numbers.
         where = {"partition": self.number, "offset": self.processor.offset + 1}
         log.info("Renumbering", **where, revision=self._revision.number, cause=cause)
 
-    def _journal(self) -> Iterator[Batch]:
-        return chain.from_iterable(map(self.slices, _regroup(self.checkpoint.journal())))
+    def _journal(self) -> Iterator[tuple[Input, Batch]]:
+        for input, blocks in groupby(self.checkpoint.journal(), itemgetter(0)):
+            for batch in _regroup(map(itemgetter(1), blocks)):
+                yield from ((input, piece) for piece in self.slices(batch, input))
 
-    def _restore(self, parts: Iterable[SnapshotPart] | None, settings: Settings) -> Processor:
+    def _restore(
+        self, parts: Iterable[SnapshotPart] | None, settings: Settings, topology: Topology
+    ) -> Task:
         commit = self.checkpoint.commit
         identity = (settings, self.number, commit.generation)
-        options: dict[str, Any] = {"source": commit.topic, "timer": self._hooks.timer}
+        options = (commit.topic, self._hooks.timer, self.changelog.spool)
         if parts is None:
-            return Processor(*identity, **options)
+            return Task(Processor(*identity, *options), topology)
         with CHECKPOINT.reading():
-            return Processor.restore(*identity, parts, **options)
+            parts = iter(parts)
+            own = next(parts)
+            task = Task(Processor.restore(*identity, chain([own], parts), *options), topology)
+            task.restore(own.w_c)
+        return task
 
-    def _process(self, processor: Processor, batch: Batch) -> Outputs:
+    def _process(self, task: Task, input: Input, batch: Batch, is_current: bool = False) -> Outputs:
         def attempt() -> Outputs:
             self._hooks.progress()
-            return processor.process(batch)
+            return task.process(input, batch, is_current)
 
         began = time.thread_time()
         outputs = wait_for_registry(attempt)
         rows = len(batch.offsets)
         affordable = int(rows * SLICE_SECONDS / max(time.thread_time() - began, 1e-6))
-        self._slice_rows = max(16, min(affordable, max(self._slice_rows, 4 * rows)))
+        most = max(self._slice_rows.get(input, 128), 4 * rows)
+        self._slice_rows[input] = max(16, min(affordable, most))
         return outputs
 
     @contextmanager
@@ -216,34 +270,59 @@ class Partition:
         """Turn a fault of our own code into an error that names the record behind it."""
         try:
             yield
-        except UserError:
+        except (UserError, StateError):
             raise
         except Exception as error:
-            if (offset := self._find_culprit()) is None:
+            if not (culprit := next(filter(None, map(self._find_culprit, self._unsaved)), None)):
                 raise
             raise ProcessingError(
-                f"The record at offset {offset} of partition {self.number} stops the worker "
-                f"({type(error).__name__}). To dead-letter it and go on, restart with "
-                f"--skip-records {self.number}:{offset}."
+                "The record at offset {1} of partition {0} stops the worker ({2}). To dead-letter "
+                "it and go on, restart with --skip-records {0}:{1}.".format(
+                    *culprit, type(error).__name__
+                )
             ) from error
 
-    def _find_culprit(self) -> int | None:
-        """Bisect the unsaved records for one that cannot be applied, published or saved."""
+    def _find_culprit(self, input: Input) -> tuple[int, int] | None:
+        """The partition and offset of an unsaved record that can't be applied, sent or saved."""
         parts = self.checkpoint.parts() if self.checkpoint.sections else None
-        saved = self._restore(parts, self._settings)
-        for piece in self._journal():
-            self._process(saved, piece)
-        suspects, sound = Batch.joined(self._unsaved), list(saved.snapshot())
+        task = self._restore(parts, self._settings, self._topology)
+        for block in self._journal():
+            self._process(task, *block)
+        suspects = Batch.joined(self._unsaved[input])
+        if input == "source" or input == "labels":
+            at = self._bisect(
+                task,
+                len(suspects.offsets),
+                lambda copy, rows: self._process(copy, input, suspects.cut(rows.start, rows.stop)),
+            )
+            return None if at is None else (self.number, suspects.offsets[at])
+        read = list(task.inboxes[input].receive(suspects))
+        records = concatenated([decoded.records for decoded in read])
+        at = self._bisect(
+            task,
+            len(records.ids),
+            lambda copy, rows: copy.apply(
+                input, Decoded(records.take(rows), [], [], None, np.zeros(len(rows), np.int64))
+            ),
+        )
+        if at is None or (source := records.source(at)).is_from_labels:
+            return None
+        return source.origin or 0, source.offset
+
+    def _bisect(
+        self, task: Task, count: int, apply: Callable[[Task, range], Outputs]
+    ) -> int | None:
+        sound = list(task.snapshot())
 
         def state_after(start: int, stop: int) -> list[SnapshotPart] | None:
-            processor = self._restore(sound, self._settings)
+            copy = self._restore(sound, self._settings, self._topology)
             try:
-                to_messages(self._process(processor, suspects.cut(start, stop)), predictions=True)
-                return list(processor.snapshot())
+                to_messages(apply(copy, range(start, stop)), predictions=True)
+                return list(copy.snapshot())
             except Exception:
                 return None
 
-        low, high = 0, len(suspects.offsets)
+        low, high = 0, count
         if state_after(low, high):
             return None
         while high - low > 1:
@@ -252,7 +331,7 @@ class Partition:
                 sound, low = state, middle
             else:
                 high = middle
-        return suspects.offsets[low]
+        return low
 
 
 def _compacted(messages: list[Message]) -> list[Message]:

@@ -25,6 +25,7 @@ from cmdrift.state.codec import StateError
 from cmdrift.state.formats import CHECKPOINT
 from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.processing.outputs import DeadLetter, Message, SnapshotPart
+from cmdrift_worker.processing.topology import Input, Stage, Topology
 from cmdrift_worker.state.renumbering import Revision
 
 RELEASE = version("cmdrift")
@@ -56,12 +57,18 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     release: str = ""  # of cmdrift, which wrote the snapshot and first applied the journal
     revision: int = 0
     is_final: bool = False  # Its owner let go, and nothing was sent of any later record.
+    # The group's own, which outlast a reset: what a stream is, and `Topology.shards`.
+    stream_by: str = "partition"
+    shards: int = 0
+    labels_id: str = ""  # of the labels' topic
+    relay_offsets: dict[Stage, int] = {}  # where each relay topic resumes
 
 
 class Header(msgspec.Struct):
     """What a snapshot holds besides the processor's parts."""
 
     settings: dict[str, Any]  # under which the snapshot was made, and its journal applied
+    topology: Topology  # likewise
     revision: Revision
     unsent: list[Message]  # outputs that may be sent only once the snapshot is stored
     names: list[str] = []  # of the parts
@@ -78,16 +85,16 @@ class Checkpoint:
         """No state, under an epoch that overrules all that was `found`."""
         return cls(partition, Commit(**origin, **_new_owner(found)), {})
 
-    def claimed(self, found: Entries) -> Self:
+    def claimed(self, found: Entries, **group: Any) -> Self:
         """The same state under a new owner, whose first write must be a snapshot."""
         is_final = self.commit.is_final and not self.has_successor(found)
-        return self._with(self.sections, is_final=is_final, **_new_owner(found))
+        return self._with(self.sections, is_final=is_final, **_new_owner(found), **group)
 
     def has_successor(self, found: Entries) -> bool:
         """Whether a later owner has written anything."""
         return _highest_epoch(found) > self.commit.epoch
 
-    def with_snapshot(self, parts: Iterable[SnapshotPart], header: Header, **progress: int) -> Self:
+    def with_snapshot(self, parts: Iterable[SnapshotPart], header: Header, **progress: Any) -> Self:
         names, tables = [], {"w_p": _Chunker(), "w_c": _Chunker(), "model": _Chunker()}
         for name, *frames in parts:
             names.append(name)
@@ -98,8 +105,9 @@ class Checkpoint:
         progress |= {"snapshot": self.commit.snapshot + 1, "revision": header.revision.number}
         return self._with(sections, release=RELEASE, **progress)
 
-    def with_records(self, batch: Batch, **progress: int) -> Self:
-        added = _chunk(CHECKPOINT.encode(batch._asdict())) if batch.offsets else []
+    def with_records(self, batches: dict[Input, Batch], **progress: Any) -> Self:
+        blocks = (batch._asdict() | {"input": input} for input, batch in batches.items())
+        added = [chunk for block in blocks for chunk in _chunk(CHECKPOINT.encode(block))]
         journal = self.sections.get("journal", []) + added
         return self._with(self.sections | {"journal": journal}, **progress)
 
@@ -118,10 +126,11 @@ class Checkpoint:
         next(model)
         return map(SnapshotPart._make, zip(self.header().names, w_p, w_c, model, strict=True))
 
-    def journal(self) -> Iterator[Batch]:
+    def journal(self) -> Iterator[tuple[Input, Batch]]:
         with CHECKPOINT.reading():
             for frame in _frames(self.sections.get("journal", [])):
-                yield Batch(**CHECKPOINT.decode(frame))
+                block = CHECKPOINT.decode(frame)
+                yield block.pop("input"), Batch(**block)
 
     def size(self, *names: str) -> int:
         """Bytes in the named sections, or else in all."""

@@ -51,7 +51,7 @@ class Revision(Struct):
     def _renumber_episodes(self, outputs: Outputs, offset: int) -> None:
         """An episode that was announced and is found again keeps its ID. Others are closed."""
         names, events = dict(self.episodes.values()), []
-        due = [event for event in self.announced if (event.offset or 0) <= offset]
+        due = [event for event in self.announced if turn_of(event) <= offset]
         openings = {_place(event): event.episode for event in due if event.status == "opened"}
         repeats = {(event.episode, event.status, event.position) for event in due}
         for event in outputs.events:
@@ -69,7 +69,7 @@ class Revision(Struct):
         latest = {event.episode: event for event in self.announced}
         lost = [latest[name] for name in openings.values() if latest[name].status != "closed"]
         outputs.events = [*map(self._closing, lost), *events]
-        self.announced = [event for event in self.announced if (event.offset or 0) > offset]
+        self.announced = [event for event in self.announced if turn_of(event) > offset]
 
     def _rename(self, output: Event | Region, names: dict[str, str]) -> None:
         name = names.get(output.episode, output.episode)
@@ -79,6 +79,11 @@ class Revision(Struct):
 
     def _closing(self, last: Event) -> Event:
         return structs.replace(last, id=f"{last.episode}-closed-r{self.number}", status="closed")
+
+
+def turn_of(event: Event) -> int:
+    """Those that release 0.1.0 sent have only an offset."""
+    return (event.offset or 0) if event.sequence is None else event.sequence
 
 
 def _raised(name: str, revision: int) -> str:

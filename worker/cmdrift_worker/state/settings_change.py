@@ -24,6 +24,10 @@ def changes(saved: Settings, now: Settings) -> list[str]:
         if value != after[name]
     }
     fixed = {each.name for each in settings_of(Settings) if each.metadata.get("needs_reset")}
+    if saved.records.joins_first != now.records.joins_first:  # The waiting records are elsewhere.
+        fixed |= {"sample_share", "labels_topic"}
+    if saved.records.labels_topic:
+        fixed.add("labels_topic")
     if refused := [text for name, text in changed.items() if name in fixed]:
         raise UserError(
             f"The saved state cannot carry over to these settings: {'; '.join(refused)}. "

@@ -96,7 +96,7 @@ class Table:
             if is_total and len(lines) > 1 and not self._lines.peek(1):
                 self.layout.notes.append(f"Skipped its last line, {quoted(lines.pop())}.")
             decoded = self._decode(lines, start)
-            start += len(decoded.batch.offsets)
+            start = (decoded.last_offset or 0) + 1
             yield decoded
 
     def _decode(self, lines: list[str], start: int) -> Decoded:

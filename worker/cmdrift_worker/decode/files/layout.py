@@ -13,7 +13,8 @@ from cmdrift.features.infer import is_insisted_on, listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Floats
-from cmdrift.stream.records import Records
+from cmdrift.stream.records import Originals as RecordOriginals
+from cmdrift.stream.records import Records, Source
 from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING
 from cmdrift_worker.errors import UserError
@@ -150,14 +151,14 @@ def to_decoded(
         ),
         columns[layout.label],
         columns[layout.prediction] if layout.prediction else None,
-        batch.original,
+        RecordOriginals(batch.original, offsets),
         own_ids=own_ids or None,
     )
-    streams = list(map(stream_name, columns[layout.stream])) if layout.stream else None
-    if bad:
-        good = [at for at in range(len(offsets)) if at not in bad]
-        records, streams = records.take(good), streams and [streams[at] for at in good]
-    return Decoded(batch, records, streams, refused + [(offsets[at], bad[at]) for at in bad])
+    if layout.stream:
+        records = records._replace(streams=list(map(stream_name, columns[layout.stream])))
+    refused = refused + [(offsets[at], bad[at]) for at in bad]
+    letters = [(Source(offset, batch.original(offset)), problem) for offset, problem in refused]
+    return Decoded(records.without(set(bad)), letters, [], batch.offsets[-1])
 
 
 def to_floats(column: Any) -> Floats:

@@ -49,10 +49,10 @@ class FileSource:
         if self._declared:
             names = listed(self._declared)
             self.notes.append(f"JSON cannot declare {names} as categories; --categorical does.")
-        for batch, records, streams, refused, _ in self.chunks():
+        for records, refused, *_ in self.chunks():
             found: dict[int, tuple[bytes | None, bytes]] = {}
-            for offset, _ in refused:
-                found[offset] = None, batch.original(offset)
+            for source, _ in refused:
+                found[source.offset] = None, source.original
             for at, offset in enumerate(records.offsets):
                 message: dict[str, Any] = {
                     "id": records.ids[at],
@@ -67,7 +67,7 @@ class FileSource:
                     if part in message:
                         message.setdefault(name, message[part])
                 value = msgspec.json.encode(message)
-                found[offset] = streams[at].encode() if streams else None, value
+                found[offset] = records.streams[at].encode() if records.streams else None, value
             yield from map(found.__getitem__, sorted(found))
 
 
