@@ -35,8 +35,8 @@ def read_arff(lines: Lines, settings: Settings, options: FileSettings) -> Readin
             names.append(_unquoted(attribute[1]))
             if attribute[2].lower().startswith("relational"):
                 raise UserError("it has a relational attribute, which is not a feature")
-            if attribute[2].startswith("{"):
-                declared[names[-1]] = [*map(_unquoted, _WORD.findall(attribute[2].split("}")[0]))]
+            if values := re.match(rf"\{{({_VALUES})", attribute[2]):
+                declared[names[-1]] = list(map(_unquoted, _WORD.findall(values[1])))
     lines.skip(1)
     data = "".join(line for line in lines.head if not line.startswith("%"))
     quote, other = "\"'" if data.count('"') > data.count("'") else "'\""

@@ -128,8 +128,9 @@ def _values(column: Any) -> list[Any]:
     if types.is_nested(getattr(kind, "storage_type", pa.null())):
         return _values(column.storage)
     if types.is_struct(kind):
-        names, rows = kind.names, zip(*map(_values, column.flatten()), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows] or [None] * len(column)
+        rows = zip(column.is_valid().to_pylist(), *map(_values, column.flatten()), strict=True)
+        names = kind.names
+        return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in rows]
     if types.is_map(kind):
         entries = _values(column.cast(pa.list_(kind.field(0))))
         return [{str(k): v for k, v in map(dict.values, row or ())} for row in entries]

@@ -31,7 +31,7 @@ from cmdrift_worker.decode.files.layout import (
     to_floats,
 )
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING, Lines
-from cmdrift_worker.decode.files.numbers import Mark, decimal_marks, read_number
+from cmdrift_worker.decode.files.numbers import Mark, are_amounts, decimal_marks, read_number
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import Settings
@@ -74,9 +74,11 @@ class Table:
                 rows.append(self._cells(line))
         sample = dict.fromkeys(names, ()) | dict(zip(names, zip(*rows, strict=False), strict=False))
         cells: dict[str, tuple[str, ...]] = {name: sample[name] for name in self.layout.features}
-        self._marks: dict[str, Mark | None] = dict.fromkeys(cells, options.decimal)
+        targets = filter(None, (self.layout.label, self.layout.prediction))
+        spelled = cells | {name: sample[name] for name in targets if are_amounts(sample[name])}
+        self._marks: dict[str, Mark | None] = dict.fromkeys(spelled, options.decimal)
         if not options.decimal:
-            self._marks = decimal_marks(cells, dialect.delimiter)
+            self._marks = decimal_marks(spelled, dialect.delimiter)
         self._mark: Mark = "comma" if set(self._marks.values()) == {"comma"} else "point"
         self._spare = mode(map(len, rows)) - len(names) if rows else 0  # empty cells at line ends
         # Arrow reads these as numbers, and fails if that is wrong. They are revised as we go.
@@ -226,6 +228,9 @@ class Table:
                 columns[name] = self._feature(name, cells[name], line_of)
         for name in filter(None, (layout.label, layout.prediction)):
             labels = {cell: _label(cell) for cell in set(cells[name])}
+            if name in self._marks:
+                texts = [cell for cell in labels if isinstance(labels[cell], str)]
+                labels |= {cell: read_number(cell.strip(), self._marks[name]) for cell in texts}
             columns[name] = self._column(name, cells[name], labels, line_of)
         for name in filter(None, (layout.id, layout.stream)):
             columns[name] = list(map(str.strip, cells[name]))

@@ -56,13 +56,16 @@ def find_header(head: list[str], label: str, options: FileSettings) -> Header:
         raise UserError("it is no table, or has only one column; if it is CSV, set --delimiter")
     whole = [at for at, row in enumerate(rows) if len(row) == width and any(row)]
     body = [rows[at] for at in whole[len(whole) // 2 :]]
+    if not (options.format or options.delimiter) and 2 * sum(map(_is_cut, body)) > len(body):
+        raise UserError("it looks like code or a log, with brackets; if it is CSV, set --format")
     numeric = [at for at in range(width) if _is_numeric([row[at] for row in body[:20]])]
     # Every line may end in a separator, and spreadsheets keep empty columns at the right.
     filled = max(at + 1 for row in body for at in range(width) if row[at])
 
     at = None if options.header is False else _header_row(rows, body, filled, numeric, label)
     if at is None and not options.header:
-        start = next((at for at in whole if not _is_caption(rows[at], body, numeric)), 0)
+        filled_in = (at for at in whole if any(rows[at][1:]))
+        start = next((at for at in filled_in if not _is_caption(rows[at], body, numeric)), 0)
         names = list(positional_names(filled))
         notes = [f"It has no header, so its columns are x1 to x{filled}; --header overrules that."]
     else:
@@ -91,6 +94,11 @@ def _numbers(row: list[str], numeric: list[int]) -> int:
 
 def _words(row: list[str], numeric: list[int]) -> int:
     return sum(not (spells_null(row[at]) or _is_number(row[at])) for at in numeric if at < len(row))
+
+
+def _is_cut(row: list[str]) -> bool:
+    """Whether a bracket opens in one cell and closes in a later one."""
+    return bool(re.search(r"[(\[{][^()\[\]{}\n]*+\n[^()\[\]{}]*+[)\]}]", "\n".join(row)))
 
 
 def _is_caption(row: list[str], body: list[list[str]], numeric: list[int]) -> bool:
@@ -127,9 +135,8 @@ def _find_dialect(head: list[str], delimiter: str) -> Dialect:
 
     cut = re.escape(delimiter)
     quote = "'" if most(rf"""^[^"]*?(^|{cut}) ?'[^']*+'({cut}[^"]*+)?$""") else '"'
-    escape = "\\" if any(re.search(rf'\\"[^"{cut}]', line) for line in head) else None
     ending = "".join(mark for mark in ";,|" if mark != delimiter and most(f"[{mark}]$"))
-    return Dialect(delimiter, quote, escape, ending)
+    return Dialect(delimiter, quote, ending=ending)
 
 
 def _header_row(

@@ -17,7 +17,7 @@ from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import RegistrySettings, Settings
 
-DOCUMENT = re.compile(r"\s*(\[\s*\{|\{[ \t]*\n|\{.*\},\n)")  # JSON, but not one object a line
+DOCUMENT = re.compile(r'\s*(\[\s*\{|\{[ \t]*\n|\{.*\}(,\n|\{"))')  # not one object a line
 _VALUE = re.compile(r"[^\s,\[\]]")
 _LONGEST_VALUE = 2**23
 _WHOLE_TABLE = re.compile(rb'\}\s*,\s*\{|\]\s*,\s*\[|\{\s*"0"|"label":\s*\[')

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 from unicodedata import normalize
 
-from cmdrift.features.values import quoted
+from cmdrift.features.values import quoted, spells_null
 from cmdrift_worker.errors import UserError
 
 Mark = Literal["point", "comma"]
@@ -52,6 +52,13 @@ def read_number(cell: str, mark: Mark | None) -> float | str:
         return found[mark]
     values = set(found.values())
     return values.pop() if len(values) == 1 else cell
+
+
+def are_amounts(labels: tuple[str, ...]) -> bool:
+    """Whether labels are numbers to be read, and not names of classes such as "10%" or "01"."""
+    found = {cell for cell in labels if not spells_null(cell)}
+    is_spelled = len(found) > 20 or any(re.fullmatch(r"[0-9]+,0+", cell) for cell in found)
+    return is_spelled and all(readings(cell) and not re.match("0[0-9]", cell) for cell in found)
 
 
 def decimal_marks(columns: dict[str, tuple[str, ...]], delimiter: str) -> dict[str, Mark | None]:

@@ -25,7 +25,8 @@ _TEXTS = {
     "jsonl": r"^[{\[].*[}\]],?$",
     "JSON after a key or other text; `sed 's/^[^{]*//'` removes that": r'^[^{]*\{ *".*\}$',
     f"XML or HTML; {SAVE_AS}": r"^<.*>$",
-    f"LIBSVM or Vowpal Wabbit text; {SAVE_AS}": r"^[-+\d.,]+\s+(\|\w*\s+)?(\w+:[-+\d.e]+\s*)++",
+    f"LIBSVM or Vowpal Wabbit text; {SAVE_AS}": r"^[-+]?[\d.,]+\s+(\|\w*\s+)?(\w+:[-+\d.e]+\s*)++",
+    f"a log; {SAVE_AS}": r"^\[?[-\d/]+[ T][\d:.,]+Z?\]? .*\b(DEBUG|INFO|WARN|WARNING|ERROR)\b",
     f"YAML; {SAVE_AS}": r"^(---$|(- )?[\w.]+:( |$))",
     f"SQL; {SAVE_AS}": r"(?i)^(-- |/\*|\(.*\)[,;]$|(insert into|create table|drop table) )",
     f"text with a name beside each value; {SAVE_AS}": f"{_NAME}.*{_NAME}",
@@ -47,7 +48,8 @@ def text_format(head: list[str]) -> str:
         return "arff"
     for kind, pattern in _TEXTS.items():
         fits = [bool(re.search(pattern, line)) for line in (first, *lines[:100])]
-        if 2 * sum(fits) > len(fits) and (fits[0] or not re.search("[\t,;|]", first)):
+        header = r"(?i)\b(label|class|target)\b" if "json" in kind.lower() else "[\t,;|]"
+        if 2 * sum(fits) > len(fits) and (fits[0] or not re.search(header, first)):
             if kind != "jsonl":
                 raise UserError(f"it looks like {kind}. If it is not that, set --format")
             return kind
