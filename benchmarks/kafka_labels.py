@@ -126,7 +126,8 @@ def replayed_files(frame):
 def fraud(kafka, seeds, replays):
     """The payments are sent at full speed to two running workers."""
     print(
-        "| Seed | Changes | Payments past the wait | Names the segment | Dead letters | Onset, hours off | Confirmed at: live, topics, files |"
+        "| Seed | Changes | Payments past the wait | Names the segment | Dead letters "
+        "| Onset, hours off | Confirmed at: live, topics, files |"
     )
     print("|---|---|---|---|---|---|---|")
     for seed in seeds:
@@ -180,7 +181,7 @@ def delay(kafka, seeds):
             (change,) = confirmed(shop.pipe.outputs("events"))
             delays.append(change["position"] - 10_000)
         print(
-            f"{partitions} partitions, {count} workers: delays {delays}, mean {np.mean(delays):.0f}",
+            f"{partitions} partitions, {count} workers: {delays}, mean {np.mean(delays):.0f}",
             flush=True,
         )
 
@@ -196,7 +197,8 @@ def rates(kafka, rows):
         "Two workers, a share of 0.02": (12, 3, 2, ["--sample-share", 0.02]),
     }
     print(
-        "| Case | Payments per CPU-second | Of the plain worker's | CPU seconds of each |\n|---|---|---|---|"
+        "| Case | Payments per CPU-second | Of the plain worker's | CPU seconds |"
+        "\n|---|---|---|---|"
     )
     for name, (partitions, label_partitions, count, flags) in cases.items():
         shop = Shop(kafka, partitions, label_partitions)
@@ -221,7 +223,8 @@ def waiting(kafka, rows):
         before = cpu_used(worker)
         shop.wait_until_read([worker], rows)
         print(
-            f"{worker.metric('waiting_records'):,.0f} waiting: peak {megabytes(worker, 'VmHWM'):,.0f} MB, "
+            f"{worker.metric('waiting_records'):,.0f} waiting: "
+            f"peak {megabytes(worker, 'VmHWM'):,.0f} MB, "
             f"{worker.metric('waiting_bytes') / 1e6:,.0f} MB on disk, "
             f"{rows / (cpu_used(worker) - before):,.0f} records per CPU-second",
             flush=True,
