@@ -32,19 +32,19 @@ def replay_file(
     settings = variants[0].settings.with_records(labels_topic=labels_path)
     with ExitStack() as files:
         source = files.enter_context(open_file(path, settings, options))
-        notes, chunks = source.notes, _timed(source)
+        chunks, labels = _timed(source), None
         # With the label's column as it was found.
         records = replace(
             source.settings.records, stream_by="key" if options.stream_column else "topic"
         )
         if labels_path:
-            shape = LabelFileSettings(encoding=options.encoding)
+            shape = LabelFileSettings(
+                encoding=options.encoding, decimal=options.decimal, na=options.na
+            )
             labels = files.enter_context(open_file(labels_path, settings, shape))
-            notes += labels.notes
             chunks = merged({0: chunks, -1: labels.chunks()})
         files.enter_context(writing_to(out))
-        say_notes(console, notes)
-        said = len(notes)
+        say_notes(console, said := _notes(source, labels))
         variants = [Variant(name, replace(each, records=records)) for name, each in variants]
         prepare(out, keep=[path, labels_path])
         with ExitStack() as stack:
@@ -59,10 +59,15 @@ def replay_file(
                         _check_warmup(outputs, source)
                     printer.show(outputs)
                     show(source.progress(), processors[0].counts.read)
-        say_notes(console, notes[said:])
+        notes = _notes(source, labels)  # with those that came up while reading
+        say_notes(console, [note for note in notes if note not in said])
         outcomes = [[replayer.outcome()] for replayer in replayers]
         results = write_results(out, source.name, notes, variants, outcomes)
     conclude(printer, results, out)
+
+
+def _notes(source: FileSource, labels: FileSource | None) -> list[str]:
+    return source.notes + ([f"{labels.name}: {note}" for note in labels.notes] if labels else [])
 
 
 def _timed(source: FileSource) -> Iterator[Decoded]:

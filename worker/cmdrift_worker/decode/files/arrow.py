@@ -1,8 +1,9 @@
 """Parquet, Feather and ORC. Flat files are read by column, and nested ones as JSON messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 from urllib.parse import unquote
@@ -13,12 +14,11 @@ import pyarrow as pa
 from pyarrow import orc, parquet, types
 
 from cmdrift.features.rows import SCALARS, Block, named, plain
-from cmdrift_worker.decode.batch import Batch, Decoded
+from cmdrift_worker.decode.batch import Decoded
 from cmdrift_worker.decode.decoder import to_label
 from cmdrift_worker.decode.files.jsonl import read_messages
 from cmdrift_worker.decode.files.layout import (
     Layout,
-    Originals,
     Reading,
     check_width,
     lay_out,
@@ -168,9 +168,10 @@ def _decode(batches: Iterator[Any], layout: Layout, names: list[str]) -> Iterato
             labels = {value: to_label(value, name) for value in set(columns[name])}
             columns[name] = list(map(labels.__getitem__, columns[name]))
         offsets = range(start, start := start + len(batch))
-        yield to_decoded(layout, columns, Batch(offsets, [], _originals(batch), []), offsets, [])
+        yield to_decoded(layout, columns, offsets, _originals(batch, offsets[0]), {})
 
 
-def _originals(batch: Any) -> Originals:
-    """A row has no bytes of its own, so JSON stands for them."""
-    return Originals(len(batch), lambda at: _messages(batch.slice(at, 1))[0])
+def _originals(batch: Any, start: int) -> Callable[[int], bytes]:
+    """A row has no bytes of its own, so JSON stands for them. They are made on first use."""
+    messages = cache(lambda: _messages(batch))
+    return lambda offset: messages()[offset - start]

@@ -18,12 +18,11 @@ from pyarrow import csv as arrow_csv
 
 from cmdrift.features.values import BadRow, Problem, is_missing, null_cells, quoted, spells_null
 from cmdrift.results import Label
-from cmdrift_worker.decode.batch import Batch, Decoded
+from cmdrift_worker.decode.batch import Decoded
 from cmdrift_worker.decode.decoder import too_large
 from cmdrift_worker.decode.files.header import Dialect, find_header
 from cmdrift_worker.decode.files.layout import (
     Column,
-    Originals,
     Reading,
     check_width,
     lay_out,
@@ -105,14 +104,12 @@ class Table:
         problems: dict[int, Problem] = {}
         if (cells := self._parse_clean(lines)) is None:
             lines, cells = self._parse_each(lines, problems)
-        originals = Originals(len(lines), lambda at: self._lines.original(lines[at]))
-        batch = Batch(range(start, start + len(lines)), [], originals, [])
-        good: Sequence[int] = batch.offsets
-        if problems:
-            good = [offset for offset in good if offset - start not in problems]
-        refused = [(start + at, problem) for at, problem in problems.items()]
+        good: Sequence[int] = range(start, start + len(lines))
+        refused = {start + at: problem for at, problem in problems.items()}
+        good = [offset for offset in good if offset not in refused] if refused else good
         columns = self._convert(cells, lambda row: lines[good[row] - start])
-        return to_decoded(self.layout, columns, batch, good, refused)
+        original = self._lines.original
+        return to_decoded(self.layout, columns, good, lambda o: original(lines[o - start]), refused)
 
     def _records(self, lines: list[str]) -> list[str]:
         """Without comments, repeats of the header, and rows of bare separators or rules."""
@@ -234,7 +231,9 @@ class Table:
             columns[name] = self._column(name, cells[name], labels, line_of)
         for name in filter(None, (layout.id, layout.stream)):
             columns[name] = list(map(str.strip, cells[name]))
-        labels = cells[layout.label]
+        if layout.time:
+            columns[layout.time] = [None if spells_null(c) else c for c in cells[layout.time]]
+        labels = cells[layout.label or layout.id or ""]
         for cell in set(labels).intersection(self._names if self._dialect.header else ()):
             pairs = zip(self._names, self._cells(line_of(labels.index(cell))), strict=False)
             if sum(name != cell.strip() in self._names for name, cell in pairs) > 1:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,7 @@ from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out, usual_label
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import RegistrySettings, Settings
 
 DOCUMENT = re.compile(r'\s*(\[\s*\{|\{[ \t]*\n|\{.*\}(,\n|\{"))')  # not one object a line
@@ -57,25 +58,27 @@ def read_messages(
         raise UserError(f"it is not a JSON object for each record, within the limits; {_UNPACK}")
     names = list(dict.fromkeys(name for message in messages for name in message))
     container = find_column(paths.features_path, names) or paths.features_path
-    label = find_column(paths.label, names) if paths.label else usual_label(names)
-    guessed = not (label or paths.label) and container not in names
-    if not label and not guessed:
-        # Records with IDs may get their labels after the head. If never, the stream says so.
-        label = paths.label or "label"
-        if not find_column(paths.id, names):
-            raise UserError(f"no record has a label in {quoted(label)}; name it with --label")
-        names.append(label)
-    if guessed:
-        names = _label_last(names, messages, settings, options)
+    is_labels = isinstance(options, LabelFileSettings)
+    find_label = partial(find_column, paths.label) if paths.label else usual_label
+    if not (is_labels or paths.labels_topic or find_label(names)):
+        if paths.label or container in names:
+            # Records with IDs may get their labels after the head. If never, the stream says so.
+            names.append(label := paths.label or "label")
+            if not find_column(paths.id, names):
+                raise UserError(f"no record has a label in {quoted(label)}; name it with --label")
+        else:
+            names = _label_last(names, messages, settings, options)
     layout = lay_out(names, settings, options)
-    paths = replace(
-        paths,
-        label=layout.label,
+    settings = replace(settings, skip_records=() if is_labels else settings.skip_records)
+    settings = settings.with_records(
+        label=layout.label or paths.label,
         id=layout.id or paths.id,
         prediction=layout.prediction or paths.prediction,
+        time=layout.time,
         features_path=container,
+        stream_by=None,
     )
-    decoder = Decoder(replace(settings, records=paths), None, layout.stream)
+    decoder = Decoder(settings, None, layout.stream)
     return layout, _decode(chain([head], chunks), decoder)
 
 
@@ -91,9 +94,8 @@ def _label_last(
 ) -> list[str]:
     """Fields have no order, so the last is the label only if it is last in nearly every record."""
     paths = settings.records
-    taken = {
-        find_column(n, names) for n in (paths.id, paths.prediction, options.stream_column) if n
-    }
+    parts = paths.id, paths.prediction, paths.time, options.stream_column
+    taken = {find_column(name, names) for name in parts if name}
     lasts = Counter(next((n for n in reversed(m) if n not in taken), "") for m in messages)
     [(last, count)] = lasts.most_common(1)
     if count < 0.9 * len(messages) or not last:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -13,24 +12,26 @@ from cmdrift.features.infer import is_insisted_on, listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Floats
-from cmdrift.stream.records import Originals as RecordOriginals
-from cmdrift.stream.records import Records, Source
-from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
+from cmdrift.stream.records import Originals, Records, Source
+from cmdrift.stream.times import to_time
+from cmdrift_worker.decode.batch import Decoded, stream_name, to_id
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import Settings
 
 Column = Floats | list[Any]
 _ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # as pandas names its index
+_TIME_NAME = re.compile(r"time|date|(\b|_)(at|on|ts|day|when)$", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
     """The names of the columns with a part to play, as the file spells them."""
 
-    label: str
+    label: str | None  # None if the labels are elsewhere
     id: str | None
     prediction: str | None
+    time: str | None
     stream: str | None
     features: tuple[str, ...]
     categorical: frozenset[str]  # as the file declares
@@ -38,20 +39,6 @@ class Layout(NamedTuple):
 
 
 Reading = tuple[Layout, Iterator[Decoded]]  # what a format's reader gives
-
-
-@dataclass
-class Originals(Sequence[bytes]):
-    """Records' bytes, made only for the few that are dead-lettered or must wait."""
-
-    length: int
-    make: Callable[[int], bytes]
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.make(range(self.length)[index])
 
 
 def find_column(wanted: str, names: Sequence[str]) -> str | None:
@@ -77,42 +64,53 @@ def lay_out(
     for twice in (name for name, count in Counter(names).items() if count > 1):
         raise UserError(f"two of its columns are named {quoted(twice)}")
 
-    def required(wanted: str, flag: str) -> str:
-        if found := find_column(wanted, names):
-            return found
-        columns = listed([name[:MAX_TEXT] for name in names])
-        raise UserError(f"it has no column {quoted(wanted)} for {flag}; it has {columns}")
+    def column(wanted: str | None, flag: str, is_needed: bool) -> str | None:
+        found = find_column(wanted, names) if wanted else None
+        if wanted and is_needed and not found:
+            columns = listed([name[:MAX_TEXT] for name in names])
+            raise UserError(f"it has no column {quoted(wanted)} for {flag}; it has {columns}")
+        return found
 
-    def optional(wanted: str, default: str) -> str | None:
-        found = (
-            find_column(wanted, names) if wanted == default else required(wanted, f"--{default}")
-        )
-        return None if found == label else found
-
-    paths, notes = settings.records, []
-    if paths.stream_by == "key" and not options.stream_column:
+    paths, notes = settings.records, list[str]()
+    is_records = not isinstance(options, LabelFileSettings)
+    has_labels = not (is_records and paths.labels_topic)
+    if is_records and paths.stream_by == "key" and not options.stream_column:
         raise UserError("a file has no keys; name the column of streams with --stream-column")
-    others = (paths.id, paths.prediction, options.stream_column)
-    free = [name for name in names if name not in others]
-    label = required(paths.label, "--label") if paths.label else usual_label(free)
-    stream = options.stream_column and required(options.stream_column, "--stream-column")
-    name, prediction = optional(paths.id, "id"), optional(paths.prediction, "prediction")
-    rest = [column for column in names if column not in (label, name, prediction, stream)]
-    if label is None and rest:
-        label = rest.pop()
-        notes.append(f"The label is the last column, {quoted(label)}; --label chooses another.")
-    elif label and not paths.label and label.casefold() != "label":
-        notes.append(f"The label is the column {quoted(label)}; --label chooses another.")
-    if index := [
+    label = column(paths.label, "--label", has_labels)
+    found = (
+        column(paths.id, "--id", paths.id != "id" or not (is_records and has_labels)),
+        column(paths.prediction, "--prediction", is_records and paths.prediction != "prediction"),
+        column(paths.time, "--time", is_records),
+        column(options.stream_column, "--stream-column", True),
+    )
+    name, prediction, time, stream = (None if each == label else each for each in found)
+    rest = [each for each in names if each not in found]
+    index = [
         n for n in filter(_ROW_NUMBERS.fullmatch, rest) if not is_insisted_on(n, settings.fields)
-    ]:
-        rest = [column for column in rest if column not in index]
+    ]
+    rest = [each for each in rest if each not in index]
+    if not paths.label:
+        label = _guess_label(rest, is_records, notes) if has_labels else find_column("label", rest)
+    features = tuple(each for each in rest if each != label)
+    if is_records and not features:
+        raise UserError(f"it needs a label and a feature, but has only {listed(list(names))}")
+    if index:
         notes.append(f"Leaving out {quoted(index[0])}, an index; --keep overrules that.")
     if prediction:
         notes.append(f"{quoted(prediction)} is taken as your own model's prediction.")
-    if label is None or not rest:
-        raise UserError(f"it needs a label and a feature, but has only {listed(list(names))}")
-    return Layout(label, name, prediction, stream, tuple(rest), frozenset(declared), notes)
+    return Layout(label, name, prediction, time, stream, features, frozenset(declared), notes)
+
+
+def _guess_label(names: list[str], is_records: bool, notes: list[str]) -> str:
+    label, how = usual_label(names), "the column"
+    if not label:
+        last = names[-1:] if is_records else [n for n in names if not _TIME_NAME.search(n)]
+        if len(last) != 1:
+            raise UserError("it has no column 'label'; name the label with --label")
+        label, how = last[0], "the last column," if is_records else how
+    if label.casefold() != "label":
+        notes.append(f"The label is {how} {quoted(label)}; --label chooses another.")
+    return label
 
 
 def check_width(width: int, settings: Settings) -> None:
@@ -123,9 +121,9 @@ def check_width(width: int, settings: Settings) -> None:
 def to_decoded(
     layout: Layout,
     columns: dict[str, Any],
-    batch: Batch,
     offsets: Sequence[int],
-    refused: list[tuple[int, Problem]],
+    original: Callable[[int], bytes],
+    refused: dict[int, Problem],
 ) -> Decoded:
     """`columns` holds the rows at `offsets`, by name. Labels and predictions are already plain."""
     numbers = np.full((len(layout.features), len(offsets)), np.nan)
@@ -135,30 +133,33 @@ def to_decoded(
             others[name] = columns[name]
         else:
             numbers[place] = columns[name]
-    ids, bad = list(map(str, offsets)), {}
-    own_ids: list[str | None] = [None] * len(ids) if layout.id else []
-    for at, value in enumerate(columns[layout.id] if layout.id else ()):
-        try:
-            own_ids[at] = to_id(value, layout.id or "")
-            ids[at] = own_ids[at] or ids[at]
-        except BadRow as error:
-            bad[at] = error.problem
+    bad: dict[int, Problem] = {}
+
+    def converted(name: str, convert: Callable[[Any, str], Any]) -> list[Any]:
+        values = [None] * len(offsets)
+        for at, value in enumerate(columns[name]):
+            try:
+                values[at] = convert(value, name)
+            except BadRow as error:
+                bad[at] = error.problem
+        return values
+
+    own_ids = converted(layout.id, to_id) if layout.id else None
+    ids = list(map(str, offsets))
     records = Records(
         offsets,
-        ids,
-        Block(
-            layout.features, np.ascontiguousarray(numbers.T), others, categorical=layout.categorical
-        ),
-        columns[layout.label],
+        [own or row for own, row in zip(own_ids, ids, strict=True)] if own_ids else ids,
+        Block(layout.features, numbers.T.copy(), others, categorical=layout.categorical),
+        columns[layout.label] if layout.label else [None] * len(offsets),
         columns[layout.prediction] if layout.prediction else None,
-        RecordOriginals(batch.original, offsets),
-        own_ids=own_ids or None,
+        Originals(original, offsets),
+        own_ids=own_ids,
+        times=converted(layout.time, to_time) if layout.time else None,
+        streams=list(map(stream_name, columns[layout.stream])) if layout.stream else None,
     )
-    if layout.stream:
-        records = records._replace(streams=list(map(stream_name, columns[layout.stream])))
-    refused = refused + [(offsets[at], bad[at]) for at in bad]
-    letters = [(Source(offset, batch.original(offset)), problem) for offset, problem in refused]
-    return Decoded(records.without(set(bad)), letters, [], batch.offsets[-1])
+    refused = refused | {offsets[at]: problem for at, problem in bad.items()}
+    letters = [(Source(offset, original(offset)), refused[offset]) for offset in refused]
+    return Decoded(records.without(set(bad)), letters, [], max([*offsets[-1:], *refused]))
 
 
 def to_floats(column: Any) -> Floats:

@@ -10,7 +10,7 @@ from cmdrift_worker.decode.files.parts import Parts, library_errors
 from cmdrift_worker.errors import UserError
 
 CHUNK_ROWS = 8192
-LONGEST_LINE = 2**26
+_LONGEST_LINE = 2**26
 _READ_CHARS = 2**20
 _HEAD_LINES = 1000
 UNDECODED = re.compile("[\udc80-\udcff]")  # stands for a byte that the encoding does not allow
@@ -32,7 +32,7 @@ class Lines:
 
     def __init__(self, blocks: Iterator[str], encoding: str) -> None:
         self._blocks, self._encoding = blocks, encoding
-        self._partial = ""
+        self._partial: list[str] = []  # the pieces of a line whose end has not come
         self._ready: list[str] = []
         if not (head := self.head):
             raise UserError("it is empty")
@@ -54,9 +54,12 @@ class Lines:
         while len(self._ready) < count and sum(map(len, self._ready)) < 8 * _READ_CHARS:
             if (text := next(self._blocks, None)) is None:
                 break
-            *lines, self._partial = (self._partial + text).split("\n")
-            if len(self._partial) > LONGEST_LINE:
-                raise UserError(f"it has a line of more than {LONGEST_LINE:,} characters")
+            *lines, rest = text.split("\n")
+            if lines:
+                lines[0], self._partial = "".join([*self._partial, lines[0]]), []
+            self._partial.append(rest)
+            if sum(map(len, self._partial)) > _LONGEST_LINE:
+                raise UserError(f"it has a line of more than {_LONGEST_LINE:,} characters")
             self._ready += filter(str.strip, lines)
         return self._ready[:count]
 

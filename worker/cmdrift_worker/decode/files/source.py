@@ -8,17 +8,20 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from cmdrift.features.infer import listed
 from cmdrift.features.rows import row_at
+from cmdrift.results import NO_TIME
 from cmdrift_worker.decode.batch import Decoded
+from cmdrift_worker.decode.files.joining import as_labels, with_times
 from cmdrift_worker.decode.files.jsonl import DOCUMENT, one_per_line, read_messages
 from cmdrift_worker.decode.files.layout import Reading
 from cmdrift_worker.decode.files.lines import Lines, text_blocks
 from cmdrift_worker.decode.files.parts import Parts
 from cmdrift_worker.decode.files.recognize import SAVE_AS, text_format
 from cmdrift_worker.errors import UserError
-from cmdrift_worker.settings.files import FileSettings
+from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import Settings
 
 _NO_ALIAS = (None, "id", "features", "label", "prediction")
@@ -34,7 +37,7 @@ class FileSource:
         self._declared = [name for name in layout.features if name in layout.categorical]
         self.progress = parts.progress  # the share that has been read, if the size is known
         # The settings to process it with: the label is the column that was found.
-        self.settings = replace(settings, records=replace(settings.records, label=layout.label))
+        self.settings = settings.with_records(label=layout.label or settings.records.label)
         # Messages repeat their parts under the user's names, so a worker may share the settings.
         named = {part: getattr(settings.records, part) for part in ("label", "id", "prediction")}
         self._aliases = {part: name for part, name in named.items() if name not in _NO_ALIAS}
@@ -49,6 +52,7 @@ class FileSource:
         if self._declared:
             names = listed(self._declared)
             self.notes.append(f"JSON cannot declare {names} as categories; --categorical does.")
+        time = self.settings.records.time
         for records, refused, *_ in self.chunks():
             found: dict[int, tuple[bytes | None, bytes]] = {}
             for source, _ in refused:
@@ -66,6 +70,8 @@ class FileSource:
                 for part, name in self._aliases.items():
                     if part in message:
                         message.setdefault(name, message[part])
+                if time and records.times and records.times[at] != NO_TIME:
+                    message.setdefault(time, f"{np.datetime64(records.times[at], 'ms')}Z")
                 value = msgspec.json.encode(message)
                 found[offset] = records.streams[at].encode() if records.streams else None, value
             yield from map(found.__getitem__, sorted(found))
@@ -81,8 +87,13 @@ def open_file(
     with ExitStack() as stack:
         with _explained(name):
             parts = Parts(path, stack)
-            reading = _read(parts, settings, options)
-        yield FileSource(name, reading, settings, parts)
+            layout, chunks = _read(parts, settings, options)
+        is_labels = isinstance(options, LabelFileSettings)
+        if not layout.time:
+            chunks = with_times(chunks, layout.notes, in_order=not is_labels)
+        if is_labels:
+            chunks = (as_labels(chunk, layout) for chunk in chunks)
+        yield FileSource(name, (layout, chunks), settings, parts)
 
 
 def _read(parts: Parts, settings: Settings, options: FileSettings) -> Reading:

@@ -1,0 +1,73 @@
+"""What the label join needs of a file in any format: its records' times, or only its labels."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from cmdrift.features.rows import Block, Features, named, row_at
+from cmdrift.features.values import BadRow, Problem, is_missing, quoted
+from cmdrift.results import NO_TIME
+from cmdrift.stream.records import no_features
+from cmdrift.stream.times import to_time
+from cmdrift_worker.decode.batch import Decoded
+from cmdrift_worker.decode.files.layout import Layout, find_column
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+_SAMPLE_ROWS = 100
+
+
+def with_times(chunks: Iterator[Decoded], notes: list[str], in_order: bool) -> Iterator[Decoded]:
+    """Where no setting names the time, the only column of ISO times serves. It stays a field."""
+    name, is_decided = None, False
+    for chunk in chunks:
+        records = chunk.records
+        if records.ids and not is_decided:
+            name, is_decided = _time_column(records.features, in_order), True
+            if name:
+                notes.append(f"The time is the column {quoted(name)}; --time chooses another.")
+        if name:
+            records = records._replace(times=_times(records.features, name))
+        yield chunk._replace(records=records)
+
+
+def _time_column(features: Features, in_order: bool) -> str | None:
+    rows = [named(row_at(features, at)) for at in range(min(len(features), _SAMPLE_ROWS))]
+    names = []
+    for name in dict.fromkeys(n for row in rows for n in row if isinstance(row[n], str)):
+        cells = [str(row[name]).strip() for row in rows if not is_missing(row.get(name))]
+        # A date of birth, say, is not when its record was made.
+        falls = sum(after < before for before, after in pairwise(cells)) if in_order else 0
+        if 2 * sum(bool(_ISO.fullmatch(cell)) for cell in cells) > len(cells) > 4 * falls:
+            names.append(name)
+    if len(names) == 1:
+        return names[0]
+    return find_column("time", names) or find_column("timestamp", names)
+
+
+def _times(features: Features, name: str) -> list[int]:
+    if isinstance(features, Block):
+        cells = features.column(name)
+    else:
+        cells = [named(row).get(name) for row in features]
+    times = dict.fromkeys(cells, NO_TIME)
+    for cell in times:
+        try:  # noqa: SIM105 (suppress takes as long as the parsing)
+            times[cell] = to_time(cell, name)
+        except BadRow:
+            pass
+    return list(map(times.__getitem__, cells))
+
+
+def as_labels(chunk: Decoded, layout: Layout) -> Decoded:
+    """Each row must have an ID and a label. Its other fields are not used."""
+    records, bad = chunk.records, {}
+    for at, label in enumerate(records.labels):
+        if not (records.own_ids and records.own_ids[at]):
+            bad[at] = Problem("bad_id", layout.id, f"it has no ID in {quoted(layout.id)}")
+        elif label is None:
+            bad[at] = Problem(
+                "bad_label", layout.label, f"it has no label in {quoted(layout.label)}"
+            )
+    refused = chunk.refused + [(records.source(at), problem) for at, problem in bad.items()]
+    records = records._replace(features=no_features(len(records.ids)))
+    return chunk._replace(records=records.without(set(bad)), refused=refused)
