@@ -7,6 +7,8 @@ from msgspec import Struct
 
 Label = str | int | float | bool
 Id = str | int
+# The user's model's probability, or one for each class. Text quotes a value that is neither.
+UserScore = float | list[float] | dict[str, float] | str
 Kind = Literal["change", "extension"]
 Status = Literal["opened", "confirmed", "closed"]
 Reason = Literal["warmup", "repair", "periodic", "final"]

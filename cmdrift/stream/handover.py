@@ -82,7 +82,8 @@ class Handover:
         records, at = self.records, self.at
         class_key(records.labels[at])
         theirs = records.user_predictions[at] if records.user_predictions else None
-        return LateLabel(records.labels[at], theirs, records.source(at))
+        score = records.scores[at] if records.scores else None
+        return LateLabel(records.labels[at], theirs, records.source(at), score)
 
     def refuse_message(self, problem: Problem) -> None:
         self.output.refused.append(Refusal(self.id(), [self.records.source(self.at)], problem))
@@ -165,12 +166,16 @@ class Handover:
         rows = rows.take(np.argsort(places).tolist()) if len(parts) > 1 else rows
         labels = [self._default if label is None else label for label in rows.labels]
         theirs = list(rows.user_predictions or [None] * len(labels))
+        scores = list(rows.scores or [None] * len(labels))
         arrivals = rows.arrivals or []
         for at, (_, _, late) in enumerate(self._rows):
             if late and (arrival := arrivals[at]):
                 labels[at], arrival.label = late.value, late.source
                 theirs[at] = late.user_prediction if theirs[at] is None else theirs[at]
-        return rows._replace(labels=labels, user_predictions=any_of(theirs), turns=self._turns)
+                scores[at] = late.score if scores[at] is None else scores[at]
+        return rows._replace(
+            labels=labels, user_predictions=any_of(theirs), scores=any_of(scores), turns=self._turns
+        )
 
 
 def _as_records(labels: list[tuple[str, LateLabel]]) -> Records:

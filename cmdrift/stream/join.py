@@ -285,7 +285,7 @@ class LabelJoin:
             number, status = self.records.find(int(key[0]))
             if status == SETTLED:  # That entry was this very label.
                 self.records.set_status(number, WITHDRAWN)
-            label = LateLabel(held.label, held.user_prediction, held.sources[0])
+            label = LateLabel(held.label, held.user_prediction, held.sources[0], held.score)
             self._take_label(step, str(held.id), int(key[0]), label, held.time, False)
 
     def _enqueue(self, step: Handover, key: int, time: int, status: int) -> int:

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from cmdrift.features.rows import Block, Features, pick, row_at, take
-from cmdrift.results import NO_TIME, Id, Label
+from cmdrift.results import NO_TIME, Id, Label, UserScore
+
+Value = TypeVar("Value")
 
 
 class Source(NamedTuple):
@@ -70,6 +72,7 @@ class Records(NamedTuple):
     turns: Sequence[int] | None = None
     arrivals: list[Arrival | None] | None = None
     weights: list[float] | None = None  # how many rows each stands for, in a sample
+    scores: list[UserScore | None] | None = None
 
     @property
     def order(self) -> Sequence[int]:
@@ -161,5 +164,5 @@ def _stacked(parts: Sequence[Any]) -> Features:
     return Block(widest.names, numbers, others, widest.positional, widest.categorical)
 
 
-def any_of(predictions: list[Label | None]) -> list[Label | None] | None:
-    return predictions if predictions.count(None) < len(predictions) else None
+def any_of(values: list[Value | None]) -> list[Value | None] | None:
+    return values if values.count(None) < len(values) else None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from cmdrift.numeric.arrays import State
-from cmdrift.results import Id, Label
+from cmdrift.results import Id, Label, UserScore
 from cmdrift.stream.fingerprints import Fingerprints
 from cmdrift.stream.id_index import IdIndex
 from cmdrift.stream.record_log import SEGMENT, RecordLog, Spool
@@ -24,6 +24,7 @@ class LateLabel(NamedTuple):
     value: Label
     user_prediction: Label | None
     source: Source
+    score: UserScore | None = None
 
     def as_source(self, name: Id) -> Source:
         return self.source.of_label(name, self.value)
@@ -89,15 +90,16 @@ class WaitingQueue:
         lines, span = self._line(number)
         if not span:
             return None
-        _, value, theirs, offset, origin = _decode(lines[span])
-        return LateLabel(value, theirs, Source(offset, b"", origin))
+        _, value, theirs, offset, origin, *score = _decode(lines[span])
+        return LateLabel(value, theirs, Source(offset, b"", origin), *score)
 
     def set_label(self, number: int, label: LateLabel) -> None:
         lines, span = self._line(number)
         if span:
             del lines[span]
         offset, _, origin = label.source
-        lines += b"\n" + _encode((number % SEGMENT, *label[:2], offset, origin))
+        score = () if label.score is None else (label.score,)
+        lines += b"\n" + _encode((number % SEGMENT, *label[:2], offset, origin, *score))
         self._labels[number // SEGMENT] = lines
         self.set_status(number, LABELLED)
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from cmdrift.features.rows import Row, canonical, row_at
 from cmdrift.numeric.arrays import Floats, Ints, State, grown
-from cmdrift.results import NO_TIME, Id
-from cmdrift.stream.records import Arrival, Records, Source
+from cmdrift.results import NO_TIME, Id, UserScore
+from cmdrift.stream.records import Arrival, Records, Source, any_of
 
 
 class HeldRow(NamedTuple):
@@ -21,6 +21,7 @@ class HeldRow(NamedTuple):
     id: Id
     user_prediction: Any
     time: int = NO_TIME
+    score: UserScore | None = None
 
 
 class WarmUp:
@@ -38,6 +39,7 @@ class WarmUp:
                 name,
                 theirs and theirs[at],
                 records.times[at] if records.times else NO_TIME,
+                records.scores[at] if records.scores else None,
             )
             self.held.append(HeldRow(records.sources(at), row, *parts))
 
@@ -48,7 +50,7 @@ class WarmUp:
         return taken
 
     def release(self, turn: int) -> Records:
-        sources, rows, labels, ids, theirs, times = map(list, zip(*self.held, strict=True))
+        sources, rows, labels, ids, theirs, times, scores = map(list, zip(*self.held, strict=True))
         self.held = []
         offsets, originals, origins = map(list, zip(*(each[0] for each in sources), strict=True))
         arrivals = [Arrival(label=each[1]) if len(each) > 1 else None for each in sources]
@@ -57,6 +59,7 @@ class WarmUp:
             origins=origins if None not in origins else None,
             turns=[turn] * len(ids),
             arrivals=arrivals,
+            scores=any_of(scores),
         )
 
     def encoded_rows(self) -> tuple[Floats, Ints]:
