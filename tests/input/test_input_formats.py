@@ -103,9 +103,10 @@ def test_every_file_gives_the_clean_result(name, clean, tmp_path):
     result = replay(write(tmp_path / "data", FILES[name]), tmp_path / "out")
     assert result.dead_letters == []
     assert result.predictions == clean.predictions
-    assert without(result.events, "onset_time") == without(clean.events, "onset_time")
+    times = "time", "onset_time"  # which only a file with ISO times or timestamps has
+    assert without(result.events, *times) == without(clean.events, *times)
     # A definition is packed, and holds the names as the file spells them.
-    found, wanted = (without(each.regions, "definition", "onset_time") for each in (result, clean))
+    found, wanted = (without(each.regions, "definition", *times) for each in (result, clean))
     assert json.dumps(found).lower() == json.dumps(wanted).lower()
 
 
