@@ -8,20 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
+from cmdrift.config.features import MOST_FEATURES
 from cmdrift.config.method import Config, Metric, Profile
 from cmdrift.detectors.aadd import AADD, THETA, guard_for
 from cmdrift.engine.loop import Engine
 from cmdrift.engine.output import Transition
+from cmdrift.features.encoder import Encoder
+from cmdrift.features.strict import encode_strictly
+from cmdrift.features.tables import to_features
+from cmdrift.features.text_frames import encoder_for, growing
 from cmdrift.learners.bayes import absorb, posterior
-from cmdrift.numeric.arrays import Floats, Ints
+from cmdrift.numeric.arrays import Floats, Ints, grown
 from cmdrift.numeric.neighbors import Points, as_columns, pooled, subset
 from cmdrift.state.storage import copy_of
 
 
 class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Checks input, and numbers the classes in the order that they first appear."""
+    """Checks input, and numbers the classes in the order that they first appear.
+
+    A frame's text columns become one column for each category.
+    """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Forget everything, and learn the rows in order."""
@@ -32,6 +40,8 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Learn the stream's next rows. New classes may appear at any time."""
         is_first = not hasattr(self, "classes_")
+        if is_first:
+            self._encoder: Encoder | None = encoder_for(X)
         values, labels = self._checked(X, y=y, reset=is_first)
         check_classification_targets(labels)
         if is_first:
@@ -40,7 +50,10 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         known = [getattr(self, "classes_", None), classes, labels]
         self.classes_: Any = unique_labels(*(some for some in known if some is not None))
         codes = [self._codes.setdefault(label, len(self._codes)) for label in labels.tolist()]
-        self._learn(values, np.array(codes, np.int64))
+        parts = growing(self._encoder, to_features(X, MOST_FEATURES)) if self._encoder else [values]
+        start = 0
+        for part in parts:
+            self._learn(part, np.array(codes[start : (start := start + len(part))], np.int64))
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
@@ -61,7 +74,13 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: ArrayLike, **options: Any) -> Any:
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        return validate_data(self, X, dtype=np.float64, ensure_all_finite=finite, **options)
+        if self._encoder is None:
+            return validate_data(self, X, dtype=np.float64, ensure_all_finite=finite, **options)
+        validate_data(self, X, skip_check_array=True, **options)  # the columns' names
+        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
+        if "y" in options:
+            return check_X_y(values, options["y"], ensure_all_finite=finite, estimator=self)
+        return check_array(values, ensure_all_finite=finite, estimator=self)
 
     def _start(self, features: int) -> None:
         raise NotImplementedError
@@ -112,7 +131,8 @@ class CMDriftClassifier(_StreamClassifier):
     def _learn(self, values: Floats, codes: Ints) -> None:
         if len(self._early_rows[1]) < self._config.warmup:
             # Until the warm-up is complete, each call starts over with the rows so far.
-            values = np.vstack([self._early_rows[0], values])
+            early = grown(self._early_rows[0], len(self._early_rows[1]), values.shape[1])
+            values = np.vstack([early, values])
             codes = np.append(self._early_rows[1], codes)
             warmup = min(self._config.warmup, len(codes))
             self._early_rows = values[:warmup].copy(), codes[:warmup].copy()
@@ -153,9 +173,11 @@ class AADDClassifier(_StreamClassifier):
         self.conflicts_: list[int] = []
 
     def _learn(self, values: Floats, codes: Ints) -> None:
-        self._origin = values[0].copy() if self._origin is None else self._origin
-        self._aadd.widen(values.shape[1], len(self._codes))
-        rows = pooled(self._waiting, Points(as_columns(values - self._origin), codes))
+        width = values.shape[1]
+        self._origin = values[0].copy() if self._origin is None else grown(self._origin, width)
+        self._aadd.widen(width, len(self._codes))
+        waiting = self._waiting._replace(columns=grown(self._waiting.columns, width))
+        rows = pooled(waiting, Points(as_columns(values - self._origin), codes))
         size, whole = self.batch_size, len(rows.labels) // self.batch_size * self.batch_size
         guard = guard_for(size / self.false_alarm_interval) if self.guard is None else self.guard
         for start in range(0, whole, size):

@@ -1,6 +1,7 @@
 """`DriftPipeline`: predict, detect, locate and repair, on arrays, frames or dicts."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +14,10 @@ from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS
 from cmdrift.features.tables import to_column, to_features
-from cmdrift.features.values import lacks_label
+from cmdrift.features.values import Problem, lacks_label
 from cmdrift.model import Model
-from cmdrift.numeric.arrays import State
+from cmdrift.notebook import Summary, Table, to_frame
+from cmdrift.numeric.arrays import Floats, State
 from cmdrift.results import Id, InputWarning, Label
 from cmdrift.state.formats import STREAM
 from cmdrift.stream.join import LabelJoin
@@ -42,13 +44,23 @@ class Rejected(NamedTuple):
     detail: str
 
 
-@dataclass
+@dataclass(repr=False)
 class Result(StreamOutput):
     """What came of one call. A bad warm-up row is rejected by the call that ends the warm-up."""
 
     # One for each row given, a repeat too, made before it is learnt; None while there is no model.
     predictions: Labels = field(default_factory=lambda: np.empty(0, object))
     rejected: list[Rejected] = field(default_factory=list)
+
+    def to_frame(self, table: Table = "events", backend: str = "pandas") -> Any:
+        """One of its tables, as a frame of pandas, polars or pyarrow."""
+        return to_frame(self, table, backend)
+
+    def __repr__(self) -> str:
+        return Summary.of(self, len(self.predictions)).text()
+
+    def _repr_html_(self) -> str:
+        return Summary.of(self, len(self.predictions)).html()
 
 
 class DriftPipeline:
@@ -105,7 +117,8 @@ class DriftPipeline:
         user_predictions: your own model's, to see its accuracy inside each region.
         times: when each row happened, as datetimes, ISO text or Unix times.
         """
-        features = to_features(X, self._learner.fields.max_features)
+        problems: dict[int, Problem] = {}
+        features = to_features(X, self._learner.fields.max_features, problems)
         count = len(features)
         labels = [None] * count if y is None else to_column(y, "y", count)
         offsets = range(self._read, self._read + count)
@@ -117,17 +130,19 @@ class DriftPipeline:
         own_ids = None if ids is None else _as_text(names)
         columns = features, labels, theirs, Originals(_no_original, offsets), own_ids
         records = Records(offsets, names, *columns, _to_times(times, count))
+        unread = [Refusal(names[at], records.sources(at), why) for at, why in problems.items()]
+        records = records.without(set(problems))
         if self._join:
             if times is None and self._join.config.wait:
                 raise ValueError("label_wait goes by the rows' times, so give `times`")
-            given = [None if lacks_label(label) else label for label in labels]
-            return self._learn(records._replace(labels=given), None, count)
+            given = [None if lacks_label(label) else label for label in records.labels]
+            return self._learn(records._replace(labels=given), None, count, unread)
         repeats, lacking = self._recent.repeats(records), set(filter(lacks_label, set(labels)))
         if not (repeats or lacking):
-            return self._learn(records, None, count)
-        skipped = repeats | {at for at, label in enumerate(labels) if label in lacking}
-        result = self._learn(records.without(skipped), records.take(sorted(skipped)), count)
-        result.repeats = [names[at] for at in sorted(repeats)]
+            return self._learn(records, None, count, unread)
+        skipped = repeats | {at for at, label in enumerate(records.labels) if label in lacking}
+        result = self._learn(records.without(skipped), records.take(sorted(skipped)), count, unread)
+        result.repeats = [records.ids[at] for at in sorted(repeats)]
         return result
 
     def process_labels(self, ids: Any, y: Any, times: Any = None) -> Result:
@@ -154,7 +169,10 @@ class DriftPipeline:
         X = x[None] if isinstance(x, np.ndarray) else [x]
         if type(y) not in SCALARS or lacks_label(y) or self._join:
             return self.process(X, [y])
-        features = to_features(X, self._learner.fields.max_features)
+        problems: dict[int, Problem] = {}
+        features = to_features(X, self._learner.fields.max_features, problems)
+        if problems:
+            return self.process(X, [y])
         offsets = (self._read,)
         return self._learn(Records(offsets, offsets, features, [y], None, (b"",)), None, 1)
 
@@ -162,6 +180,16 @@ class DriftPipeline:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
         features = to_features(X, self._learner.fields.max_features)
         return np.array(self._learner.predict(features), dtype=object)
+
+    @property
+    def labels(self) -> list[Label]:
+        """The columns of `predict_proba`. Empty while there is no model."""
+        schema, engine = self._learner.schema, self._learner.engine
+        return list(schema.classes.labels) if schema and engine else []
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, labels). Changes nothing."""
+        return self._learner.predict_proba(to_features(X, self._learner.fields.max_features))
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
@@ -198,7 +226,13 @@ class DriftPipeline:
         with STREAM.reading():
             return cls.from_state(STREAM.decode(data))
 
-    def _learn(self, records: Records, to_predict: Records | None, count: int) -> Result:
+    def _learn(
+        self,
+        records: Records,
+        to_predict: Records | None,
+        count: int,
+        unread: Sequence[Refusal] = (),
+    ) -> Result:
         """The rows' offsets are their 0-based numbers. Those of earlier calls may come back now."""
         first, predictions = self._read, np.empty(count, object)
         result, self._read = Result(predictions=predictions), first + count
@@ -222,20 +256,22 @@ class DriftPipeline:
             event.partition = event.offset = event.sequence = (
                 None  # rows have no place in a partition or file
             )
-        if result.refused or result.notices:
+        if result.refused or result.notices or unread:
+            has_failed = bool(result.refused) and self._learner.is_warming_up and not self._join
+            result.refused += unread
             refused = sorted(result.refused, key=lambda each: each.sources[0].offset)
             result.rejected = [Rejected(each.id, *each.problem) for each in refused]
-            self._warn(result)
+            self._warn(result, has_failed)
         return result
 
-    def _warn(self, result: Result) -> None:
+    def _warn(self, result: Result, has_failed: bool) -> None:
         """Nobody reads a list of notices unprompted, so raise or warn."""
         for notice in result.notices:
             if notice.level == "warning" or any(f.is_left_out_by_guess for f in self.schema):
                 warnings.warn(notice.text, InputWarning, stacklevel=4)
         if result.rejected:
             first = result.rejected[0]
-            if self._learner.schema is None and not self._join:
+            if has_failed:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
             warnings.warn(text, InputWarning, stacklevel=4)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from numbers import Integral
 
 from cmdrift.config.declare import check, setting
 
@@ -27,8 +28,9 @@ class FeatureConfig:
         check(self)
         for name in _PATTERNS:
             patterns = getattr(self, name)
-            patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
-            object.__setattr__(self, name, patterns)
+            is_one = isinstance(patterns, str | Integral)
+            # A frame's columns may be named by numbers.
+            object.__setattr__(self, name, tuple(map(str, [patterns] if is_one else patterns)))
 
     def choice(self) -> dict[str, list[str]]:
         """The settings that say which fields are used, and how."""

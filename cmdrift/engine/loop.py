@@ -66,7 +66,7 @@ class UnlabelledRows(NamedTuple):
     predictions: Ints  # filled in
 
 
-def _rows_held(config: Config) -> int:
+def rows_held(config: Config) -> int:
     return max(LONG_MEMORY, 3 * config.window)
 
 
@@ -82,7 +82,7 @@ class Engine:
         self.config, self.parts = config, start
         self._predictor, self._history = start.predictor, start.predictor.history
         stored = self._history.end - self._history.first
-        self._history.reserve(max(_rows_held(config), stored) + config.stride)
+        self._history.reserve(max(rows_held(config), stored) + config.stride)
         self.timer: Timer = nullcontext
         self._stop, self._limit = self._next_stop(), start.monitor.error_limit(config)
         if self._scan.peak >= self._limit:  # it was reached under other settings
@@ -293,7 +293,7 @@ class Engine:
         elif position >= self._next_publication():
             self._publish("periodic", output)
         if position % config.stride == 0:
-            self._predictor.forget_before(position - _rows_held(config))
+            self._predictor.forget_before(position - rows_held(config))
 
     def start_concept(self, onset: int) -> None:
         self._predictor.start_concept(onset)

@@ -1,5 +1,7 @@
 """Labels as the engine's class codes, and back."""
 
+import zlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,15 @@ class Classes:
     """The classes seen so far, each under the spelling in which it first came."""
 
     def __init__(self, labels: list[Label], limit: int) -> None:
+        self.limit = limit
+        self.set_labels(labels)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.labels) >= self.limit
+
+    def set_labels(self, labels: list[Label]) -> None:
         self.labels = labels
-        self._limit = limit
         self._by_key = {class_key(label): code for code, label in enumerate(labels)}
         self._by_spelling = {label: code for code, label in enumerate(labels)}
 
@@ -48,22 +57,31 @@ class Classes:
             key = class_key(label)
         except BadRow as error:
             return error.problem
-        if key in self._by_key or len(self.labels) < self._limit:
+        if key in self._by_key or not self.is_full:
             return None
         return Problem(
             "too_many_classes",
             None,
-            f"the label {quoted(label)} would pass max_classes ({self._limit:,}); "
+            f"the label {quoted(label)} would pass max_classes ({self.limit:,}); "
             "if the target is continuous, put it in bands",
         )
 
     def add(self, label: Label) -> int:
-        """The code of a label that has no refusal."""
+        """The code of a valid label, whatever the limit."""
         code = self._by_key.setdefault(class_key(label), len(self.labels))
         if code == len(self.labels):
             self.labels.append(label)
             self._by_spelling[label] = code
         return code
+
+
+@lru_cache(maxsize=256)
+def tag_of(label: Any) -> int:
+    """A small number that few classes share. Unlike a code, it never changes."""
+    try:
+        return zlib.crc32(class_key(label).encode(errors="replace")) % 127
+    except BadRow:
+        return -1
 
 
 def continuous_target(labels: list[Label]) -> Problem | None:

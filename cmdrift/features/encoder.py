@@ -1,7 +1,6 @@
 """Rows of named values as the engine's columns."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
@@ -9,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from cmdrift.config.features import FeatureConfig
-from cmdrift.features.infer import Field, infer_fields, listed
+from cmdrift.config.features import FeatureConfig, matches
+from cmdrift.features.infer import STOPPED, Field, is_dropped, listed
 from cmdrift.features.rows import Block, Features, Row, named, positional_names
 from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted, to_category, to_number
 from cmdrift.numeric.arrays import Flags, Floats, State
@@ -23,26 +22,17 @@ class Encoded(NamedTuple):
     values: Floats  # (rows, width); NaN for a missing number
     missing: Flags | None  # (rows, used fields), or None if no value is missing
     problems: dict[int, Problem]  # by row
-    novel: set[int]  # rows with a category or a field that the schema could take up
+    novel: set[int]  # rows with a field that the schema could take up
+    uncoded: set[int]  # rows with a category that it could
 
 
 class Encoder:
-    """A stream's fields. Records only ever add columns, at the end; `encode` changes nothing."""
+    """A stream's fields. New columns are added at the end; `encode` changes nothing."""
 
     def __init__(self, fields: list[Field], length: int | None, config: FeatureConfig) -> None:
         self.length = length  # of rows that come as lists
         self.config = config
         self.set_fields(fields)
-
-    @classmethod
-    def infer(cls, rows: list[Row], config: FeatureConfig) -> Self:
-        lengths = Counter(len(row) for row in rows if isinstance(row, list))
-        length = lengths.most_common(1)[0][0] if lengths.total() > len(rows) / 2 else None
-        if length is not None:
-            rows = [row for row in rows if isinstance(row, dict) or len(row) == length]
-        encoder = cls([], length, config)
-        encoder.add_fields(infer_fields(rows, config))
-        return encoder
 
     def state(self) -> State:
         return {"fields": msgspec.to_builtins(list(self.fields.values())), "length": self.length}
@@ -58,6 +48,8 @@ class Encoder:
         self._numeric = sorted((f for f in used if f.kind != "category"), key=lambda f: f.columns)
         self._categorical = [field for field in used if field.kind == "category"]
         self.used = [field.name for field in self._numeric + self._categorical]
+        # A row with none of these is not of this stream.
+        self.expected = {n for n, f in self.fields.items() if f.used or f.reason == STOPPED}
         self.width = sum(len(field.columns) for field in used)
         self._names = tuple(field.name for field in self._numeric)
         self._rescaled = [f for f in self._numeric if (f.center, f.spread) != (0.0, 1.0)]
@@ -71,7 +63,12 @@ class Encoder:
             field.name: dict(zip(field.categories, field.columns, strict=True))
             for field in self._categorical
         }
-        self._getter: Callable[[Any], Any] = lambda row: [row[name] for name in self._names]
+        self._words = {f.name: set(f.categories) for f in self._numeric if f.categories}
+        # Columns that are 1 in some rows and 0 in the rest, and may go once no row has them.
+        indicators = [column for field in self._categorical for column in field.columns]
+        indicators += [f.columns[1] for f in self._numeric if f.mark and not f.marks_presence]
+        self.indicators = np.array(sorted(indicators), np.int64)
+        self._getter: Callable[[Any], Any] = self._few_numbers
         if len(self._names) > 1:
             self._getter = itemgetter(*self._names)
         self._layout: tuple[tuple[str, ...], list[int]] = ((), [])
@@ -109,7 +106,21 @@ class Encoder:
                 field.columns.append(self.width)
                 self.width += 1
                 grown.append(field)
+        if grown:
+            self.indicators = np.append(self.indicators, range(self.width - len(grown), self.width))
         return grown
+
+    def is_declared(self, name: str, declared: Collection[str]) -> bool:
+        """Whether the source or the settings make a field one of categories."""
+        return name in declared or matches(name, self.config.categorical)
+
+    def misfits(self, row: dict[str, Any]) -> list[Field]:
+        """The numeric fields in which a row has text that does not count as missing."""
+        return [
+            field
+            for field in self._numeric
+            if self._number(row.get(field.name), field.name) is None
+        ]
 
     def has_room(self, field: Field) -> bool:
         config, width = self.config, self.width - len(self.marks)
@@ -120,11 +131,15 @@ class Encoder:
         if len(self._known) >= 2 * self.config.max_features:
             return []
         names = row.keys() - self._known
-        return [name for name in names if len(name) <= MAX_TEXT and not is_missing(row[name])]
+        new = [name for name in names if len(name) <= MAX_TEXT and not is_missing(row[name])]
+        if self.config.drop or self.config.features:
+            return [name for name in new if not is_dropped(name, self.config)]
+        return new
 
     def encode(self, features: Features) -> Encoded:
         problems: dict[int, Problem] = {}
         novel: set[int] = set()
+        uncoded: set[int] = set()
         if isinstance(features, list):
             features = self._same_shape(features, problems)
         if isinstance(features, Block):
@@ -136,9 +151,8 @@ class Encoder:
 
         known = np.isfinite(numbers)
         if not (self._categorical or self._rescaled or self.marks):
-            return Encoded(
-                numbers, None if np.count_nonzero(known) == known.size else ~known, problems, novel
-            )
+            is_whole = np.count_nonzero(known) == known.size
+            return Encoded(numbers, None if is_whole else ~known, problems, novel, uncoded)
         values = np.zeros((len(numbers), self.width))
         values[:, [field.columns[0] for field in self._numeric]] = numbers
         if self.marks:
@@ -147,14 +161,17 @@ class Encoder:
             with np.errstate(over="ignore"):
                 own = field.columns[0]
                 values[:, own] = (values[:, own] - field.center) / field.spread
-        gaps = [self._one_hot(f, column(f.name), values, novel) for f in self._categorical]
+        gaps = [self._one_hot(f, column(f.name), values, uncoded) for f in self._categorical]
         missing = np.column_stack([~known, *gaps])
-        return Encoded(values, missing if missing.any() else None, problems, novel)
+        return Encoded(values, missing if missing.any() else None, problems, novel, uncoded)
 
     def decode(self, values: Floats) -> list[dict[str, Any]]:
         """The engine's rows in the user's names and units."""
         columns = {name: decoded(self.fields[name], values) for name in self.used}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _few_numbers(self, row: dict[str, Any]) -> list[Any]:
+        return [row[name] for name in self._names]
 
     def _same_shape(self, rows: list[Row], problems: dict[int, Problem]) -> Features:
         """Rows as dicts, or as a block if they are all lists of numbers."""
@@ -188,13 +205,13 @@ class Encoder:
                     numbers[index] = np.fromiter(values, np.float64)
                 except _UNREADABLE:
                     numbers[index] = [
-                        _number(value, name, index, problems)
+                        self._checked(value, name, index, problems)
                         for name, value in zip(self._names, values, strict=True)
                     ]
         for index, row in enumerate(rows):
             if not self._known.issuperset(row) and self.new_fields(row):
                 novel.add(index)
-            if row and row.keys().isdisjoint(self.used):
+            if row and self.expected.isdisjoint(row):
                 problems.setdefault(index, self._no_features())
         return numbers.reshape(shape)
 
@@ -213,14 +230,14 @@ class Encoder:
             for place, name in enumerate(self._names):
                 if name in block.others or sources[place] < 0:
                     column = enumerate(block.column(name))
-                    numbers[:, place] = [_number(v, name, at, problems) for at, v in column]
-        if set(block.names).isdisjoint(self.used):
+                    numbers[:, place] = [self._checked(v, name, at, problems) for at, v in column]
+        if self.expected.isdisjoint(block.names):
             problems.update(dict.fromkeys(range(len(block)), self._no_features()))
         for name in self.new_fields(dict.fromkeys(block.names, 0)):
             novel.update(at for at, value in enumerate(block.column(name)) if not is_missing(value))
         return numbers
 
-    def _one_hot(self, field: Field, column: list[Any], values: Floats, novel: set[int]) -> Flags:
+    def _one_hot(self, field: Field, column: list[Any], values: Floats, uncoded: set[int]) -> Flags:
         """Set each row's category in `values`. Returns which rows have none."""
         columns = self._columns[field.name]
         places = {
@@ -231,8 +248,21 @@ class Encoder:
         rows = np.flatnonzero(hot >= 0)
         values[rows, hot[rows]] = 1.0
         if _UNKNOWN in places.values() and self.has_room(field):
-            novel.update(np.flatnonzero(hot == _UNKNOWN).tolist())
+            uncoded.update(np.flatnonzero(hot == _UNKNOWN).tolist())
         return np.equal(hot, _MISSING)
+
+    def _number(self, value: Any, name: str) -> float | None:
+        number = to_number(value)
+        if number is None and name in self._words and to_category(value) in self._words[name]:
+            return np.nan
+        return number
+
+    def _checked(self, value: Any, name: str, row: int, problems: dict[int, Problem]) -> float:
+        number = self._number(value, name)
+        if number is None and row not in problems:
+            detail = f"{quoted(name)} is a number in this stream, but here it is {quoted(value)}"
+            problems[row] = Problem("bad_feature", name, detail)
+        return np.nan if number is None else number
 
     def _wrong_length(self, length: int) -> Problem:
         detail = f"features has {length} values, but this stream's rows have {self.length}"
@@ -253,11 +283,3 @@ def decoded(field: Field, values: Floats) -> list[Any]:
     if field.mark is not None:
         numbers[(values[:, field.mark] > 0.5) != field.marks_presence] = np.nan
     return [None if is_missing(number) else number for number in numbers.tolist()]
-
-
-def _number(value: Any, name: str, row: int, problems: dict[int, Problem]) -> float:
-    number = to_number(value)
-    if number is None and row not in problems:
-        detail = f"{quoted(name)} is a number in this stream, but here it is {quoted(value)}"
-        problems[row] = Problem("bad_feature", name, detail)
-    return np.nan if number is None else number

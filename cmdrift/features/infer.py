@@ -18,12 +18,26 @@ from cmdrift.results import Label
 
 ENOUGH = 20  # values that it takes to call a field a counter, an ID or continuous
 NOT_CHOSEN = "not chosen"  # the one reason for leaving a field out that is no guess
+STOPPED = "stopped coming"
+# Past this many fields that are each in under this share of the rows, they are a map's keys.
+CROWD, RARE = 100, 0.1
 _DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b|\d\d?:\d\d:\d\d|\d{8}T\d"
-    r"|(\w{3,9},? )?(\d\d?\.?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )\d{2,4})"
+    r"|(\w{3,9},? )?(\d\d?\.?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )\d{2,4}"
+    r"|((19|20)\d\d([-/](0[1-9]|1[0-2])|-?W[0-5]\d|[- ]?Q[1-4]|M[01]\d)"
+    r"|(0?[1-9]|1[0-2])[-/.](19|20)\d\d|Q[1-4][- /](19|20)\d\d"
+    r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[- ](19|20)\d\d)\s*$)"
 )
+# yyyymm, yyyymmdd, and the latter with hours, minutes and seconds.
+_DATE_DIGITS = re.compile(
+    r"(19|20)\d\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])([0-2]\d([0-5]\d){0,2})?)?"
+)
+_SERIAL_DAYS = 32_874, 54_789  # 1990 and 2050, as spreadsheets count
 _CLOCK_WORDS = {"date", "datetime", "timestamp", "ts", "epoch"}
 _TIME_WORDS = {"time", "created", "updated"}
+_CALENDAR_WORDS = {"day", "dt", "month", "period", "week"}
+_RUNNING_WORDS = {"t", "elapsed", "seconds", "sec", "ms", "uptime", "cum", "cumulative", "odometer"}
+_MEASURE_WORDS = {"amount", "price", "cost", "age", "score", "income", "weight", "size", "value"}
 _ID_WORDS = {"id", "uuid", "guid"}
 
 
@@ -35,7 +49,7 @@ class Field(Struct):
     reason: str = ""  # why it is not used
     # In the engine's rows: one for each category, or else the value and perhaps a missing mark.
     columns: list[int] = []
-    categories: list[Label] = []
+    categories: list[Label] = []  # of a number: the words that count as missing
     center: float = 0.0  # its column holds (value - center) / spread
     spread: float = 1.0
     marks_presence: bool = False  # or else its mark is 1 where the value is missing
@@ -64,24 +78,36 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=key)
 
 
-def infer_fields(rows: list[Row], config: FeatureConfig) -> list[Field]:
-    """The fields of the warm-up rows. One that few rows have does not count yet."""
+def infer_fields(
+    rows: list[Row], config: FeatureConfig, declared: Collection[str] = ()
+) -> tuple[list[Field], list[str]]:
+    """The fields of the warm-up rows, and the rare ones if they are too many to take up.
+
+    A field that hardly any row has does not count yet.
+    """
     tables = [named(row) for row in rows]
     counts = Counter(chain.from_iterable(tables))
     common = sorted(
         (n for n in counts if len(n) <= MAX_TEXT), key=lambda name: (-counts[name], name)
     )
     needed = min(3, math.ceil(len(rows) / 10))
-    found = []
+    found, rare = [], []
     for name in in_order(common[: config.max_features]):
         values: list[Any] = [table.get(name) for table in tables]
         if not _are_finite_floats(values):
             values = [value for value in values if not is_missing(value)]
+        is_rare = 0 < len(values) < RARE * len(rows)
+        if is_rare and not (is_dropped(name, config) or is_insisted_on(name, config)):
+            rare.append(name)
         if len(values) >= needed:
-            found.append(infer_field(name, values, config))
+            found.append(infer_field(name, values, config, declared))
         elif counts[name] >= needed and not is_dropped(name, config):
             found.append(Field(name, "unseen", "has no values yet"))
-    return found
+    crowd = set(rare)
+    others = [field for field in found if field.name not in crowd]
+    if len(crowd) > CROWD and any(field.used for field in others):
+        return others, rare
+    return found, []
 
 
 def _are_finite_floats(values: list[Any]) -> bool:
@@ -99,21 +125,23 @@ def is_insisted_on(name: str, config: FeatureConfig) -> bool:
     return name.casefold() in map(str.casefold, config.features) or matches(name, config.keep)
 
 
-def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
+def infer_field(
+    name: str, values: list[Any], config: FeatureConfig, declared: Collection[str] = ()
+) -> Field:
     """What a field is, from its values that are not missing, in stream order."""
     if is_dropped(name, config):
         return Field(name, "left_out", NOT_CHOSEN)
-    if matches(name, config.categorical):
+    if name in declared or matches(name, config.categorical):
         return Field(name, "category")
     all_numbers = {int, float}.issuperset(map(type, values))
     readings = values if _are_finite_floats(values) else list(map(to_number, values))
     numbers = finite(readings)
     texts = readings.count(None)
-    if not all_numbers and sum(map(is_boolean, values)) > 0.9 * (len(numbers) + texts):
+    if not (all_numbers or texts) and sum(map(is_boolean, values)) > 0.9 * len(numbers):
         return Field(name, "boolean")
-    # Codes such as 1, 2, "3+" are categories; a few stray words among numbers are bad values.
+    # Codes such as 1, 2, "3+" are categories; a few stray words among measurements are bad values.
     few_numbers = texts >= max(3, 0.1 * len(values)) and len(set(numbers)) <= ENOUGH
-    numeric = len(numbers) > texts and not few_numbers
+    numeric = len(numbers) > texts and not (few_numbers or (texts and are_codes(numbers)))
     field = Field(name, "number" if numeric else "category")
     if is_insisted_on(name, config):
         return field
@@ -122,7 +150,7 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
     distinct = len(different) / len(values) if len(values) >= ENOUGH else 0
     if numeric:
         reason = _why_not_number(words, numbers)
-    elif sum(bool(_DATE.match(str(value)[:40])) for value in values) > len(values) / 2:
+    elif looks_like_dates(values):
         reason = "looks like a timestamp"
     else:
         reason = "looks like an ID or free text" if distinct > 0.8 else ""
@@ -131,6 +159,15 @@ def infer_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
             return Field(name, "category")
         reason = "looks like an ID"
     return Field(name, "left_out", reason) if reason else field
+
+
+def are_codes(numbers: Collection[float]) -> bool:
+    """Whether there are so few different numbers that text among them is one more code."""
+    return len(numbers) >= ENOUGH and len(set(numbers)) <= min(ENOUGH, len(numbers) / 3)
+
+
+def looks_like_dates(values: list[Any]) -> bool:
+    return sum(bool(_DATE.match(str(value)[:40])) for value in values) > len(values) / 2
 
 
 def finite(readings: Iterable[float | None]) -> Floats:
@@ -148,7 +185,10 @@ def _why_not_number(words: list[str], numbers: Floats) -> str:
     epoch = any(9.4e8 * unit < middle < 4.1e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     if epoch and (time_name or rises > 3 * falls):
         return "looks like a timestamp"
-    if len(numbers) < ENOUGH:
+    date_name = time_name or not _CALENDAR_WORDS.isdisjoint(words)
+    if _are_dates(numbers, middle, date_name, is_ordered=bool(rises >= 3 * falls)):
+        return "looks like a timestamp"
+    if len(numbers) < ENOUGH or _is_sorted_measure(words, numbers, date_name):
         return ""
     if not falls and ((time_name and rises) or (clock_name and numbers[0] > 1)):
         return "looks like a timestamp"
@@ -165,9 +205,27 @@ def _why_not_number(words: list[str], numbers: Floats) -> str:
     return ""
 
 
-def unmatched(fields: Iterable[Field], config: FeatureConfig) -> list[str]:
+def _are_dates(numbers: Floats, middle: float, date_name: bool, is_ordered: bool) -> bool:
+    """Whether they are written as 20250301, or as a spreadsheet's count of days."""
+    if _SERIAL_DAYS[0] < numbers.min() and numbers.max() < _SERIAL_DAYS[1]:
+        is_near = numbers.max() - numbers.min() <= len(numbers)
+        return date_name or (is_ordered and is_near and len(numbers) >= ENOUGH and middle % 100 > 0)
+    if middle < 190_000 or not (middle > 1e7 or date_name or is_ordered):
+        return False
+    return all(n.is_integer() and _DATE_DIGITS.fullmatch(f"{n:.0f}") for n in numbers.tolist())
+
+
+def _is_sorted_measure(words: list[str], numbers: Floats, date_name: bool) -> bool:
+    """A file may be sorted by a true feature, whose steps are uneven where a counter's are not."""
+    if date_name or not _RUNNING_WORDS.isdisjoint(words) or np.abs(numbers).max() >= 1e15:
+        return False
+    steps, is_whole = np.diff(numbers), (numbers == np.floor(numbers)).all()
+    is_measure = not is_whole or not _MEASURE_WORDS.isdisjoint(words)
+    return bool(is_measure and steps.std() > 0.6 * abs(steps.mean()))
+
+
+def unmatched(names: Collection[str], config: FeatureConfig) -> list[str]:
     """The names in the settings that fit no field. A mistyped `drop` may let the answer leak."""
-    names = [field.name for field in fields]
     patterns = config.features + config.drop + config.keep + config.categorical
     return [wanted for wanted in patterns if not any(matches(name, (wanted,)) for name in names)]
 

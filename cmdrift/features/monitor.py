@@ -1,24 +1,28 @@
-"""Notices lasting changes in what producers send: fields that come, and fields that go."""
+"""Counts missing values, and keeps the user from being told the same thing again and again."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
+from msgspec import Struct
 
-from cmdrift.config.features import FeatureConfig
-from cmdrift.features.infer import Field, finite, in_order, infer_field
-from cmdrift.features.values import to_category, to_number
+from cmdrift.features.infer import listed
 from cmdrift.numeric.arrays import Flags
+from cmdrift.results import Level
 
 PATIENCE = 100  # rows that make a change a lasting one
+MOST_NOTICES = 3  # of one code, in a stretch
+STRETCH = 20_000  # rows
+
+Tell = Callable[[Level, str, str], None]
+"""Takes a notice's level, code and text."""
 
 
-@dataclass
-class FieldMonitor:
+class FieldMonitor(Struct):
     missing: int = 0  # values, in all rows so far
-    runs: dict[str, int] = field(default_factory=dict)  # latest rows in which a field had none
-    told: list[str] = field(default_factory=list)
-    newcomers: dict[str, list[Any]] = field(default_factory=dict)
+    runs: dict[str, int] = {}  # latest rows in which a field had none
+    told: list[str] = []  # fields whose absence is no news
+    notices: dict[str, int] = {}  # by code, in this stretch
+    has_told_of_crowd: bool = False
 
     def absent(self, rows: int = PATIENCE) -> list[str]:
         """The features that have had no value in the latest rows."""
@@ -38,33 +42,32 @@ class FieldMonitor:
         self.runs = {name: run for name, run in zip(names, runs[-1].tolist(), strict=True) if run}
         groups: dict[int, list[str]] = {}
         for row, column in np.argwhere(runs == PATIENCE).tolist():
-            groups.setdefault(row, []).extend(self.untold([names[column]]))
-        return [group for group in groups.values() if group]
+            groups.setdefault(row, []).append(names[column])
+        return [fresh for group in groups.values() if (fresh := self.untold(group))]
 
-    def untold(self, names: list[str]) -> list[str]:
+    def untold(self, names: Iterable[str]) -> list[str]:
         """Those absent fields that the user has not heard of. From now on they have."""
-        fresh = [name for name in names if name not in self.told]
+        told = set(self.told)
+        fresh = [name for name in names if name not in told]
         self.told += fresh
         return fresh
 
-    def meet(self, row: dict[str, Any], names: list[str], config: FeatureConfig) -> list[Field]:
-        """Note the values of fields outside the schema. Returns those now seen often enough."""
-        if len(self.newcomers) > config.max_features:
-            self.newcomers = {}  # keys that never repeat, such as those of a map
-        ripe = []
-        for name in in_order(names):
-            values = self.newcomers.setdefault(name, [])
-            values.append(to_category(row[name]))
-            if len(values) == PATIENCE:
-                ripe.append(_new_field(name, self.newcomers.pop(name), config))
-        return ripe
+    def keep_only(self, names: set[str]) -> None:
+        self.runs = {name: run for name, run in self.runs.items() if name in names}
+        self.told = [name for name in self.told if name in names]
 
+    def tell_of_crowd(self, names: list[str], tell: Tell) -> None:
+        if names and not self.has_told_of_crowd:
+            self.has_told_of_crowd = True
+            text = (
+                f"Many fields are in few rows, as a map's keys are: {listed(names, 3)}. "
+                "Each is used only once it tells of the label. The setting `keep` overrules that."
+            )
+            tell("warning", "rare_fields", text)
 
-def _new_field(name: str, values: list[Any], config: FeatureConfig) -> Field:
-    found = infer_field(name, values, config)
-    if found.kind == "number":
-        # The learners take a new column as 0 in past rows, so 0 must be an ordinary value.
-        numbers = np.sort(finite(map(to_number, values))).tolist()
-        low, middle, high = (numbers[len(numbers) * sixths // 6] for sixths in (1, 3, 5))
-        found.center, found.spread = middle, high / 2 - low / 2 or 1.0
-    return found
+    def warn(self, tell: Tell, code: str, text: str) -> None:
+        count = self.notices[code] = self.notices.get(code, 0) + 1
+        if count == MOST_NOTICES:
+            text += f" More notices of this kind are held back for up to {STRETCH:,} rows."
+        if count <= MOST_NOTICES:
+            tell("warning", code, text)

@@ -6,8 +6,8 @@ from cmdrift.features.infer import NOT_CHOSEN, Field, infer_field, is_dropped, i
 from cmdrift.numeric.arrays import Floats
 
 
-def reselect(encoder: Encoder, earlier: FeatureConfig, stored: Floats) -> list[int]:
-    """Keep the fields that still fit the settings. Returns the former numbers of their columns.
+def reselect(encoder: Encoder, earlier: FeatureConfig, stored: Floats) -> list[Field]:
+    """The fields that still fit the settings.
 
     Any other is forgotten. No values of it were stored, or none of the right kind, so it is taken
     up again as a new field is.
@@ -18,12 +18,7 @@ def reselect(encoder: Encoder, earlier: FeatureConfig, stored: Floats) -> list[i
             fields.append(Field(field.name, "left_out", NOT_CHOSEN))
         elif _still_fits(field, encoder, earlier, stored):
             fields.append(field)
-    kept = sorted(column for field in fields for column in field.columns)
-    renumbered = {column: number for number, column in enumerate(kept)}
-    for field in fields:
-        field.columns = [renumbered[column] for column in field.columns]
-    encoder.set_fields(fields)
-    return kept
+    return fields
 
 
 def _still_fits(field: Field, encoder: Encoder, earlier: FeatureConfig, stored: Floats) -> bool:

@@ -137,7 +137,7 @@ def plain(value: Any) -> Any:
         return plain(value.item())
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if type(value).__name__ in ("NAType", "NaTType"):  # pandas is not a dependency
+    if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):  # pandas is optional
         return None
     return value.isoformat() if isinstance(value, date | time) else str(value)
 

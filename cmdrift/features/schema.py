@@ -1,27 +1,24 @@
-"""A stream's fields and classes: inferred from the warm-up, and grown as later rows demand."""
+"""A stream's fields and classes: inferred from the warm-up, and revised as later rows demand."""
 
-from collections.abc import Callable, Iterator
-from copy import deepcopy
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from cmdrift.config.features import FeatureConfig
-from cmdrift.features.classes import Classes, continuous_target
+from cmdrift.features.classes import Classes, continuous_target, tag_of
 from cmdrift.features.encoder import Encoded, Encoder
-from cmdrift.features.infer import describe, listed, unmatched
-from cmdrift.features.monitor import PATIENCE, FieldMonitor
-from cmdrift.features.rows import Features, named, pick, row_at, take
-from cmdrift.features.values import Problem, first_lookalike, quoted
+from cmdrift.features.evolution import Evidence, Evolution
+from cmdrift.features.infer import describe, infer_fields, listed, unmatched
+from cmdrift.features.monitor import PATIENCE, FieldMonitor, Tell
+from cmdrift.features.newcomers import Sighting
+from cmdrift.features.recode import Learnt
+from cmdrift.features.review import PERIOD
+from cmdrift.features.rows import Features, Row, named, pick, row_at, take
+from cmdrift.features.values import Problem
 from cmdrift.numeric.arrays import Floats, Ints, State
-from cmdrift.results import Label, Level
-
-Tell = Callable[[Level, str, str], None]
-"""Takes a notice's level, code and text."""
-
-# A change of schema means encoding again what follows it, so encode this many rows at a time.
-_CHUNK = 2048
 
 
 class Segment(NamedTuple):
@@ -37,12 +34,14 @@ class Schema(NamedTuple):
     encoder: Encoder
     classes: Classes
     monitor: FieldMonitor
+    evidence: Evidence
 
     def state(self) -> State:
         return {
             "encoder": self.encoder.state(),
             "labels": list(self.classes.labels),
-            "monitor": asdict(self.monitor),
+            "monitor": msgspec.to_builtins(self.monitor),
+            "evidence": msgspec.to_builtins(self.evidence, order="deterministic"),
             "choice": self.encoder.config.choice(),
         }
 
@@ -51,8 +50,9 @@ class Schema(NamedTuple):
         """The schema, and the choice of features that it was saved under."""
         encoder = Encoder.from_state(state["encoder"], config)
         classes = Classes(list(state["labels"]), config.max_classes)
-        monitor = FieldMonitor(**deepcopy(state["monitor"]))
-        return cls(encoder, classes, monitor), FeatureConfig(**state["choice"])
+        monitor = msgspec.convert(state["monitor"], FieldMonitor)
+        evidence = msgspec.convert(state["evidence"], Evidence)
+        return cls(encoder, classes, monitor, evidence), FeatureConfig(**state["choice"])
 
     def segments(
         self,
@@ -60,105 +60,132 @@ class Schema(NamedTuple):
         labels: list[Any],
         problems: dict[int, Problem],
         tell: Tell,
-        marks_gaps: bool,
+        learnt: Learnt,
     ) -> Iterator[Segment]:
         """Yield the good rows in segments, and put the others in `problems`.
 
-        The schema grows between segments, at exactly the row that demands it, so learn each one
-        before asking for the next. There is at least one, and any may be empty. With
-        `marks_gaps`, a number that goes missing gains a column that says so.
+        The schema changes between segments, at exactly the row that demands it, so learn each one
+        before asking for the next. There is at least one, and any may be empty.
         """
+        evolution, review = Evolution(*self, tell, learnt), self.evidence.review
         start, met = 0, -1
         if not labels:
-            yield Segment([], 0, np.empty((0, self.encoder.width)), np.empty(0, np.int64))
+            yield self._empty(0)
         while start < len(labels):
-            chunk = range(start, min(start + _CHUNK, len(labels)))
-            encoded = self.encoder.encode(take(features, chunk))
-            codes = self.classes.codes(pick(labels, chunk))
-            odd = encoded.novel | encoded.problems.keys()
-            if None in codes:
-                odd.update(at for at, code in enumerate(codes) if code is None)
-            gaps = encoded.missing if marks_gaps else None
-            if gaps is not None:
-                odd.update(np.flatnonzero(self.encoder.unmarked_gaps(gaps).any(axis=1)).tolist())
-            done, end = 0, len(chunk)
-            for at in sorted(odd):
-                index = start + at
+            if evolution.is_due:
+                yield self._empty(start)
+                evolution.catch_up()
+            rows = range(start, min(start + PERIOD - review.clock % PERIOD, len(labels)))
+            chunk = _Chunk(self, rows.start, take(features, rows), labels, problems, tell)
+            end = len(rows)
+            for at in chunk.odd_rows(learnt.marks_gaps):
+                index, encoded = start + at, chunk.encoded
                 label, problem = labels[index], encoded.problems.get(at)
-                if codes[at] is None:
-                    codes[at] = self.classes.code(label)
-                    if codes[at] is None and (refusal := self.classes.refusal(label)):
+                if chunk.codes[at] is None:
+                    chunk.codes[at] = self.classes.code(label)
+                is_new_class = chunk.codes[at] is None
+                if is_new_class and index > met and (refusal := self.classes.refusal(label)):
+                    if is_insistent := evolution.is_insistent(label, refusal):
+                        yield chunk.segment_up_to(at)
+                    if not (is_insistent and evolution.has_spare_class()):
                         problems[index] = refusal
                         continue
-                # A row of unknown fields alone is how a renaming of all of them begins.
-                if at in encoded.novel and index > met and (not problem or problem.field is None):
-                    yield self._segment(encoded, codes, start, range(done, at), problems, tell)
-                    done, met = at, index
-                    if self._grow(named(row_at(features, index)), tell, marks_gaps):
-                        end = at
-                        break
+                if index > met and (problem or at in encoded.novel or at in encoded.uncoded):
+                    met, row = index, row_at(features, index)
+                    before = tag_of(labels[index - 1]) if index else self.evidence.last_tag
+                    sighting = Sighting(review.clock + at, tag_of(label), before, bool(problem))
+                    demand = evolution.note(row, problem, sighting)
+                    if demand or (at in encoded.uncoded and not problem):
+                        yield chunk.segment_up_to(at)
+                        if evolution.adapt(row, demand):
+                            end = at
+                            break
                 if problem:
                     problems[index] = problem
                     continue
+                gaps = encoded.missing if learnt.marks_gaps else None
                 if gaps is not None and self.encoder.unmarked_gaps(gaps[at]).any():
-                    yield self._segment(encoded, codes, start, range(done, at), problems, tell)
-                    done, marks = at, self.encoder.add_marks(gaps, at)
-                    encoded = encoded._replace(values=np.hstack([encoded.values, marks]))
-                if codes[at] is None:
-                    yield self._segment(encoded, codes, start, range(done, at), problems, tell)
-                    done, codes[at] = at, self.classes.add(label)
-                    _check_spelling("The label", self.classes.labels, tell)
+                    yield chunk.segment_up_to(at)
+                    marks = self.encoder.add_marks(gaps, at)
+                    chunk.encoded = encoded._replace(values=np.hstack([encoded.values, marks]))
+                if is_new_class:
+                    yield chunk.segment_up_to(at)
+                    chunk.codes[at] = evolution.add_class(label)
             else:
-                yield self._segment(encoded, codes, start, range(done, end), problems, tell)
+                yield chunk.segment_up_to(end)
+            review.observe(features, range(start, start + end))
             start += end
+        if labels:
+            self.evidence.last_tag = tag_of(labels[-1])
 
-    def _segment(
+    def _empty(self, end: int) -> Segment:
+        return Segment([], end, np.empty((0, self.encoder.width)), np.empty(0, np.int64))
+
+
+class _Chunk:
+    """Rows that are encoded at once, and handed out in segments."""
+
+    def __init__(
         self,
-        encoded: Encoded,
-        codes: list[int | None],
+        schema: Schema,
         start: int,
-        span: range,
+        features: Features,
+        labels: list[Any],
         problems: dict[int, Problem],
         tell: Tell,
-    ) -> Segment:
-        kept = [at for at in span if start + at not in problems] if problems else span
+    ) -> None:
+        self._schema, self._start, self._problems, self._tell = schema, start, problems, tell
+        self.encoded: Encoded = schema.encoder.encode(features)
+        self.codes = schema.classes.codes(labels[start : start + len(features)])
+        self._done = 0
+
+    def odd_rows(self, marks_gaps: bool) -> list[int]:
+        """Those that may be refused, or may change the schema."""
+        _, missing, problems, novel, uncoded = self.encoded
+        odd = novel.union(uncoded, problems)
+        if None in self.codes:
+            odd.update(at for at, code in enumerate(self.codes) if code is None)
+        if marks_gaps and missing is not None:
+            gaps = self._schema.encoder.unmarked_gaps(missing)
+            odd.update(np.flatnonzero(gaps.any(axis=1)).tolist())
+        return sorted(odd)
+
+    def segment_up_to(self, end: int) -> Segment:
+        """The good rows since the last segment. They count as seen."""
+        (encoder, _, monitor, evidence), start = self._schema, self._start
+        span, self._done = range(self._done, end), end
+        kept = [at for at in span if start + at not in self._problems] if self._problems else span
         rows: range | list[int] = range(start + span.start, start + span.stop)
         where: slice | list[int] = slice(span.start, span.stop)
         if len(kept) < len(span):
             rows, where = [start + at for at in kept], list(kept)
-        missing = None if encoded.missing is None else encoded.missing[where]
-        for names in self.monitor.count_gaps(self.encoder.used, missing) if rows else ():
-            text = f"No value for {listed(names)} in {PATIENCE} rows running. Rows are still used."
-            tell("warning", "field_absent", text)
-        truths = np.array(pick(codes, kept), np.int64)
-        return Segment(rows, start + span.stop, encoded.values[where], truths)
-
-    def _grow(self, row: dict[str, Any], tell: Tell, marks_gaps: bool) -> bool:
-        """Take up a row's new fields and categories. Returns whether the schema changed."""
-        if fields := self.monitor.meet(row, self.encoder.new_fields(row), self.encoder.config):
-            self.encoder.add_fields(fields, marks_presence=marks_gaps)
-            text = f"The records have new fields. {describe(fields)}"
-            if gone := self.monitor.untold(self.monitor.absent(PATIENCE // 2)):
-                text += f" Meanwhile {listed(gone)} stopped coming: was it renamed?"
-            tell("warning", "schema_changed", text)
-        grown = self.encoder.add_categories(row)
-        for field in grown:
-            _check_spelling(quoted(field.name), field.categories, tell)
-        if full := [field.name for field in grown if not self.encoder.has_room(field)]:
-            text = f"No room for more categories of {listed(full)}: new ones will count as one."
-            tell("warning", "category_limit", f"{text} See max_categories and max_features.")
-        return bool(fields or grown)
+        values, codes = self.encoded.values[where], pick(self.codes, kept)
+        if rows:
+            missing = None if self.encoded.missing is None else self.encoded.missing[where]
+            for names in monitor.count_gaps(encoder.used, missing):
+                text = f"No value for {listed(names)} in {PATIENCE} rows running."
+                monitor.warn(self._tell, "field_absent", f"{text} Rows are still used.")
+            evidence.review.count(values, encoder.indicators, codes)
+        return Segment(rows, start + end, values, np.array(codes, np.int64))
 
 
 def infer_schema(
-    features: Features, labels: list[Any], config: FeatureConfig, tell: Tell, failures: list[str]
+    features: Features,
+    labels: list[Any],
+    config: FeatureConfig,
+    declared: set[str],
+    tell: Tell,
+    failures: list[str],
 ) -> Schema | list[Problem]:
     """The schema of the warm-up rows, or else each one's problem. A new cause joins `failures`."""
     classes = Classes([], config.max_classes)
     bad = set(filter(classes.refusal, set(labels)))
     good = [at for at, label in enumerate(labels) if label not in bad]
-    encoder = Encoder.infer([row_at(features, at) for at in good], config)
-    description = describe(encoder.fields.values())
+    rows, length = _of_usual_length(row_at(features, at) for at in good)
+    fields, crowd = infer_fields(rows, config, declared)
+    encoder = Encoder([], length, config)
+    encoder.add_fields(fields)
+    description = describe(fields)
     problem = continuous_target(pick(labels, good))
     if not problem and not encoder.used:
         detail = f"no field can serve as a feature. {description}".rstrip(". ")
@@ -169,13 +196,20 @@ def infer_schema(
             tell("error", problem.cause, f"Cannot learn: {problem.detail}.")
         return [classes.refusal(label) or problem for label in labels]
     tell("info", "schema", description)
-    if unknown := unmatched(encoder.fields.values(), config):
+    if unknown := unmatched(set().union(*map(named, rows)), config):
         text = f"The settings name {listed(unknown)}, but the warm-up had no such field."
         tell("warning", "unknown_field", text)
-    return Schema(encoder, classes, FieldMonitor())
+    schema = Schema(encoder, classes, FieldMonitor(), Evidence(declared=set(declared)))
+    schema.monitor.tell_of_crowd(crowd, tell)
+    schema.evidence.review.begin_period(encoder, declared)
+    return schema
 
 
-def _check_spelling(what: str, names: list[Label], tell: Tell) -> None:
-    if (other := first_lookalike(names)) is not None:
-        text = f"{what} is written both {quoted(other)} and {quoted(names[-1])}."
-        tell("warning", "lookalike", f"{text} They are taken as different; if not, fix the data.")
+def _of_usual_length(given: Iterable[Row]) -> tuple[list[Row], int | None]:
+    """Where most rows are lists, those of the commonest length, and that length."""
+    rows = list(given)
+    lengths = Counter(len(row) for row in rows if isinstance(row, list))
+    if lengths.total() <= len(rows) / 2:
+        return rows, None
+    length = lengths.most_common(1)[0][0]
+    return [row for row in rows if isinstance(row, dict) or len(row) == length], length

@@ -14,7 +14,7 @@ from cmdrift.results import InputWarning
 
 def encode_strictly(encoder: Encoder, features: Features) -> Floats:
     """Raises ValueError for a bad row, and warns of the first that seems to misspell a name."""
-    values, missing, problems, novel = encoder.encode(features)
+    values, missing, problems, novel, _ = encoder.encode(features)
     if problems:
         raise ValueError(f"row {min(problems)}: {problems[min(problems)].detail}")
     if novel and missing is not None:

@@ -87,8 +87,15 @@ def to_number(value: Any) -> float | None:
         return math.nan if text in _NO_NUMBER else _BOOLEANS.get(text)
 
 
+def is_text(value: Any) -> bool:
+    """Whether it is text that a numeric field can read neither as a number nor as missing."""
+    return isinstance(value, str) and to_number(value) is None
+
+
 def to_category(value: Any) -> Label | None:
     """The category that a value names, or None if it is missing. 7, 7.0 and "7" are one."""
+    if type(value) is float and math.isfinite(value) and not value.is_integer():
+        return value
     if is_missing(value):
         return None
     number = to_number(value)

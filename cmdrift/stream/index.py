@@ -1,7 +1,7 @@
 """Remembers the ID of each row that the engine may still name, and who predicted it rightly."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,13 @@ class RowIndex:
     def keep_only(self, kept: Ints) -> None:
         self._ids, self._marks = self.ids(kept), array("I", self._marks_at(kept).tobytes())
         self._kept, self._start = kept, self.end
+
+    def renumber(self, codes: Callable[[Ints], Ints]) -> None:
+        """The classes have new codes. A class that is gone has -1, and is no longer known."""
+        for stored in (self._marks, self._latest):
+            marks = np.frombuffer(stored, np.uint32)
+            former = marks.astype(np.int64) // _PER_CLASS - 1
+            marks[:] = marks % _PER_CLASS + _PER_CLASS * np.where(former < 0, 0, codes(former) + 1)
 
     def ids(self, positions: Ints) -> list[Id]:
         ids = self._ids

@@ -1,11 +1,11 @@
 """One stream's way from records to results: warm up, encode, run the engine, and report."""
 
 import math
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from cmdrift.config.features import FeatureConfig
@@ -13,13 +13,15 @@ from cmdrift.config.method import Config
 from cmdrift.engine.loop import Engine, UnlabelledRows
 from cmdrift.engine.monitor import Timer
 from cmdrift.engine.output import EngineOutput
-from cmdrift.engine.refit import refitted
+from cmdrift.engine.refit import held_codes, refitted
+from cmdrift.features.evolution import Evolution
+from cmdrift.features.recode import Recoding
 from cmdrift.features.reselect import reselect
-from cmdrift.features.rows import Features, pick
+from cmdrift.features.rows import Block, Features, pick
 from cmdrift.features.schema import Schema, Segment, infer_schema
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.values import Problem, class_key, quoted
-from cmdrift.numeric.arrays import State, grown
+from cmdrift.numeric.arrays import Floats, Ints, State, grown
 from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import Refusal, StreamOutput
@@ -28,6 +30,7 @@ from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
 from cmdrift.stream.times import RowTimes
 from cmdrift.stream.unlabelled import UnlabelledRecords
+from cmdrift.stream.user_predictions import PredictionScreen
 from cmdrift.stream.warmup import WarmUp
 
 
@@ -41,6 +44,8 @@ class StreamLearner:
         self.engine: Engine | None = None
         self.index, self.times = RowIndex(config.window), RowTimes(config.window)
         self.weights: dict[str, float] = {}  # by `class_key`, where not 1
+        self._declared: set[str] = set()  # as categories, until there is a schema to know it
+        self._screen = PredictionScreen()
         self._failures: list[str] = []  # causes that have been told, each only once
 
     @property
@@ -61,6 +66,9 @@ class StreamLearner:
     ) -> None:
         """Learn records, or hold them for the warm-up, and predict the unlabelled among them."""
         done, total = 0, len(labelled.offsets)
+        for features in (labelled.features, unlabelled and unlabelled.records.features):
+            if isinstance(features, Block) and features.categorical:
+                self._declare(features.categorical)
         while self.schema is None and done < total:
             rows = range(done, min(total, done + self._rows_to_end_warmup()))
             self.warmup.hold(labelled.take(rows))
@@ -104,9 +112,11 @@ class StreamLearner:
         if not self.warmup.held:
             return
         records, tell = self.warmup.release(turn), partial(self._tell, output)
-        found = infer_schema(records.features, records.labels, self.fields, tell, self._failures)
+        rows = records.features, records.labels
+        found = infer_schema(*rows, self.fields, self._declared, tell, self._failures)
         if isinstance(found, Schema):
-            self.schema = found
+            self.schema, self._declared = found, set()
+            self._screen.preview(records.user_predictions or [], records.labels)
             self._learn(found, records, output, is_warmup=True)
         else:
             for at, problem in enumerate(found):
@@ -125,6 +135,13 @@ class StreamLearner:
         values = encode_strictly(self.schema.encoder, features)
         codes = self.engine.predict(values) if self.engine else np.full(len(values), -1)
         return self.schema.classes.decode(codes)
+
+    def predict_proba(self, features: Features) -> Floats:
+        """By class code; there are none while there is no model."""
+        if not (self.schema and self.engine):
+            return np.empty((len(features), 0))
+        values = encode_strictly(self.schema.encoder, features)
+        return self.engine.predict_proba(values[:, : len(self.origin())])
 
     def final_model(self) -> ModelUpdate | None:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
@@ -149,10 +166,7 @@ class StreamLearner:
         start, tell = self.index.end, partial(self._tell, output)
         problems: dict[int, Problem] = {}
         predictions, all_marks = [], b""
-        marks_gaps = not self.config.is_paper
-        for segment in schema.segments(
-            records.features, records.labels, problems, tell, marks_gaps
-        ):
+        for segment in schema.segments(records.features, records.labels, problems, tell, self):
             if self.weights and len(self.index.class_weights) < len(schema.classes.labels):
                 self._weigh_codes()
             if self.engine and schema.encoder.late_columns:
@@ -162,6 +176,9 @@ class StreamLearner:
             else:
                 found = self._run_engine(segment)
             learnt = records.take(segment.rows)
+            if theirs := learnt.user_predictions:
+                theirs = self._screen.screened(theirs, schema.classes, tell)
+                learnt = learnt._replace(user_predictions=theirs)
             codes, marks = scored(schema.classes, learnt, found.predictions, segment.codes)
             self.times.add(learnt.times, self.position, len(marks))
             self.index.add(learnt.ids, marks, segment.codes)
@@ -245,6 +262,8 @@ class StreamLearner:
         state = {
             "warmup": self.warmup.state(),
             "failures": list(self._failures),
+            "declared": sorted(self._declared),
+            "screen": msgspec.to_builtins(self._screen),
             "weights": [list(pair) for pair in self.weights.items()],
             "index": self.index.state(retained),
             "times": self.times.state(),
@@ -260,6 +279,8 @@ class StreamLearner:
         """
         self.warmup.restore(state["warmup"])
         self._failures, self.weights = list(state["failures"]), dict(state["weights"])
+        self._declared = set(state["declared"])
+        self._screen = msgspec.convert(state["screen"], PredictionScreen)
         self.index = RowIndex(self.config.window, state["index"])
         self.times.restore(state["times"], self.position)
         if state["engine"]:
@@ -272,20 +293,40 @@ class StreamLearner:
         return True
 
     def _reselect(self, schema: Schema, earlier: FeatureConfig) -> bool:
-        stored = np.empty((0, 0))
-        if self.engine:
-            stored = self.engine.stored_rows().values
-        elif self.warmup.encoded:
-            stored, codes = self.warmup.encoded_rows()
-        width, whole = schema.encoder.width, deepcopy(schema)
-        kept = reselect(schema.encoder, earlier, grown(stored, len(stored), width))
-        if len(kept) == width:
-            return True
-        columns = [column for column in kept if column < stored.shape[1]]
-        if self.engine and columns:
-            self._start(refitted(self.engine, columns))
-        elif columns:
-            self.warmup.encoded = [(stored[:, columns], codes)]
+        stored, encoder = self.stored_values(), schema.encoder
+        fields = reselect(encoder, earlier, grown(stored, len(stored), encoder.width))
+        return Evolution(*schema, lambda *notice: None, self).rearrange(fields)
+
+    def _declare(self, categorical: frozenset[str]) -> None:
+        if self.schema:
+            self.schema.evidence.declare(categorical, self.schema.encoder)
         else:
-            self.schema = whole  # which an open episode needs, to be closed
-        return bool(columns)
+            self._declared |= categorical
+
+    # What the schema needs of a learner: see `Learnt`.
+
+    @property
+    def marks_gaps(self) -> bool:
+        return not self.config.is_paper
+
+    def stored_values(self) -> Floats:
+        if self.engine:
+            return self.engine.stored_rows().values
+        return self.warmup.encoded_rows()[0] if self.warmup.encoded else np.empty((0, 0))
+
+    def held_codes(self) -> Ints:
+        if self.engine:
+            return held_codes(self.engine)
+        return self.warmup.encoded_rows()[1] if self.warmup.encoded else np.empty(0, np.int64)
+
+    def origin(self) -> Floats:
+        return self.engine.parts.predictor.origin if self.engine else np.empty(0)
+
+    def recode(self, recoding: Recoding) -> None:
+        self.index.renumber(recoding.codes)
+        if self.engine:
+            self._start(refitted(self.engine, recoding))
+        elif self.warmup.encoded:
+            values, codes = self.warmup.encoded_rows()
+            self.warmup.encoded = [(recoding.values(values), recoding.codes(codes))]
+        self._weigh_codes()

@@ -80,7 +80,7 @@ def eventful(seed):
         if row > 900 and rng.random() < 0.1:
             order |= {"colour": f"shade {rng.randrange(9)}", "label": f"new {rng.randrange(4)}"}
         if rng.random() < 0.03 or 1200 < row < 1350:
-            order["items"] = "many"
+            order[rng.choice(["items", "price"])] = "many"
         if rng.random() < 0.1:
             answer = {"id": order["id"], "label": order.pop("label")}
             found.append((row + rng.uniform(0, 120), key, answer))

@@ -217,8 +217,11 @@ def test_renaming_every_field_costs_a_few_records_and_then_heals():
     assert driver.alerts[0].code == "schema_changed"
 
 
-def test_a_lasting_change_of_type_is_not_a_silent_flood():
-    driver = Driver().send(changed(records(900), 300, lambda features: features.update(x2="high")))
+def test_a_flood_of_dead_letters_is_not_silent():
+    def with_a_comma(features):
+        features["x2"] = str(features["x2"]).replace(".", ",")
+
+    driver = Driver().send(changed(records(900), 300, with_a_comma))
     assert [(alert.level, "'x2'" in alert.text) for alert in driver.alerts] == [("error", True)]
 
 

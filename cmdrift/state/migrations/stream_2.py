@@ -103,6 +103,8 @@ def _learner(course: State, sources: list[Any]) -> State:
         "times": {"steps": np.empty(0, np.int64), "onset": [-1, -(2**62)]},
         "failures": course["told"],
         "weights": [],
+        "declared": [],
+        "screen": {},
         "index": course["ledger"] | marks,
         "schema": course["intake"] and _schema(course["intake"]),
         "engine": course["engine"] and _engine(course["engine"]),
@@ -113,7 +115,13 @@ def _schema(intake: State) -> State:
     # The choice of features was not stored. Each field is then checked against the settings.
     choice: State = {name: [] for name in ("features", "drop", "keep", "categorical")}
     encoder, labels, monitor = intake["schema"], intake["labels"], intake["watch"]
-    return {"encoder": encoder, "labels": labels, "monitor": monitor, "choice": choice}
+    newcomers = {
+        name: {"values": values, "count": len(values), "last": len(values) - 1}
+        for name, values in monitor.pop("newcomers").items()
+    }
+    evidence = {"newcomers": {"by_name": newcomers}}  # the rest begins empty
+    state = {"encoder": encoder, "labels": labels, "monitor": monitor, "choice": choice}
+    return state | {"evidence": evidence}
 
 
 def _engine(engine: State) -> State:
