@@ -142,10 +142,10 @@ def _from_frame(
     columns = dict(zip(names, numbers.T.tolist(), strict=True)) | others
     nested = [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     rows = _from_rows(nested, max_features, problems)
-    return _declaring(list(map(named, rows)), declared) if declared else rows
+    return declaring(list(map(named, rows)), declared) if declared else rows
 
 
-def _declaring(rows: list[dict[str, Any]], declared: set[str]) -> Block:
+def declaring(rows: list[dict[str, Any]], declared: set[str]) -> Block:
     """Only a block can say which of its columns are categories."""
     names = tuple(dict.fromkeys(chain.from_iterable(rows)))
     others = {name: [row.get(name) for row in rows] for name in names}

@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 from pyarrow import orc, parquet, types
 
-from cmdrift.features.rows import SCALARS, Block, named, plain
+from cmdrift.features.rows import SCALARS, named, plain
+from cmdrift.features.tables import declaring
 from cmdrift_worker.decode.batch import Decoded
 from cmdrift_worker.decode.decoder import to_label
 from cmdrift_worker.decode.files.jsonl import read_messages
@@ -50,7 +50,7 @@ def read_arrow(parts: Parts, kind: str, settings: Settings, options: FileSetting
         return layout, _decode(batches, layout, first.schema.names)
     layout, chunks = read_messages(map(_messages, batches), settings, options)
     declared |= {name.removeprefix(f"{settings.records.features_path}.") for name in declared}
-    return layout, (_declaring(chunk, declared) for chunk in chunks) if declared else chunks
+    return layout, (_with_categories(chunk, declared) for chunk in chunks) if declared else chunks
 
 
 def _batches(parts: Parts, kind: str) -> Iterator[Any]:
@@ -111,11 +111,9 @@ def _declared(fields: Any) -> Iterator[str]:
             yield from _declared(field.flatten())
 
 
-def _declaring(chunk: Decoded, declared: frozenset[str]) -> Decoded:
+def _with_categories(chunk: Decoded, declared: frozenset[str]) -> Decoded:
     if isinstance(block := chunk.records.features, list):
-        rows = list(map(named, block))
-        columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))}
-        block = Block(tuple(columns), np.full((len(rows), len(columns)), np.nan), columns)
+        block = declaring(list(map(named, block)), set(declared))
     records = chunk.records._replace(features=replace(block, categorical=declared))
     return chunk._replace(records=records)
 
