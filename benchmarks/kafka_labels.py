@@ -234,6 +234,7 @@ def waiting(kafka, rows):
         seconds = time.monotonic() - began
         for row in range(1000):
             shop.produce(shop.labels, f"p{row}", json.dumps(row % 2), start + rows)
+        shop.producer.flush()
         shop.wait_until_read([worker], 1000)
         assert worker.metric("records_total", outcome="applied") == 2000
         print(
