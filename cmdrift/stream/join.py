@@ -36,7 +36,7 @@ from cmdrift.stream.waiting import (
 
 # After this many records without a single label, say so at this level.
 _UNLABELLED_ALERTS: dict[int, Level] = {100: "warning", 1000: "error"}
-_EARLY_LABEL_WAIT = 3_600_000  # milliseconds, without `label_wait`
+_EARLY_LABEL_WAIT = 86_400_000  # milliseconds, without `label_wait`; a label may bear only a date
 _REMEMBERED = 10_000, 1_000_000  # IDs of learnt rows: as many as wait, within these bounds
 # A backlog that falls due at once is spread over the next messages, so that no step is long.
 _RELEASES_PER_MESSAGE, _MOST_RELEASES = 8, 200_000

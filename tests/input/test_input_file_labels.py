@@ -112,7 +112,7 @@ def test_labels_in_another_file_give_what_labels_in_place_do(tmp_path):
             for at, row in enumerate(rows)
             if row["label"] == "return"
         ]
-        write(tmp_path / "labels", write_as(labels))
+        write(tmp_path / "labels", write_as(labels[::-1]))
         path = write(tmp_path / "records", write_as(records))
         found = replay(path, tmp_path / "out", *flags, "--time", "time")
         learnt = [(row["id"], row["label"]) for row in found.predictions if row["label"]]

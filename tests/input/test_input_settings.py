@@ -141,8 +141,8 @@ def test_the_python_examples_run():
 
 
 def test_the_message_and_settings_examples_work(tmp_path):
-    plain, nested, late = examples("input.md", "json")
-    driver = Driver(warmup=1).send([line.encode() for line in (plain + late).splitlines()])
+    (plain, nested), (label,) = examples("input.md", "json"), examples("labels.md", "json")
+    driver = Driver(warmup=1).send([plain.encode(), {"id": "p7", "x1": 0.9}, label.encode()])
     assert driver.counts == (3, 0, 0)
     settings = settings_from("--config", write(tmp_path / "a.toml", *examples("input.md", "toml")))
     found = Decoder(settings, 0).decode(Batch([0], [None], [nested.encode()], [None])).records
