@@ -181,7 +181,7 @@ class LabelJoin:
         early, status = self.early_labels.find(key)
         if status == LABELLED and (label := self.early_labels.label(early)):
             self.early_labels.remove(early, SETTLED)
-            self._complete(number, label)
+            self._complete(step, number, label)
         if step.own_id():
             self._fields.unlabelled += 1
             if self._fields.unlabelled <= STUDIED:
@@ -225,7 +225,7 @@ class LabelJoin:
         overdue, overdue_status = self.overdue.find(key)
         early, early_status = self.early_labels.find(key)
         if status == UNLABELLED:
-            self._complete(number, label)
+            self._complete(step, number, label)
         elif overdue_status == UNLABELLED:
             self._complete_overdue(step, overdue, label)
         elif status == LABELLED and self.records.label(number):
@@ -244,7 +244,8 @@ class LabelJoin:
             self._label_deadlines.add(early, time, self._clock, self.early_labels.head)
             step.hold_label(name, label)
 
-    def _complete(self, number: int, label: LateLabel) -> None:
+    def _complete(self, step: Handover, number: int, label: LateLabel) -> None:
+        step.output.joined += 1
         self.records.set_label(number, label)
         self._fields.has_joined = True
         if self._wait is None:
@@ -252,6 +253,7 @@ class LabelJoin:
 
     def _complete_overdue(self, step: Handover, number: int, label: LateLabel) -> None:
         """It is learnt out of order. A run of such rows, and all before it, is a biased sample."""
+        step.output.joined += 1
         self._fields.has_joined = True
         place = self._overdue_numbers[self._overdue_place() + number - self.overdue.head]
         if rows := self._lateness.observe_overdue(place, class_key(label.value)):

@@ -45,6 +45,7 @@ class StreamOutput:
     applied: int = 0  # records; a row whose label came late is two
     repeats: list[Id] = field(default_factory=list)  # the IDs of exact repeats
     left_out: dict[LeftOut, int] = field(default_factory=dict)  # messages, by reason
+    joined: int = 0  # labels that met their record
     defaulted: int = 0  # records that got the default label
 
     def leave_out(self, reason: LeftOut, messages: int = 1) -> None:

@@ -58,6 +58,7 @@ async def _serve(
 
     health = Health(worker.stall_timeout)
     metrics = Metrics(topics.topic, settings.method.detectors, worker.metric_streams, health)
+    metrics.label_wait.set((settings.join.wait or 0) / 1000)
     port = serve(worker.http_host, worker.http_port, health, metrics.registry)
     log.info("Starting", topic=topics.topic, group=topics.group_id, http_port=port)
     source = SourceTopic(connection, connect(connection), topics, worker, settings)

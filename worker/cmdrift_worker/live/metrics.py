@@ -47,6 +47,7 @@ _OF_PARTITION = {
     "records_total": Family("Records by outcome.", ("outcome",)),
     "waiting_records": Family("Records that await a label, their turn or the end of warm-up."),
     "waiting_bytes": Family("What waiting records take on disk."),
+    "joined_labels_total": Family("Labels that met their record."),
     "default_labels_total": Family("Records that got the default label."),
     "dead_letters_total": Family("Dead letters by cause.", ("cause",)),
     "lost_offsets_total": Family("Offsets that retention deleted unread."),
@@ -118,6 +119,7 @@ class PartitionMetrics:
         self.set("records_total", totals.tombstones - self._restored.tombstones, "tombstone")
         for reason, count in totals.left_out.items():
             self.set("records_total", count - self._restored.left_out.get(reason, 0), reason)
+        self.set("joined_labels_total", totals.joined - self._restored.joined)
         self.set("default_labels_total", totals.defaulted - self._restored.defaulted)
         self.set("waiting_records", totals.waiting)
         self.add("input_bytes_total", input_bytes)
@@ -200,6 +202,9 @@ class Metrics:
         ).labels(topic)
         self.recovery = Gauge(
             "recovery_duration_seconds", "The last recovery.", ["topic"], **ours
+        ).labels(topic)
+        self.label_wait = Gauge(
+            "label_wait_seconds", "The setting label_wait, or 0.", ["topic"], **ours
         ).labels(topic)
         ready = Gauge("ready", "1 when recovered and a broker answers.", ["topic"], **ours)
         ready.labels(topic).set_function(lambda: health.ready)
