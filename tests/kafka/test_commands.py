@@ -1,6 +1,7 @@
 """`produce`, `run` and `demo` as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 from cmdrift.generators import sea
 from cmdrift_worker.cli.main import main
+from tests.input.driver import refusal
 from tests.kafka.traffic import Pipe
 from tests.kafka.workers import Worker
 
@@ -20,8 +22,11 @@ def cmdrift(*arguments):
 
 
 def lines(text):
-    """Messages without Kafka's timestamp, which a file does not have."""
-    return [json.loads(line) | {"timestamp": None} for line in text.splitlines()]
+    """Messages without Kafka's timestamps, which a file does not have."""
+    return [
+        json.loads(line) | dict.fromkeys(("timestamp", "time", "onset_time"))
+        for line in text.splitlines()
+    ]
 
 
 def test_a_worker_that_restarts_twice_gives_the_events_and_regions_of_a_replay(kafka, tmp_path):
@@ -60,7 +65,8 @@ def test_a_worker_that_restarts_twice_gives_the_events_and_regions_of_a_replay(k
     assert lines(console) == events
     assert len(pipe.outputs("events")) == len(events) > 0
     regions = (tmp_path / "regions.jsonl").read_text().splitlines()
-    assert pipe.outputs("regions") == list(map(json.loads, regions))
+    live = [region | {"onset_time": None} for region in pipe.outputs("regions")]
+    assert live == list(map(json.loads, regions))
 
 
 def test_produce_sends_sea_and_keys_a_file_by_its_stream_column(brokers, topic, tmp_path):
@@ -74,16 +80,38 @@ def test_produce_sends_sea_and_keys_a_file_by_its_stream_column(brokers, topic, 
     assert first == {"id": "0", "features": {"x": 1}, "label": "yes"}
 
 
+def test_produce_sends_a_file_of_labels_ahead_of_its_records(brokers, topic, tmp_path):
+    records, labels = tmp_path / "payments.csv", tmp_path / "chargebacks.csv"
+    records.write_text("id,amount,kind\np1,5,taxi\np2,900,travel\n")
+    labels.write_text("id,label\np2,fraud\n")
+    where = ("--brokers", brokers, "--labels-topic", name := f"{topic}-labels")
+    said = cmdrift("produce", records, "--labels", labels, "--topic", topic, *where)
+    assert said.splitlines()[-2:] == [f"Sent 1 label to {name}.", f"Sent 2 records to {topic}."]
+    cmdrift("produce", "--labels", labels, *where)
+    pipe = Pipe(brokers, topic)
+    assert [json.loads(each.value()).get("label") for each in pipe.read(topic)] == [None, None]
+    sent = [json.loads(each.value()) for each in pipe.read(name)]
+    assert [(each["id"], each["label"]) for each in sent] == [("p2", "fraud")] * 2
+    said = refusal("produce", "--payments", "--brokers", brokers, "--topic", topic)
+    assert "--labels-topic" in said
+
+
 def demo(*arguments, cwd):
     command = [sys.executable, "-m", "cmdrift_worker", "demo", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=500)
 
 
-def test_the_demo_prints_drifts_regions_and_models(tmp_path):
+def test_the_demo_joins_chargebacks_and_names_the_fraud_once(tmp_path):
     done = demo(cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    for expected in ("change opened", "Final region", "published (repair)", "20,000 applied"):
+    [began] = re.findall(r"change confirmed, from about (\S+)", done.stdout)
+    assert began in ("2026-03-15", "2026-03-16")
+    for expected in ("published (repair)", "Read 30,000 records", " 0 dead-lettered"):
         assert expected in done.stdout
+    assert re.search(r"Final region.*\n(?=.*kind = electronics)(?=.*country = BR)", done.stdout)
+    summary = json.loads((tmp_path / "cmdrift-demo/summary.json").read_text())
+    assert (summary["read"], summary["confirmed_changes"], summary["left_out"]) == (30_000, 1, {})
+    assert summary["default_labels"] > 20_000
 
 
 def test_the_demo_loses_nothing_of_a_file_larger_than_its_broker_keeps(tmp_path):

@@ -21,6 +21,7 @@ EVENT = {
     "threshold": 3,
     "confirmed": False,
     "record_id": "a",
+    "onset_time": 1_699_000_000_000,
     "timestamp": 1_700_000_000_000,
 }
 
@@ -62,5 +63,5 @@ def test_tail_shows_each_message_once_as_it_arrives_until_interrupted(kafka, tmp
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
     line = r"2023-11-14 22:13:20 UTC  Stream shop\x1b[2J[red], row 1,200: change opened by cmdd"
-    assert log.read_text().count(line) == 1
+    assert log.read_text().count(f"{line}, from about row 1,000 (2023-11-03 08:26:40 UTC)") == 1
     assert log.read_text().count("Final region: 2 current") == 1

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 
 from cmdrift.results import Event, Region
-from cmdrift_worker.text import harm, printable
+from cmdrift_worker.text import harm, printable, when
 
 
 def say(console: Console, text: str, style: str | None = None) -> None:
@@ -67,8 +67,12 @@ def stage_of(region: Region) -> str:
 
 def describe_event(event: Event) -> str:
     what = f"{kind_of(event)} {event.status}"
+    began = "" if event.onset_time is None else when(event.onset_time)
     if event.status == "opened":
         what += f" by {event.detector}, from about row {event.onset:,}"
+        what += f" ({began})" if began else ""
+    elif event.status == "confirmed" and began:
+        what += f", from about {began}"
     elif event.status == "closed" and not event.confirmed:
         what += ", unconfirmed"
     if rates := harm(event.error, event.error_before):

@@ -1,24 +1,36 @@
 """The whole product in one command: a broker, a worker process, a producer and a reader."""
 
+import math
 import multiprocessing
 import socket
 import time
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
+from itertools import islice
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
-from cmdrift.results import Event, ModelUpdate, Region
-from cmdrift_worker.cli.feed import SEA_ROWS, Feed, Record, open_feed, paced
+from cmdrift.config.join import JoinConfig
+from cmdrift.results import Event, LeftOut, ModelUpdate, Region
+from cmdrift_worker.cli.feed import (
+    PERIOD,
+    Feed,
+    Record,
+    file_feed,
+    generated_feed,
+    paced,
+    payment_records,
+)
 from cmdrift_worker.console import (
     compile_notice,
     describe_event,
@@ -26,7 +38,7 @@ from cmdrift_worker.console import (
     progress_bar,
     say,
 )
-from cmdrift_worker.decode.batch import Batch
+from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
@@ -35,7 +47,9 @@ from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.live.lifecycle import STOP_SECONDS, run_worker
 from cmdrift_worker.processes import exit_with_parent
+from cmdrift_worker.processing.merge import merged
 from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.processing.spool import DiskSpool
 from cmdrift_worker.replay.folder import writing_to
 from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import prepare, write_results
@@ -46,56 +60,89 @@ from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.settings.worker import WorkerSettings
 from cmdrift_worker.text import printable
 
-TOPICS = Topics("demo")
-_SEA_RATE = 5000
-_STEP = 2000  # Records between looks at the outputs.
-_RECORD_OVERHEAD = 80  # Kafka's framing, for a record that is alone in its batch.
+TOPICS, LABELS_TOPIC = Topics("demo"), "demo-chargebacks"
+_PARTITIONS = 4  # of each topic on the embedded broker
+_PAYMENTS_RATE = 5000
+_STEP = 500  # records between looks at the outputs
+_RECORD_OVERHEAD = 250  # Kafka's framing for a record alone in its batch, or what a relay adds.
+
+Step = dict[int, Batch]
+"""Records that are sent together, by partition. A negative one is of the labels' topic."""
 
 
 def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, out: Path) -> None:
+    if settings.records.sample_share < 1:
+        raise UserError("The demo learns every row; leave out --sample-share.")
     console = Console()
     with cluster.kafka_errors(), ExitStack() as stack:
-        rows, rate = (None, None) if file else (SEA_ROWS, _SEA_RATE)
-        feed = stack.enter_context(open_feed(file, rows, settings, file_settings))
+        if file:
+            settings = settings.with_records(labels_topic=None)
+            feed = stack.enter_context(file_feed(file, None, settings, file_settings))
+            settings = _for_messages(
+                settings, "key" if file_settings.stream_column else "partition"
+            )
+            name = printable(file)
+            story = f"Streaming {name} to topic {TOPICS.topic}."
+        else:
+            feed = generated_feed(paced(payment_records(), _PAYMENTS_RATE), 2 * PERIOD)
+            settings = _for_payments(settings)
+            name, story = "generated payments", _story(settings)
         with writing_to(out):
             prepare(out, keep=[file])
-        settings = _for_messages(settings, file_settings)
         connection = Connection((stack.enter_context(embedded_broker()),))
-        create_embedded(cluster.connect(connection), TOPICS.topic)
+        inputs = [TOPICS.topic] if file else [TOPICS.topic, LABELS_TOPIC]
+        for topic in inputs:
+            create_embedded(cluster.connect(connection), topic)
         say(console, f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
         compile_notice(console)
         worker = stack.enter_context(_running(connection, settings))
-        reader = stack.enter_context(closing(_Reader(connection, console)))
-        name = printable(file) if file else "SEA, which drifts at rows 5,000, 10,000 and 15,000,"
-        say(console, f"Streaming {name} to topic {TOPICS.topic}.\n")
-        sent = stack.enter_context(closing(_stream(feed, rate, connection, worker, reader)))
-        _replay(sent, name if file else "SEA", settings, out)
+        reader = stack.enter_context(closing(_Reader(connection, inputs, console)))
+        say(console, f"{story}\n")
+        steps = _steps(feed.records, 1 if file else _PARTITIONS)
+        sent = stack.enter_context(closing(_stream(feed, steps, connection, worker, reader)))
+        _replay(sent, name, settings, out)
         _summarize(console, worker.metrics(), reader.counts)
     say(console, printable(f"Report: {out / 'report.html'}"))
 
 
-def _replay(sent: Iterator[Batch], source: str, settings: Settings, out: Path) -> None:
+def _story(settings: Settings) -> str:
+    return (
+        f"Streaming four weeks of generated payments to topic {TOPICS.topic}, keyed by user on "
+        f"{_PARTITIONS} partitions.\nA fraud's chargeback follows days later, on {LABELS_TOPIC}. "
+        f"A payment with none in {settings.join.label_wait} is honest.\n"
+        f"From 16 March (row {PERIOD:,}), most payments for electronics in Brazil are fraud."
+    )
+
+
+def _replay(sent: Iterator[Step], source: str, settings: Settings, out: Path) -> None:
     """Write the report by a replay beside the worker, whose topics lack some of what is drawn."""
+    decoders = {origin: Decoder(settings, origin) for origin in range(-_PARTITIONS, _PARTITIONS)}
+
+    def chunks() -> Iterator[Decoded]:
+        for step in sent:  # Steps come in the order of time, so each can be merged alone.
+            parts = {at: iter([decoders[at].decode(batch)]) for at, batch in step.items()}
+            yield from merged(parts) if settings.records.stream_by == "topic" else parts[0]
+
     with writing_to(out):
         with ExitStack() as stack:
-            replayers = start_replayers(stack, [Processor(settings, source=source)], lambda _: out)
-            for _ in replay_chunks(replayers, map(Decoder(settings, 0).decode, sent)):
+            processor = Processor(settings, source=source, spool=DiskSpool())
+            replayers = start_replayers(stack, [processor], lambda _: out)
+            for _ in replay_chunks(replayers, chunks()):
                 pass
         write_results(out, source, [], [Variant("as given", settings)], [[replayers[0].outcome()]])
 
 
-def _for_messages(settings: Settings, file_settings: FileSettings) -> Settings:
+def _for_messages(settings: Settings, stream_by: str) -> Settings:
     """The worker reads input messages, whatever the file calls its columns."""
-    plain = RecordSettings()
-    records = replace(
-        settings.records,
-        label=plain.label,
-        id=plain.id,
-        prediction=plain.prediction,
-        features_path=plain.features_path,
-        stream_by="key" if file_settings.stream_column else "partition",
-    )
-    return replace(settings, records=records)
+    parts = ("label", "id", "prediction", "features_path")
+    plain = {part: getattr(RecordSettings(), part) for part in parts}
+    return settings.with_records(**plain, stream_by=stream_by)
+
+
+def _for_payments(settings: Settings) -> Settings:
+    join = JoinConfig(settings.join.label_wait or "7d", False, settings.join.max_waiting)
+    settings = replace(_for_messages(settings, "topic"), join=join)
+    return settings.with_records(labels_topic=LABELS_TOPIC, time="time")
 
 
 class _Worker:
@@ -165,9 +212,9 @@ class _Line(NamedTuple):
 class _Reader:
     """Prints what arrives on the output topics, in the order of the stream."""
 
-    def __init__(self, connection: Connection, console: Console) -> None:
+    def __init__(self, connection: Connection, inputs: list[str], console: Console) -> None:
         self.counts: Counter[str] = Counter()
-        self.console = console
+        self.console, self._inputs, self._committed = console, inputs, 0
         self._kinds = {TOPICS.output(kind): kind for kind in ("events", "regions", "models")}
         self._places = [TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in self._kinds]
         self._next = dict.fromkeys(self._kinds, 0)
@@ -176,17 +223,28 @@ class _Reader:
         self._consumer.assign(self._places)
 
     def catch_up(self) -> int:
-        """Print the outputs of all that the worker has committed, and give that offset."""
-        committed = cluster.group_offsets(self._consumer, TOPICS.topic, [0]).get(0, 0)
+        """Print outputs, and give the number of records that the worker has committed."""
+        offsets = (
+            cluster.group_offsets(self._consumer, topic, range(_PARTITIONS))
+            for topic in self._inputs
+        )
+        committed = sum(sum(each.values()) for each in offsets)
+        # One row's outputs are on three topics. By the next checkpoint, all of them have come.
+        whole = max((line.position for line in self._lines), default=-1)
         for place in self._places:
             end = self._consumer.get_watermark_offsets(place, timeout=cluster.TIMEOUT)[1]
             while self._next[place.topic] < end:
                 self._read()
-        for line in sorted(self._lines, key=lambda line: line[:2]):
-            if line.position < committed:
-                say(self.console, line.text, line.style)
-        self._lines = [line for line in self._lines if line.position >= committed]
+        if committed > self._committed:
+            self.show(whole)
+        self._committed = committed
         return committed
+
+    def show(self, last_row: float = math.inf) -> None:
+        for line in sorted(self._lines, key=lambda line: line[:2]):
+            if line.position <= last_row:
+                say(self.console, line.text, line.style)
+        self._lines = [line for line in self._lines if line.position > last_row]
 
     def close(self) -> None:
         self._consumer.close()
@@ -223,48 +281,79 @@ class _Reader:
 
 
 def _stream(
-    feed: Feed, rate: float | None, connection: Connection, worker: _Worker, reader: _Reader
-) -> Generator[Batch, None, None]:
-    """Send all, never so far ahead of the worker that the broker drops a record."""
+    feed: Feed,
+    steps: Iterator[tuple[Step, int]],
+    connection: Connection,
+    worker: _Worker,
+    reader: _Reader,
+) -> Generator[Step, None, None]:
+    """Send all, never so far ahead of the worker that the broker drops a record.
 
-    def await_worker(offset: int) -> None:
-        while reader.catch_up() < offset:
+    That goes for the relay topic too, where all partitions meet in one. The group's offsets tell
+    how far the worker has got with that.
+    """
+    sent = 0
+    ahead: deque[tuple[int, int]] = deque()  # the count after each of the last steps, and its bytes
+
+    def await_worker(count: int) -> None:
+        while reader.catch_up() < count:
             worker.check()
             time.sleep(0.02)
 
-    sent = 0
     with Sender(connection) as sender, progress_bar(reader.console, "Streaming") as show:
-        for batch in _batches(paced(feed.records, rate)):
-            for key, value in zip(batch.keys, batch.values, strict=True):
-                sender.send(TOPICS.topic, 0, key, value)
-            yield batch
-            await_worker(sent)
-            sent += len(batch.offsets)
+        for step, size in steps:
+            for origin, batch in step.items():
+                topic = LABELS_TOPIC if origin < 0 else TOPICS.topic
+                for key, value in zip(batch.keys, batch.values, strict=True):
+                    sender.send(topic, max(origin, ~origin), key, value)
+            yield step
+            sent += sum(len(batch.offsets) for batch in step.values())
+            ahead.append((sent, size))
+            needed = 0
+            while sum(size for _, size in ahead) > RETAINED_BYTES // 2:
+                needed, _ = ahead.popleft()
+            await_worker(needed)
             show(feed.progress(sent), sent)
         sender.flush()
         await_worker(sent)
+        reader.show()
 
 
-def _batches(records: Iterator[Record]) -> Iterator[Batch]:
-    """With the offsets that Kafka will give them, so that the report has the worker's IDs."""
-    start, size, keys, values = 0, 0, [], []
-    for key, value in records:
-        keys.append(key)
-        values.append(value)
-        size += len(value) + len(key or b"") + _RECORD_OVERHEAD
-        if size > RETAINED_BYTES // 4 or len(values) == _STEP:
-            yield Batch(range(start, start := start + len(values)), keys, values, [])
-            size, keys, values = 0, [], []
-    if values:
-        yield Batch(range(start, start + len(values)), keys, values, [])
+def _steps(records: Iterator[Record], partitions: int) -> Iterator[tuple[Step, int]]:
+    """Each with its bytes. Offsets are those that Kafka will give, so the report has them too."""
+    ends: Counter[int] = Counter()
+    while True:
+        shares, size = defaultdict(list), 0
+        for key, value, is_label in islice(records, _STEP):
+            partition = zlib.crc32(key or b"") % partitions
+            shares[~partition if is_label else partition].append((key, value))
+            size += len(value) + len(key or b"") + _RECORD_OVERHEAD
+            if size > RETAINED_BYTES // 8:
+                break
+        if not shares:
+            return
+        step = {}
+        for origin, share in shares.items():
+            keys, values = zip(*share, strict=True)
+            step[origin] = Batch(range(ends[origin], ends[origin] + len(share)), keys, values, [])
+            ends[origin] += len(share)
+        yield step, size
 
 
 def _summarize(console: Console, metrics: Counter[str], seen: Counter[str]) -> None:
+    read, waiting = metrics["records_read_total"], metrics["waiting_records"]
+    left_out = sum(metrics[reason] for reason in get_args(LeftOut))
     say(
         console,
-        f"\nRead {metrics['records_read_total']:,.0f} records: {metrics['applied']:,.0f} applied, "
-        f"{metrics['repeat']:,.0f} repeats, "
-        f"{metrics['dead_lettered']:,.0f} dead-lettered, {metrics['waiting_records']:,.0f} waiting."
-        f"\nDrift episodes: {seen['episodes']:,}. Final regions: {seen['regions']:,}. "
+        f"\nRead {read:,.0f} records: {metrics['applied']:,.0f} applied, "
+        f"{metrics['repeat']:,.0f} repeats, {left_out:,.0f} left out, "
+        f"{metrics['dead_lettered']:,.0f} dead-lettered, {waiting:,.0f} waiting.",
+    )
+    joined, defaulted = metrics["joined_labels_total"], metrics["default_labels_total"]
+    if joined or defaulted:
+        say(console, f"Labels joined: {joined:,.0f}. Default labels: {defaulted:,.0f}.")
+    say(
+        console,
+        f"Drift episodes: {seen['episodes']:,}. Final regions: {seen['regions']:,}. "
         f"Model updates: {seen['models']:,}.",
     )

@@ -6,6 +6,7 @@ A subcommand imports its heavy parts only when it runs, so that `--help` stays q
 import io
 import os
 import sys
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import click
 from cmdrift.config.features import FeatureConfig
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.settings.files import FileSettings, ProduceSettings
+from cmdrift_worker.settings.files import FileSettings, LabelFileSettings, ProduceSettings
 from cmdrift_worker.settings.options import Chosen, build, with_settings
 from cmdrift_worker.settings.processing import RecordSettings, Settings
 from cmdrift_worker.settings.replay import (
@@ -69,7 +70,7 @@ def run(chosen: Chosen) -> None:
 
 
 @main.command(short_help="Try it out, on an embedded broker.")
-@click.option("--file", metavar="FILE", help="Stream this file in place of SEA.")
+@click.option("--file", metavar="FILE", help="Stream this file in place of the payments.")
 @click.option(
     "--out",
     default="cmdrift-demo",
@@ -79,7 +80,7 @@ def run(chosen: Chosen) -> None:
 )
 @with_settings(FileSettings, Settings)
 def demo(file: str | None, out: Path, chosen: Chosen) -> None:
-    """Stream drifting data through an embedded broker and a real worker.
+    """Stream generated payments and their chargebacks through an embedded broker and a worker.
 
     Prints the drifts, regions and model updates as they are read back from the output topics.
     """
@@ -91,25 +92,59 @@ def demo(file: str | None, out: Path, chosen: Chosen) -> None:
 @main.command(short_help="Send a file's rows to a topic.")
 @click.argument("file", required=False)
 @click.option("--sea", is_flag=True, help="In place of FILE, send SEA, a stream that drifts.")
+@click.option(
+    "--payments",
+    is_flag=True,
+    help="In place of FILE, send generated payments, and their chargebacks to --labels-topic.",
+)
+@click.option("--labels", metavar="FILE", help="Send this file of labels to --labels-topic.")
 @click.option("--rows", type=click.IntRange(1), help="Stop after this many records.")
 @with_settings(
     Topics, Connection, ProduceSettings, TopicSettings, FileSettings, RecordSettings, FeatureConfig
 )
-def produce(file: str | None, sea: bool, rows: int | None, chosen: Chosen) -> None:
+def produce(
+    file: str | None,
+    sea: bool,
+    payments: bool,
+    labels: str | None,
+    rows: int | None,
+    chosen: Chosen,
+) -> None:
     """Send FILE's rows to a topic as input messages, and create the topic if it is missing.
 
     The rows go to partition 0 in order, with the IDs that `replay FILE` gives them. With
     --stream-column they are keyed by that column: run the worker with --stream-by key.
     """
-    if sea == (file is not None):
-        raise click.UsageError("Give either FILE or --sea.")
-    from cmdrift_worker.cli.feed import open_feed, send_feed
+    if sea + payments + bool(file or labels) != 1:
+        raise click.UsageError("Give one of FILE, --sea and --payments, or only --labels FILE.")
+    from cmdrift_worker.cli import feed
 
-    topic, connection = build(Topics, chosen).topic, build(Connection, chosen)
+    settings, shape = build(Settings, chosen), build(FileSettings, chosen)
+    connection, labels_topic = build(Connection, chosen), settings.records.labels_topic
+    if (payments or labels) and not labels_topic:
+        raise click.UsageError("Name the labels' topic with --labels-topic.")
     options, new_topics = build(ProduceSettings, chosen), build(TopicSettings, chosen)
-    with open_feed(file, rows, build(Settings, chosen), build(FileSettings, chosen)) as feed:
-        sent = send_feed(feed, connection, topic, options, new_topics)
-    click.echo(f"Sent {sent:,} records to {topic}.")
+    topics = {False: build(Topics, chosen).topic} if file or not labels else {}
+    with ExitStack() as files:
+        feeds = []
+        if labels:  # First, or a running worker would end the records' waits before they came.
+            of_labels = LabelFileSettings(
+                encoding=shape.encoding, decimal=shape.decimal, na=shape.na
+            )
+            opened = feed.file_feed(labels, None if file else rows, settings, of_labels)
+            feeds.append((files.enter_context(opened), {True: labels_topic}))
+        if file:
+            feeds.append((files.enter_context(feed.file_feed(file, rows, settings, shape)), topics))
+        elif sea:
+            feeds.append((feed.generated_feed(feed.sea_records(), rows), topics))
+        elif payments:  # They go on where an earlier run stopped, since time must not turn back.
+            records = feed.payment_records(feed.count_sent(connection, topics[False]))
+            feeds.append((feed.generated_feed(records, rows), topics | {True: labels_topic}))
+        for each, targets in feeds:
+            counts = feed.send_feed(each, connection, targets, options, new_topics)
+            for is_label, sent in counts.items():
+                noun = "label" if is_label else "record"
+                click.echo(f"Sent {counted(sent, noun)} to {targets[is_label]}.")
 
 
 @main.command()
