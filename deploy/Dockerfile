@@ -12,7 +12,7 @@ RUN /opt/cmdrift/image/compile-kernels
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/cmdrift /opt/cmdrift
-ENV PATH=/opt/cmdrift/image:/opt/cmdrift/bin:$PATH HOME=/tmp
+ENV PATH=/opt/cmdrift/image:/opt/cmdrift/bin:$PATH HOME=/tmp TMPDIR=/tmp
 USER 10001:10001
 WORKDIR /tmp
 VOLUME /tmp

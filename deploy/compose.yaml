@@ -5,12 +5,12 @@ name: cmdrift
 x-cmdrift: &cmdrift
   build: {context: .., dockerfile: deploy/Dockerfile}
   read_only: true
-  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
   depends_on:
     topic: {condition: service_completed_successfully}
+    labels-topic: {condition: service_completed_successfully}
 
 services:
   kafka:
@@ -38,30 +38,43 @@ services:
       timeout: 30s
       start_period: 2m
 
-  topic:
+  topic: &topic
     image: *kafka
-    command:
+    entrypoint:
       - /opt/kafka/bin/kafka-topics.sh
       - --bootstrap-server=kafka:19092
       - --create
       - --if-not-exists
-      - --topic=sea
-      - --partitions=1
       - --config=retention.ms=86400000
+    command: [--topic=payments, --partitions=6]
     depends_on:
       kafka: {condition: service_healthy}
 
-  # The labels' meaning changes every 5,000 records, which is every 100 seconds.
+  labels-topic:
+    <<: *topic
+    command: [--topic=chargebacks, --partitions=2]
+
+  # Generated payments and their chargebacks. A day of theirs passes in 10 seconds, and a fraud
+  # pattern comes or goes every 15 days.
   producer:
     <<: *cmdrift
-    command: [produce, --sea, --rate=50, --brokers=kafka:19092, --topic=sea]
+    command:
+      - produce
+      - --payments
+      - --rate=100
+      - --brokers=kafka:19092
+      - --topic=payments
+      - --labels-topic=chargebacks
+    tmpfs: [/tmp]
     init: true
 
   worker:
     <<: *cmdrift
     command: [run, --config=/etc/cmdrift/worker.toml, --http-host=0.0.0.0]
     ports: ["127.0.0.1:9464:9464"]
-    volumes: ["./worker.toml:/etc/cmdrift/worker.toml:ro"]
+    volumes:
+      - ./worker.toml:/etc/cmdrift/worker.toml:ro
+      - waiting:/tmp # On disk, since records wait there for their labels.
     environment: [CMDRIFT_SASL_PASSWORD, CMDRIFT_OAUTH_CLIENT_SECRET, CMDRIFT_REGISTRY_PASSWORD]
     stop_grace_period: 15s
 
@@ -94,4 +107,5 @@ services:
 
 volumes:
   kafka:
+  waiting:
   prometheus:

@@ -18,8 +18,8 @@ def of_streams(metric: str) -> str:
     return f"cmdrift_{metric}{{{STREAM}}}"
 
 
-def rate(metric: str, by: str) -> str:
-    return f"sum by ({by}) (rate({of_topic(metric)}[$__rate_interval]))"
+def rate(metric: str, by: str, *labels: str) -> str:
+    return f"sum by ({by}) (rate({of_topic(metric, *labels)}[$__rate_interval]))"
 
 
 def episodes(span: str, *labels: str, by: str = "", metric: str = "episodes_total") -> str:

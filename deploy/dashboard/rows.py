@@ -143,7 +143,7 @@ def model() -> list[timeseries.Panel]:
         ),
         chart(
             "Warm-up",
-            "A stream has a model at 100%.",
+            "A stream has a model at 100%. Under label_wait it may stay at 0 for that long.",
             "percentunit",
             each_stream("warmup_progress_ratio"),
         )
@@ -159,6 +159,54 @@ def model() -> list[timeseries.Panel]:
     ]
 
 
+def labels() -> list[timeseries.Panel]:
+    def total(metric: str, *labels: str) -> str:
+        return rate(metric, "topic", *labels)
+
+    return [
+        chart(
+            "Labels",
+            "A label joins when it meets its record. A record gets the default when its wait ends.",
+            "rps",
+            {
+                "joined": total("joined_labels_total"),
+                "default": total("default_labels_total"),
+                "never came": total("dead_letters_total", 'cause="label_expired"'),
+            },
+        )
+        .min(0)
+        .span(12),
+        chart(
+            "Labels that were not learnt",
+            "Late: its row was already learnt. Orphan: no record has its ID. Corrected: replaced.",
+            "rps",
+            {
+                "late": total("records_total", 'outcome="late_label"'),
+                "orphan": total("dead_letters_total", 'cause="orphan_label"'),
+                "corrected": total("records_total", 'outcome="corrected_label"'),
+            },
+        )
+        .min(0)
+        .span(12),
+        chart(
+            "Waiting records",
+            "They await a label, their turn or the end of warm-up. It rises for one label_wait.",
+            "short",
+            {"waiting": f"sum({of_topic('waiting_records')})"},
+        )
+        .min(0)
+        .span(12),
+        chart(
+            "Disk for waiting records",
+            "In each worker's TMPDIR, as of its last snapshots.",
+            "bytes",
+            {"{{instance}}": f"sum by (instance) ({of_topic('waiting_bytes')})"},
+        )
+        .min(0)
+        .span(12),
+    ]
+
+
 def traffic() -> list[timeseries.Panel]:
     read = {"read": rate("records_read_total", "topic")}
     return [
@@ -168,13 +216,18 @@ def traffic() -> list[timeseries.Panel]:
             "rps",
             read | {"{{outcome}}": rate("records_total", "outcome")},
         ),
-        chart("Lag", "Records not yet read.", "short", each_partition("consumer_lag_records")),
         chart(
-            "Waiting records",
-            "Records that await a label or the end of warm-up.",
+            "Lag",
+            "Records not yet read. A merged stream counts all of its lag at partition 0.",
             "short",
-            each_partition("waiting_records"),
+            each_partition("consumer_lag_records"),
         ),
+        chart(
+            "Relay lag",
+            "Messages between workers that are not yet applied. Each holds up to 2,000 records.",
+            "short",
+            each_partition("relay_lag_messages"),
+        ).min(0),
         sparse(
             chart(
                 "Dead letters",
@@ -239,7 +292,7 @@ def workers() -> list[timeseries.Panel]:
         chart("Last recovery", "From assignment to reading.", "s", {"{{instance}}": recovery}),
         chart(
             "CPU",
-            "A worker near one core is full: add workers, up to one a partition.",
+            "Near one core a worker is full. Add workers, or for one stream set sample_share.",
             "percentunit",
             {"{{instance}}": of_workers("rate(process_cpu_seconds_total[$__rate_interval])")},
         ).span(12),

@@ -12,6 +12,7 @@ replicaCount: 1 # Workers beyond the topic's partitions stay idle.
 kafka:
   brokers: [] # HOST:PORT
   topic: ""
+  labelsTopic: "" # If labels come on a topic of their own. docs/labels.md explains the join.
   group: "" # cmdrift-TOPIC. It also names the workers' state.
   securityProtocol: PLAINTEXT # Or SSL, SASL_PLAINTEXT, SASL_SSL.
   ca: # Certificates to trust, if not the system's.
@@ -42,6 +43,12 @@ registry: # Schema Registry.
     existingSecret: ""
     key: ca.crt
 
+labelWait: "" # How long a record waits for its label, such as 7d.
+defaultLabel: "" # The label of a record that got none in that time, such as false.
+time: "" # The field with a record's time, if not Kafka's timestamp.
+streamBy: "" # topic, partition or key. Unset, a group keeps its own, and a new one takes topic.
+sampleShare: "" # Past one core's rate, the share of the common classes to learn, such as 0.02.
+
 # Any other setting of docs/configuration.md, such as `window: 1000`
 # or `topic_config: [min.insync.replicas=2]`.
 settings: {}
@@ -52,6 +59,11 @@ port: 9464 # Metrics and probes, on the pod's IP.
 resources:
   requests: {cpu: "1", memory: 1Gi}
   limits: {memory: 3Gi}
+
+# TMPDIR, where records wait for their labels. Each takes about 250 bytes.
+disk:
+  size: "" # 10Gi with labelWait or kafka.labelsTopic, and otherwise 1Gi.
+  storageClass: "" # Gives each pod a volume of its own. Unset, it asks for room on the node's disk.
 
 # /healthz holds while a recovery advances, however long that takes; only readiness waits for it.
 startupProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 60}
@@ -108,15 +120,21 @@ dashboard: # A ConfigMap for Grafana's sidecar. One release is enough: it shows 
 keda: # Scales on the group's lag, in place of replicaCount. Needs KEDA 2.13, or for MSK 2.15.
   enabled: false
   minReplicas: 1
-  maxReplicas: 12
+  # 12, but 3 under streamBy=topic without sampleShare: one worker then learns all, and the others
+  # only decode.
+  maxReplicas: ""
   # Lag for each worker. Offsets are committed at checkpoints, so a worker that keeps up still
   # shows up to checkpoint_interval seconds of its traffic.
   lagThreshold: 250000
+  # The same for the relay topics that all workers read. A message holds up to 2,000 records.
+  relayLagThreshold: 25000
   scaleDownSeconds: 900 # Each change of size is a rebalance.
 
 replay: # A Job that replays the topic with the workers' settings.
   enabled: false
-  from: 7d # An offset, an ISO time, or a time ago.
+  # An offset, an ISO time, or a time ago. By default it is 7d plus labelWait, since the records
+  # that still wait are not learnt.
+  from: null
   to: "" # The topic's end.
   jobs: 2 # Processes.
   args: [] # More flags of `cmdrift replay`.

@@ -50,11 +50,12 @@ def test_an_older_processor_gets_its_own_kernels_and_the_same_results(image, tmp
     for hidden in ("", "-AVX2"):
         tmp = shared_folder(tmp_path / f"tmp{hidden}")
         env = {"GLIBC_TUNABLES": f"glibc.cpu.hwcaps={hidden}"}
-        printed = run(*image.command([*image.entrypoint, "demo"], env=env, volumes={"/tmp": tmp}))
+        run(*image.command([*image.entrypoint, "demo"], env=env, volumes={"/tmp": tmp}))
         assert_nothing_was_compiled(tmp)
         levels.add(next(tmp.rglob("*.nbc")).readlink().parents[1].name)
-        results.add(tuple(line for line in printed.splitlines() if line.startswith("Stream 0")))
-    [lines] = results
-    assert any("confirmed" in line for line in lines)
+        # The replay's, since the order of a live merge depends on timing.
+        results.add((tmp / "cmdrift-demo/events.jsonl").read_text())
+    [events] = results
+    assert '"status":"confirmed"' in events
     assert "generic" in levels
     assert len(levels) == (2 if platform.machine() == "x86_64" else 1)

@@ -4,6 +4,7 @@ Series are in promtool's notation, one sample a minute: `5+2x3` is 5 7 9 11, `_`
 """
 
 import re
+from itertools import accumulate, pairwise
 
 import pytest
 import yaml
@@ -15,6 +16,11 @@ OPENED = 'episodes_total{kind="change",status="opened"}'
 CONFIRMED = 'episodes_total{kind="change",status="confirmed"}'
 HARMFUL = 'harmful_extensions_total{status="opened"}'
 APPLIED = 'records_total{outcome="applied"}'
+TOMBSTONES = 'records_total{outcome="tombstone"}'
+LATE = 'records_total{outcome="late_label"}'
+ORPHANS = 'dead_letters_total{cause="orphan_label"}'
+EXPIRED = 'dead_letters_total{cause="label_expired"}'
+JOINED, DEFAULTS = "joined_labels_total", "default_labels_total"
 HEALTHY = {
     "records_read_total": "0+300000x120",  # 5,000 a second
     APPLIED: "0+300000x120",
@@ -29,7 +35,7 @@ HEALTHY = {
     OPENED: "0+3x120",  # one in 100,000 rows
     CONFIRMED: "0x120",
     HARMFUL: "0x120",
-}
+} | dict.fromkeys((TOMBSTONES, LATE, ORPHANS, JOINED, DEFAULTS, "relay_lag_messages"), "0x120")
 IDLE = {name: "0x120" for name in HEALTHY if name.endswith(("_total", "}", "_records"))}
 STOPPED = "0+1000x9 10000x110"
 
@@ -45,10 +51,11 @@ def partition(changes=None, number=0, instance="a", topic="payments", healthy=HE
     return [series(f"cmdrift_{n}", v, **place) for n, v in (healthy | (changes or {})).items()]
 
 
-def worker(instance="a", topic="payments", ready="1x120", up="1x120", started="-86400x120"):
+def worker(instance="a", topic="payments", ready="1x120", up="1x120", started="-86400x120", wait=0):
     place = {"job": "cmdrift", "instance": instance}
     return [
         series("cmdrift_ready", ready, topic=topic, **place),
+        series("cmdrift_label_wait_seconds", f"{wait}x120", topic=topic, **place),
         series("up", up, **place),
         series("process_start_time_seconds", started, **place),
     ]
@@ -58,7 +65,7 @@ def worker(instance="a", topic="payments", ready="1x120", up="1x120", started="-
 def expect(tmp_path):
     """Check what fires at each minute named: `Alert` on payments, or `Alert:topic`."""
 
-    def check(inputs, by_minute, rules=RULES, **more):
+    def check(inputs, by_minute, rules=RULES, samples="1m", every="1m", **more):
         def sample(text):
             name, separator, topic = text.partition(":")
             labels = f'alertname="Cmdrift{name}",topic="{topic if separator else "payments"}"'
@@ -69,9 +76,13 @@ def expect(tmp_path):
             {"expr": query, "eval_time": f"{at}m", "exp_samples": list(map(sample, firing.split()))}
             for at, firing in by_minute.items()
         ]
-        test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks, **more}
+        test = {"interval": samples, "input_series": inputs, "promql_expr_test": checks, **more}
         path = tmp_path / "test.yaml"
-        path.write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": [test]}))
+        path.write_text(
+            yaml.safe_dump(
+                {"rule_files": [str(rules)], "evaluation_interval": every, "tests": [test]}
+            )
+        )
         assert "SUCCESS" in run(program("promtool"), "test", "rules", path)
 
     return check
@@ -141,9 +152,26 @@ CASES = {
         {15: "", 22: "Stalled"},
     ),
     "only tombstones arrive": (
-        IDLE | {"input_bytes_total": "0+100x120", "consumer_lag_records": "5x120"},
+        IDLE
+        | {
+            "input_bytes_total": "0+100x120",
+            TOMBSTONES: "0+9x120",
+            "consumer_lag_records": "5x120",
+        },
         SILENT,
     ),
+    "a fifth of the labels are late": (
+        {JOINED: "0+80x120", LATE: "0+20x120"},
+        {15: "", 20: "LateLabels"},
+    ),
+    "labels have other IDs than their records": ({ORPHANS: "0+6000x120"}, {20: "LateLabels"}),
+    "a twentieth are late or orphans": (
+        {JOINED: "0+950x120", LATE: "0+25x120", ORPHANS: "0+25x120"},
+        SILENT,
+    ),
+    "a few stray labels": ({ORPHANS: "0x9 30x110"}, SILENT),
+    "a relay backlog": ({"relay_lag_messages": "0+200x120"}, {20: "", 22: "RelayBacklog"}),
+    "a relay backlog is worked off": ({"relay_lag_messages": "9000-900x10 3x109"}, SILENT),
     "checkpoints fail": ({"checkpoint_age_seconds": "0+60x120"}, {12: "", 14: "CheckpointOld"}),
 }
 
@@ -152,6 +180,84 @@ CASES = {
 def test_one_partition(expect, case):
     changes, by_minute = CASES[case]
     expect(worker() + partition(changes), by_minute)
+
+
+STILL = dict.fromkeys(("records_read_total", APPLIED), STOPPED)
+STILL['dead_letters_total{cause="bad_feature"}'] = "0x120"
+RELAYING = IDLE | {"input_bytes_total": HEALTHY["input_bytes_total"]}
+NO_INPUT = {"input_bytes_total": "0x120"}
+MERGED = {
+    "all is well": ({}, RELAYING, SILENT),
+    "the learner's own partition is idle": (NO_INPUT, RELAYING, SILENT),
+    "a backlog that is all relayed": (NO_INPUT, IDLE, SILENT),
+    "only tombstones arrive": (
+        IDLE | {TOMBSTONES: "0+9x120", "consumer_lag_records": "5x120"},
+        RELAYING,
+        SILENT,
+    ),
+    "the merge stands": (STILL, RELAYING, {15: "", 22: "MergeStalled"}),
+    "it stands, and that partition is idle": (STILL | NO_INPUT, RELAYING, {22: "MergeStalled"}),
+    "it stands, and no more comes": (STILL | NO_INPUT, IDLE, {22: "Stalled"}),
+    "a join stage's merge stands, with no lag to show": (
+        STILL | {"consumer_lag_records": "0x120"},
+        RELAYING,
+        {22: "MergeStalled"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", MERGED)
+def test_one_stream_from_two_partitions(expect, case):
+    """Partition 0 has the stream, and counts all records and lag. The other only relays."""
+    learner, other, by_minute = MERGED[case]
+    other = {name: other[name] for name in other if not name.endswith("_ratio")}
+    inputs = partition(learner) + partition(number=1, instance="b", healthy=other)
+    expect(worker() + worker("b") + inputs, by_minute)
+
+
+@pytest.mark.parametrize(
+    ("changes", "by_minute"),
+    [
+        ({JOINED: "0+50x120", DEFAULTS: "0+5000x120"}, SILENT),
+        ({}, SILENT),
+        ({JOINED: STOPPED, DEFAULTS: "0+5000x120"}, {80: "", 90: "LabelsStopped"}),
+        ({EXPIRED: "0+5000x120", APPLIED: "0x120"}, {15: "", 20: "LabelsStopped"}),
+        ({DEFAULTS: "0+10x120"}, SILENT),
+    ],
+    ids=["rare labels", "records bring theirs", "they stop", "they never came", "too few to tell"],
+)
+def test_labels_under_a_short_wait(expect, changes, by_minute):
+    expect(worker(wait=90) + partition(changes), by_minute)
+
+
+def nightly(days, labels=500, hours=(2, 3)):
+    """A batch on each of those days, at an hour that varies."""
+    return [labels * (at // 24 in days and at % 24 == hours[at // 24 % 2]) for at in range(241)]
+
+
+@pytest.mark.parametrize(
+    ("joined", "by_hour"),
+    [
+        (nightly(range(3, 11)), dict.fromkeys(range(0, 240, 2), "")),
+        (nightly(range(3, 5)), {122: "", 126: "LabelsStopped", 230: "LabelsStopped"}),
+        (nightly([3, 4, 7, 8, 9]), {150: "LabelsStopped", 173: ""}),
+        (nightly(()), {168: "", 172: "LabelsStopped"}),
+    ],
+    ids=["every night from the third", "they stop", "they come back", "they never come"],
+)
+def test_labels_under_a_wait_of_a_week(expect, joined, by_hour):
+    """Ten days from a group's start. Nothing is learnt in the first seven."""
+
+    def counter(by_hour):
+        ends = list(accumulate(by_hour, initial=0))
+        return " ".join(f"{a}+{(b - a) / 6}x5" for a, b in pairwise(ends))
+
+    due = counter([0] * 168 + [6000] * 73)
+    values = {"records_read_total": counter([6000] * 241), JOINED: counter(joined)}
+    values |= {DEFAULTS: due, APPLIED: due, "waiting_records": "900000x1450"}
+    values |= {"ready": "1x1450", "label_wait_seconds": "604800x1450"}
+    by_minute = {60 * hour: firing for hour, firing in by_hour.items()}
+    expect(partition(healthy=values), by_minute, samples="10m", every="1h")
 
 
 def test_one_drift_on_twelve_partitions_pages_once_and_only_for_its_topic(expect):

@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import tomllib
+from datetime import UTC, datetime, timedelta
 
 import kubernetes_validate
 import pytest
@@ -11,7 +12,10 @@ import yaml
 
 import cmdrift_worker.cli.main  # noqa: F401 (its commands fill ALL_SETTINGS)
 from cmdrift_worker.kafka.settings import Connection
+from cmdrift_worker.processing.topology import Topology
 from cmdrift_worker.settings.options import ALL_SETTINGS, build, convert, variable_of
+from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.replay import parse_point
 from cmdrift_worker.settings.topics import Topics, TopicSettings
 from tests.deploy.chart import (
     CHART,
@@ -30,6 +34,8 @@ CUSTOM_RESOURCES = {
     "keda.sh/v1alpha1": "cloudcoil.models.keda.v1alpha1",
     "monitoring.coreos.com/v1": "cloudcoil.models.prometheus_operator.v1",
 }
+
+REPLAY = {"enabled": True, "existingClaim": "out"}
 
 
 def validate(manifest):
@@ -63,7 +69,7 @@ def test_an_example_passes_lint_and_renders_valid_manifests(example):
     assert settings_of(manifests)["topic"] == "payments"
     known = {variable_of(name) + end for name in ALL_SETTINGS for end in ("", "_FILE")}
     variables = {entry["name"] for entry in pod_of(manifests)["spec"]["containers"][0]["env"]}
-    assert variables - known == {"CMDRIFT_CONFIG"}
+    assert variables - known == {"CMDRIFT_CONFIG", "TMPDIR"}
 
 
 @pytest.mark.parametrize(("example", "kind"), [("minimal", "Service"), ("scram", "ScaledObject")])
@@ -99,10 +105,92 @@ def test_topic_settings_reach_the_worker():
     assert build(TopicSettings, chosen).topic_config == tuple(written)
 
 
+def test_by_default_a_group_keeps_its_streams_and_no_label_is_made_up():
+    assert build(Settings, settings_of(render("minimal"))) == Settings()
+
+
+@pytest.mark.parametrize("label", [False, 0, "honest"])
+@pytest.mark.parametrize("share", [0.02, "0.02"], ids=["from a file", "from --set"])
+def test_the_joins_values_reach_the_worker(label, share):
+    settings = build(Settings, settings_of(render("labels", defaultLabel=label, sampleShare=share)))
+    join, records = settings.join, settings.records
+    assert (join.label_wait, repr(join.default_label)) == ("7d", repr(label))
+    assert (records.labels_topic, records.time) == ("chargebacks", "created_at")
+    assert (records.stream_by, records.sample_share) == ("topic", 0.02)
+
+
+@pytest.mark.parametrize(
+    ("values", "requested"),
+    [
+        ({}, "1Gi"),
+        ({"labelWait": "7d"}, "10Gi"),
+        ({"settings": {"labels_topic": "chargebacks"}}, "10Gi"),
+        ({"disk": {"size": "80Gi"}}, "80Gi"),
+    ],
+)
+def test_both_pods_ask_for_the_disk_that_records_wait_on(values, requested):
+    manifests = render("replay", **values)
+    for kind in ("Deployment", "Job"):
+        pod = pod_of(manifests, kind)["spec"]
+        [container] = pod["containers"]
+        folder = {each["name"]: each.get("value") for each in container["env"]}["TMPDIR"]
+        [name] = [each["name"] for each in container["volumeMounts"] if each["mountPath"] == folder]
+        assert {"name": name, "emptyDir": {}} in pod["volumes"]
+        assert container["resources"]["requests"]["ephemeral-storage"] == requested
+        assert container["resources"]["requests"]["memory"]
+
+
+def test_a_storage_class_or_a_figure_of_the_users_own_replaces_that_request():
+    def resources(example, **values):
+        return pod_of(render(example, **values))["spec"]["containers"][0]["resources"]
+
+    own = {"ephemeral-storage": "500Mi"}
+    assert own.items() <= resources("minimal", resources={"requests": own})["requests"].items()
+    assert "ephemeral-storage" not in resources("minimal", resources={"limits": own})["requests"]
+    assert "ephemeral-storage" not in resources("labels")["requests"]
+    claim = pod_of(render("labels"))["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]
+    assert claim["spec"]["resources"] == {"requests": {"storage": "30Gi"}}
+
+
+@pytest.mark.parametrize(("wait", "days"), [("", 7), ("7d", 14), ("1.5d", 8.5)])
+def test_a_replay_by_default_learns_a_week_of_records(wait, days):
+    job = pod_of(render("minimal", labelWait=wait, replay=REPLAY), "Job")["spec"]["containers"][0]
+    [start], now = re.findall("--from=(.*)", "\n".join(job["args"])), datetime.now(UTC)
+    assert parse_point(start, now) == now - timedelta(days)
+
+
+@pytest.mark.parametrize("stream_by", ["topic", "partition", "key"])
+@pytest.mark.parametrize("share", [1, 0.02])
+@pytest.mark.parametrize("labels", ["", "chargebacks"])
+def test_keda_watches_each_topic_that_more_workers_would_read_sooner(stream_by, share, labels):
+    values = {"streamBy": stream_by, "sampleShare": share, "kafka": {"labelsTopic": labels}}
+    manifests = render("scram", **values)
+    topology = Topology.of(build(Settings, settings_of(manifests)), 6, 2 * bool(labels), 6)
+    shared = [stage for stage in topology.stages if topology.partitions(stage) > 1]
+    wanted = ["payments", *filter(None, [labels]), *map(Topics("payments").relay, shared)]
+    triggers = one(manifests, "ScaledObject")["spec"]["triggers"]
+    assert [each["metadata"]["topic"] for each in triggers] == wanted
+    assert all(each["authenticationRef"] for each in triggers)
+
+
+@pytest.mark.parametrize(
+    ("values", "most"),
+    [
+        ({}, 3),
+        ({"keda": {"minReplicas": 4}}, 4),
+        ({"keda": {"maxReplicas": 6}}, 6),
+        ({"sampleShare": 0.1}, 12),
+        ({"streamBy": ""}, 12),
+    ],
+)
+def test_keda_adds_few_workers_to_one_that_learns_everything(values, most):
+    assert one(render("labels", **values), "ScaledObject")["spec"]["maxReplicaCount"] == most
+
+
 def test_a_changed_setting_restarts_the_workers_and_a_replay_does_not():
     before = pod_of(render("minimal"))
     assert pod_of(render("minimal", settings={"log_level": "debug"})) != before
-    assert pod_of(render("minimal", replay={"enabled": True, "existingClaim": "out"})) == before
+    assert pod_of(render("minimal", replay=REPLAY)) == before
 
 
 @pytest.mark.parametrize(
@@ -119,6 +207,12 @@ def test_a_changed_setting_restarts_the_workers_and_a_replay_does_not():
         ({"kafka": {"sasl": {"oauthExtensions": {"extension_a": "b"}}}}, "extension_a"),
         ({"registry": {"url": "https://user:word@registry"}}, "/registry/url|registry.url"),
         ({"settings": {"topic": "other"}}, "settings.topic has a value of its own"),
+        ({"streamBy": "key", "settings": {"stream_by": "key"}}, "stream_by has a value of its own"),
+        ({"defaultLabel": False}, "defaultLabel needs labelWait"),
+        ({"labelWait": "a week"}, "labelWait"),
+        ({"sampleShare": 0}, "sampleShare"),
+        ({"sampleShare": "2"}, "sampleShare"),
+        ({"disk": {"size": "10"}}, "size"),
         ({"replay": {"enabled": True}}, "Set replay.existingClaim"),
         ({"prometheusRule": {"disabled": ["CmdriftLags"]}}, "disabled"),
         *[
@@ -195,7 +289,7 @@ def test_any_release_name_gives_legal_names_and_labels_of_its_own():
     releases = ["2024-payments", "pay.ments", "pay-ments", "2024", "1.5", "true", "1cmdrift"]
     releases += ["r" * 52 + "a", "r" * 52 + "b", "9" * 53, "r" * 39 + "." + "r" * 13]
     every_kind = {
-        "replay": {"enabled": True, "existingClaim": "out"},
+        "replay": REPLAY,
         "serviceAccountAnnotations": {"role": "drift"},
         "keda": {"enabled": True},
     }
@@ -268,7 +362,7 @@ def test_an_extension_that_keda_would_split_is_refused():
 
 
 def test_on_msk_the_pods_get_their_role_and_keda_signs_too():
-    manifests = render("msk", replay={"enabled": True, "existingClaim": "out"})
+    manifests = render("msk", replay=REPLAY)
     assert build(Connection, settings_of(manifests)).oauth_aws_region == "eu-west-1"
     account = one(manifests, "ServiceAccount")["metadata"]
     assert "eks.amazonaws.com/role-arn" in account["annotations"]

@@ -29,7 +29,7 @@ def test_kafka_keeps_its_defaults_but_for_addresses_and_replicas():
     assert not [n for n in compose_services()["kafka"]["environment"] if not re.search(needed, n)]
 
 
-def test_the_producer_and_the_worker_meet_on_the_topic():
+def test_the_producer_and_the_worker_meet_on_the_topics():
     services, files = compose_services(), mounts("worker")
 
     def flags_of(service):
@@ -42,8 +42,16 @@ def test_the_producer_and_the_worker_meet_on_the_topic():
     settings = tomllib.loads(worker["config_file"].read_text())
     [broker] = settings["brokers"]
     assert (producer["brokers"], producer["topic"]) == (((broker,),), settings["topic"])
-    assert f"--topic={settings['topic']}" in services["topic"]["command"]
+    assert producer["payments"] and producer["labels_topic"] == settings["labels_topic"]
+    made = {services[name]["command"][0] for name in services["worker"]["depends_on"]}
+    assert made == {f"--topic={settings[name]}" for name in ("topic", "labels_topic")}
     assert f"//{broker}" in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+def test_records_wait_on_a_disk():
+    worker = compose_services()["worker"]
+    assert "tmpfs" not in worker
+    assert {each["target"]: each["type"] for each in worker["volumes"]}["/tmp"] == "volume"
 
 
 def test_grafana_is_provisioned_with_the_dashboard_and_the_prometheus_that_scrapes_the_worker():

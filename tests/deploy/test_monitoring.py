@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from itertools import islice
 from string import Template
 
@@ -9,10 +10,12 @@ import yaml
 
 from deploy.dashboard.__main__ import build
 from tests.deploy.chart import DASHBOARD, RULES, alerts
-from tests.deploy.stack import prometheus
+from tests.deploy.stack import mounts, prometheus
 from tests.deploy.tools import program, run
 from tests.kafka.apache import wait_for
+from tests.kafka.test_commands import cmdrift
 from tests.kafka.traffic import Pipe, flipping
+from tests.kafka.workers import Worker
 from tests.replay.test_replay_harm import new_market
 
 BOARD = json.loads(DASHBOARD.read_text())
@@ -78,3 +81,39 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
 
         run(program("promtool"), "check", "metrics", input=worker.get("/metrics")[1])
+
+
+def test_composes_payments_join_and_fire_only_the_change_alert(kafka, tmp_path):
+    program("prometheus")
+    config = mounts("worker")["/etc/cmdrift/worker.toml"]
+    settings = tomllib.loads(config.read_text())
+    topic = settings["topic"]
+    produce = ["produce", "--payments", "--config", config, "--brokers", kafka.address]
+    # In two runs, as when the producer's container restarts.
+    sent = "".join(cmdrift(*produce, "--partitions", 3, "--rows", n) for n in (16_000, 9000))
+    labels = sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) labels", sent))
+
+    with (
+        Worker(kafka.address, topic, "--config", config, "--checkpoint-interval", 0.2) as worker,
+        prometheus(tmp_path, worker.port) as server,
+    ):
+
+        def total(series):
+            return sum(server.numbers(f"cmdrift_{series}"))
+
+        worker.wait(lambda: total("records_read_total") == 25_000, "the records")
+        repeats = total('records_total{outcome="repeat"}')  # the last labels of the first run
+        assert repeats < 5
+        assert total("joined_labels_total") == labels - repeats > 500
+        assert total("dead_letters_total") == total('records_total{outcome="late_label"}') == 0
+        assert total("label_wait_seconds") == 7 * 86_400
+        assert total('episodes_total{kind="change", status="confirmed"}') == 1
+        assert total("default_labels_total") > 15_000
+        assert 7000 < total("waiting_records") < 8000
+        worker.wait(lambda: total("waiting_bytes") > 0, "a snapshot")
+        [alert] = wait_for(server.firing, "the alert", timeout=30)
+        assert alert["labels"]["alertname"] == "CmdriftConceptChange"
+
+        # Heartbeats go on while the topic is idle. They must not look like lag or unsaved work.
+        for series in ("consumer_lag_records", "relay_lag_messages", "checkpoint_age_seconds"):
+            worker.wait(lambda series=series: total(series) == 0, f"no {series}")

@@ -3,10 +3,10 @@ replicaCount: 3
 kafka:
   brokers: [kafka-0.kafka:9092, kafka-1.kafka:9092]
   topic: payments
+streamBy: key
 settings:
   window: 1000
   false_alarm_interval: 1000000
-  stream_by: key
   drop: [customer.email, "debug_*"]
   predictions: true
 serviceMonitor:

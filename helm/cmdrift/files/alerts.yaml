@@ -73,10 +73,10 @@ groups:
 
   - name: cmdrift-input
     rules:
-      # Some labels never come, on a healthy topic too.
+      # Some labels never come, on a healthy topic too. Orphans are CmdriftLateLabels' to report.
       - alert: CmdriftDeadLetters
         expr: |
-          sum by (topic) (rate(cmdrift_dead_letters_total{job="cmdrift", cause!="label_expired"}[5m]))
+          sum by (topic) (rate(cmdrift_dead_letters_total{job="cmdrift", cause!~"label_expired|orphan_label"}[5m]))
             / sum by (topic) (rate(cmdrift_records_read_total{job="cmdrift"}[5m]))
           > 0.01
         for: 10m
@@ -85,16 +85,62 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the records on {{ $labels.topic }} are dead-lettered."
           runbook_url: docs/runbook.md#cmdriftdeadletters
 
+      # Under label_wait, nothing is learnt until the first wait ends.
       - alert: CmdriftNoLabels
         expr: |
           sum by (topic) (increase(cmdrift_records_read_total{job="cmdrift"}[15m])) > 0
           and sum by (topic) (increase(cmdrift_records_total{job="cmdrift", outcome="applied"}[15m])) == 0
           and sum by (topic) (cmdrift_waiting_records{job="cmdrift"}) > 100
+          unless on (topic) cmdrift_label_wait_seconds{job="cmdrift"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Records arrive on {{ $labels.topic }} but no labels do, so drift would go unseen."
           runbook_url: docs/runbook.md#cmdriftnolabels
+
+      # A default label hides this: learning goes on, and every record seems to be of one class.
+      # Labels may come in a nightly batch, so they get 26 hours, and must be due: they have come
+      # before, or waits are ending. A wait of an hour or less leaves no room for such batches.
+      - alert: CmdriftLabelsStopped
+        expr: |
+          (
+            sum by (topic) (increase(cmdrift_joined_labels_total{job="cmdrift"}[26h])) == 0
+            and on (topic) cmdrift_ready{job="cmdrift"} offset 1d
+            and (
+              sum by (topic) (increase(cmdrift_joined_labels_total{job="cmdrift"}[7d])) > 100
+              or sum by (topic) (increase(cmdrift_default_labels_total{job="cmdrift"}[26h])) > 1000
+              or sum by (topic) (increase(cmdrift_dead_letters_total{job="cmdrift", cause="label_expired"}[26h])) > 1000
+            )
+          or
+            sum by (topic) (increase(cmdrift_joined_labels_total{job="cmdrift"}[1h])) == 0
+            and on (topic) cmdrift_label_wait_seconds{job="cmdrift"} <= 3600
+            and (
+              sum by (topic) (increase(cmdrift_default_labels_total{job="cmdrift"}[1h])) > 10000
+              or sum by (topic) (increase(cmdrift_dead_letters_total{job="cmdrift", cause="label_expired"}[1h])) > 10000
+            )
+          )
+          and on (topic) cmdrift_label_wait_seconds{job="cmdrift"} > 0
+          and sum by (topic) (increase(cmdrift_records_read_total{job="cmdrift"}[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records arrive on {{ $labels.topic }} but no label joins them, so what is learnt is wrong or nothing."
+          runbook_url: docs/runbook.md#cmdriftlabelsstopped
+
+      # A label that is so late that its record is forgotten counts as an orphan. The window is a
+      # day, since orphans expire at other hours than those at which a batch of labels joins.
+      - alert: CmdriftLateLabels
+        expr: |
+          (
+            sum by (topic) (increase(cmdrift_records_total{job="cmdrift", outcome="late_label"}[1d]))
+            + sum by (topic) (increase(cmdrift_dead_letters_total{job="cmdrift", cause="orphan_label"}[1d]))
+          ) > 50
+          > sum by (topic) (increase(cmdrift_joined_labels_total{job="cmdrift"}[1d])) / 9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} labels of {{ $labels.topic }} came too late or found no record in the last day, which is over a tenth."
+          runbook_url: docs/runbook.md#cmdriftlatelabels
 
       # The count usually rises at a worker's start, before increase() has a sample to go by.
       - alert: CmdriftRecordsLost
@@ -123,18 +169,46 @@ groups:
           summary: "A partition of {{ $labels.topic }} has a backlog of {{ $value | humanizeDuration }}."
           runbook_url: docs/runbook.md#cmdriftlag
 
-      # Bytes, since tombstones are progress too.
+      - alert: CmdriftRelayBacklog
+        expr: max by (topic) (cmdrift_relay_lag_messages{job="cmdrift"}) > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} relayed messages of {{ $labels.topic }} await one worker, and fill the brokers' disks."
+          runbook_url: docs/runbook.md#cmdriftrelaybacklog
+
+      # A merged stream counts all lag and records at partition 0, whose own input may be idle or
+      # long since relayed. Tombstones are progress too. The last part is CmdriftMergeStalled's.
       - alert: CmdriftStalled
         expr: |
           count by (topic) (
             cmdrift_consumer_lag_records{job="cmdrift"} > 0
             and rate(cmdrift_input_bytes_total{job="cmdrift"}[5m]) == 0
+            unless rate(cmdrift_records_read_total{job="cmdrift"}[5m]) > 0
+            unless ignoring (outcome) rate(cmdrift_records_total{job="cmdrift", outcome="tombstone"}[5m]) > 0
+          )
+          unless (
+            sum by (topic) (rate(cmdrift_input_bytes_total{job="cmdrift"}[5m])) > 0
+            unless on (topic) rate(cmdrift_records_read_total{job="cmdrift"}[5m]) > 0
+            unless on (topic) rate(cmdrift_records_total{job="cmdrift", outcome="tombstone"}[5m]) > 0
           )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Records wait unread on {{ $value }} of the partitions of {{ $labels.topic }}."
           runbook_url: docs/runbook.md#cmdriftstalled
+
+      # Bytes are counted where they are relayed, and records where they come out of the merge.
+      - alert: CmdriftMergeStalled
+        expr: |
+          sum by (topic) (rate(cmdrift_input_bytes_total{job="cmdrift"}[5m])) > 0
+          unless on (topic) rate(cmdrift_records_read_total{job="cmdrift"}[5m]) > 0
+          unless on (topic) rate(cmdrift_records_total{job="cmdrift", outcome="tombstone"}[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of {{ $labels.topic }} are relayed, but none comes out of the merge."
+          runbook_url: docs/runbook.md#cmdriftmergestalled
 
       # The last line is for workers that never came up, whose topic is not known.
       - alert: CmdriftDown

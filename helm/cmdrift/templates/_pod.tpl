@@ -20,8 +20,17 @@ imagePullSecrets:
   {{- end }}
 {{- end }}
 volumes:
-  - name: tmp
+  - name: tmp # Never in memory, since it holds the waiting records.
+    {{- with (.Values.disk).storageClass }}
+    ephemeral:
+      volumeClaimTemplate:
+        spec:
+          accessModes: [ReadWriteOnce]
+          storageClassName: {{ quote . }}
+          resources: {requests: {storage: {{ include "cmdrift.diskSize" $ }}}}
+    {{- else }}
     emptyDir: {}
+    {{- end }}
   - name: config
     projected:
       defaultMode: 288 # 0440: for the pod's fsGroup.
@@ -49,6 +58,8 @@ terminationMessagePolicy: FallbackToLogsOnError
 env:
   - name: CMDRIFT_CONFIG
     value: /etc/cmdrift/cmdrift.toml
+  - name: TMPDIR
+    value: /tmp
   - name: CMDRIFT_HTTP_HOST
     valueFrom: {fieldRef: {fieldPath: status.podIP}}
   {{- range $setting, $secret := include "cmdrift.secrets" . | fromYaml }}
@@ -68,4 +79,22 @@ volumeMounts:
   {{- range .Values.extraVolumeMounts }}
   - {{ toJson . }}
   {{- end }}
+{{- end }}
+
+{{- define "cmdrift.diskSize" -}}
+{{- $chosen := include "cmdrift.chosen" . | fromJson -}}
+{{ (.Values.disk).size | default (or $chosen.label_wait $chosen.labels_topic | empty | ternary "1Gi" "10Gi") }}
+{{- end }}
+
+{{/*
+Takes the root and a container's resources, and adds a request for the node's disk. That finds the
+pod a node with room, where a limit would only evict it. The user's own figure stands.
+*/}}
+{{- define "cmdrift.resources" -}}
+{{- $root := first . -}}
+{{- $resources := last . | deepCopy -}}
+{{- if not (or ($root.Values.disk).storageClass (dig "limits" "ephemeral-storage" "" $resources)) -}}
+  {{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" (include "cmdrift.diskSize" $root))) -}}
+{{- end -}}
+{{ toJson $resources }}
 {{- end }}

@@ -1,5 +1,12 @@
 {{/* cmdrift.toml. Values go through JSON, since toToml would write 500 as 500.0. */}}
 {{- define "cmdrift.settings" -}}
+{{- range $name, $value := include "cmdrift.chosen" . | fromJson }}
+{{ $name }} = {{ kindIs "map" $value | ternary (toJson $value) $value | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* The workers' settings as JSON, whether they have a value of their own or stand under `settings`. */}}
+{{- define "cmdrift.chosen" -}}
 {{- $kafka := .Values.kafka -}}
 {{- $settings := dict
   "brokers" (join "," $kafka.brokers | required "Set kafka.brokers, as a list of HOST:PORT.")
@@ -28,8 +35,15 @@
   "oauth_extensions" (include "cmdrift.extensions" .)
   "oauth_aws_region" $kafka.sasl.awsRegion
   "registry_url" .Values.registry.url
+  "labels_topic" $kafka.labelsTopic
+  "label_wait" .Values.labelWait
+  "default_label" .Values.defaultLabel
+  "time" .Values.time
+  "stream_by" .Values.streamBy
+  "sample_share" .Values.sampleShare
 -}}
-  {{- if $value }}{{ $_ := set $settings $name $value }}{{ end -}}
+  {{- /* false and 0 are labels. */ -}}
+  {{- if not (has (toJson $value) (list "null" "\"\"")) }}{{ $_ := set $settings $name $value }}{{ end -}}
 {{- end -}}
 {{- range $name, $value := .Values.settings -}}
   {{- if regexMatch "_(password|secret)$" $name -}}
@@ -39,9 +53,10 @@
   {{- end -}}
   {{- $_ := set $settings $name $value -}}
 {{- end -}}
-{{- range $name, $value := $settings }}
-{{ $name }} = {{ kindIs "map" $value | ternary (toJson $value) $value | toJson }}
-{{- end }}
+{{- if and (hasKey $settings "default_label") (not $settings.label_wait) -}}
+  {{- fail "defaultLabel needs labelWait, which says when it applies." -}}
+{{- end -}}
+{{- toJson $settings -}}
 {{- end }}
 
 {{- define "cmdrift.extensions" -}}

@@ -25,7 +25,7 @@ spec:
           args: [run]
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
-          resources: {{ toJson .Values.resources }}
+          resources: {{ include "cmdrift.resources" (list . .Values.resources) }}
           {{- range $probe, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
           {{ $probe }}: {{ merge (dict "httpGet" (dict "path" $path "port" "http")) (get $.Values $probe) | toJson }}
           {{- end }}

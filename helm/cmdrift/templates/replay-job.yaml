@@ -1,7 +1,10 @@
 {{- $replay := .Values.replay }}
 {{- if $replay.enabled }}
+{{- if kindIs "invalid" $replay.from }}
+{{- $replay = set (deepCopy $replay) "from" (print "7d" (get (include "cmdrift.chosen" . | fromJson) "label_wait")) }}
+{{- end }}
 {{- /* A Job can't be changed, so whatever would change it gives a new name. */}}
-{{- $hash := list $replay .Values.podLabels .Values.podAnnotations (include "cmdrift.pod" .) (include "cmdrift.container" .) (include "cmdrift.settings" .) .Chart.Version | toJson | sha256sum }}
+{{- $hash := list $replay .Values.disk .Values.podLabels .Values.podAnnotations (include "cmdrift.pod" .) (include "cmdrift.container" .) (include "cmdrift.settings" .) .Chart.Version | toJson | sha256sum }}
 {{- $name := printf "%s-replay-%s" (include "cmdrift.name" .) (trunc 8 $hash) }}
 apiVersion: batch/v1
 kind: Job
@@ -35,5 +38,5 @@ spec:
             {{- range $replay.args }}
             - {{ quote . }}
             {{- end }}
-          resources: {{ toJson $replay.resources }}
+          resources: {{ include "cmdrift.resources" (list . $replay.resources) }}
 {{- end }}
