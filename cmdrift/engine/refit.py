@@ -82,6 +82,8 @@ def refitted(engine: Engine, recoding: Recoding) -> Engine:
     pairs: Iterable[Any] = zip(_scored(older, new), scan.memory.rows, strict=True)
     rows = Scored._make(np.concatenate(pair, axis=-1) for pair in pairs)
     scan.memory, monitor.scan = Memory(rows, len(remembered.labels)), scan
+    if recoding.revised:  # earlier rows may lack the field, which would look like new territory
+        monitor.last_change = end
     monitor.start_afresh(config, predictor)
     for name, detector in monitor.detectors.items():
         detector.scores = detectors[name].scores

@@ -16,7 +16,7 @@ from cmdrift.features.verdicts import recentred, revised
 from cmdrift.numeric.arrays import Floats, Ints
 
 PERIOD = 1000  # labelled rows, learnt or not
-SAMPLE_EVERY, PROBE_EVERY = 10, 250  # rows
+SAMPLE_EVERY, PROBE_EVERY = 10, 250  # rows; the second is a multiple of the first
 FEWEST_SAMPLED = 50
 YOUNG, RECHECK_EVERY = 6, 10  # periods
 FEWEST_STALE = 8  # columns or classes that are worth a refit
@@ -52,9 +52,10 @@ class Review(msgspec.Struct):
 
     def observe(self, features: Features, rows: range) -> None:
         """Let the clock pass some rows of one period."""
-        for every, gathered in ((SAMPLE_EVERY, self.samples), (PROBE_EVERY, self.probes)):
-            if gathered and (due := rows[-self.clock % every :: every]):
-                _gather(take(features, list(due)), gathered)
+        if -self.clock % SAMPLE_EVERY < len(rows):
+            for every, gathered in ((SAMPLE_EVERY, self.samples), (PROBE_EVERY, self.probes)):
+                if gathered and (due := rows[-self.clock % every :: every]):
+                    _gather(take(features, list(due)), gathered)
         self.clock += len(rows)
 
     def count(self, values: Floats, indicators: Ints, codes: list[int]) -> None:

@@ -30,6 +30,8 @@ def to_features(X: Any, max_features: int, problems: dict[int, Problem] | None =
 
     A row that cannot be read raises ValueError. With `problems`, it is noted there and left empty.
     """
+    if type(X) is list:
+        return _from_rows(X, max_features, problems)
     if isinstance(X, Mapping | str):
         raise ValueError("X must hold rows; put a single row in a list")
     if (frame := as_frame(X)) is not None:
@@ -45,15 +47,12 @@ def to_features(X: Any, max_features: int, problems: dict[int, Problem] | None =
             return Block(positional_names(X.shape[1]), numbers, positional=True)
         names, X = X.dtype.names, X.tolist()  # which gives None for a masked value
         X = [dict(zip(names, row, strict=True)) for row in X] if names else X
-    rows = list(X)
-    if rows and not any(map(_is_row, rows)):
-        raise ValueError(_NOT_ROWS)
-    return _from_rows(rows, max_features, problems)
+    return _from_rows(list(X), max_features, problems)
 
 
 def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
     """A frame of pandas, polars, Arrow or another library that narwhals knows. Else None."""
-    if isinstance(X, list | np.ndarray):
+    if isinstance(X, np.ndarray):
         return None
     try:
         frame = nw.from_native(X, pass_through=True)
@@ -100,6 +99,8 @@ def _from_rows(given: list[Any], limit: int, problems: dict[int, Problem] | None
         try:
             rows.append(_to_row(row, limit))
         except BadRow as error:
+            if at == 0 and not any(map(_is_row, given)):
+                raise ValueError(_NOT_ROWS) from None
             if problems is None:
                 raise ValueError(f"row {at}: {error}") from None
             problems[at] = error.problem
