@@ -6,7 +6,7 @@ from html import escape
 from typing import Any, Literal, NamedTuple, get_args
 
 import narwhals.stable.v2 as nw
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cmdrift.engine.output import DetectorReading
 from cmdrift.features.values import Problem, shown
@@ -33,7 +33,10 @@ def to_frame(output: StreamOutput, table: Table, backend: Any) -> Any:
 
 def _rows(output: StreamOutput, table: Table) -> tuple[Sequence[str], Iterable[Sequence[Any]]]:
     if table == "events":
-        return Event.__struct_fields__, map(astuple, output.events)
+        texts = (
+            replace(e, user_metrics=e.user_metrics and e.user_metrics.text) for e in output.events
+        )
+        return Event.__struct_fields__, map(astuple, texts)
     if table == "notices":
         return Notice.__struct_fields__, map(astuple, output.notices)
     if table == "readings":

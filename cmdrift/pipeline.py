@@ -18,7 +18,10 @@ from cmdrift.features.values import Problem, lacks_label
 from cmdrift.model import Model
 from cmdrift.notebook import Summary, Table, to_frame
 from cmdrift.numeric.arrays import Floats, State
-from cmdrift.results import Id, InputWarning, Label
+from cmdrift.performance.metrics import measured
+from cmdrift.performance.rows import ScoredRows
+from cmdrift.performance.scores import to_scores
+from cmdrift.results import Estimate, Id, InputWarning, Label, UserMetrics
 from cmdrift.state.formats import STREAM
 from cmdrift.stream.join import LabelJoin
 from cmdrift.stream.learner import StreamLearner
@@ -51,6 +54,12 @@ class Result(StreamOutput):
     # One for each row given, a repeat too, made before it is learnt; None while there is no model.
     predictions: Labels = field(default_factory=lambda: np.empty(0, object))
     rejected: list[Rejected] = field(default_factory=list)
+
+    @property
+    def user_metrics(self) -> UserMetrics | None:
+        """Of your own model, over the rows with a score that this call learnt."""
+        parts = [run.rows for run in self.scored]
+        return measured(ScoredRows.joined(parts), self.scored[0].classes) if parts else None
 
     def to_frame(self, table: Table = "events", backend: str = "pandas") -> Any:
         """One of its tables, as a frame of pandas, polars or pyarrow."""
@@ -105,8 +114,32 @@ class DriftPipeline:
         """What each field was taken to be. Empty until the warm-up ends."""
         return list(self._learner.schema.encoder.fields.values()) if self._learner.schema else []
 
+    @property
+    def user_metrics(self) -> UserMetrics | None:
+        """Of your own model, over the latest labelled rows: as many as it takes to tell."""
+        return self._learner.user_model.metrics()
+
+    def estimate(self, scores: Any = None, user_predictions: Any = None) -> Estimate | None:
+        """How your own model is likely to do, before labels come. Changes nothing.
+
+        It is of the rows with these scores, or else of the latest that came without a label. It
+        rests on what each score meant so far, so it can't see a change of concept. None until
+        about 100 labelled rows have had a score.
+        """
+        if scores is not None:
+            scores = to_scores(scores, len(scores))
+            if user_predictions is not None:
+                user_predictions = to_column(user_predictions, "user_predictions", len(scores))
+        return self._learner.user_model.estimate(scores, user_predictions)
+
     def process(
-        self, X: Any, y: Any, ids: Any = None, user_predictions: Any = None, times: Any = None
+        self,
+        X: Any,
+        y: Any,
+        ids: Any = None,
+        user_predictions: Any = None,
+        times: Any = None,
+        scores: Any = None,
     ) -> Result:
         """Predict each row, then learn from it. A row whose label is missing is only predicted.
 
@@ -116,6 +149,7 @@ class DriftPipeline:
             and the content of one of the last 10,000 is a repeat, and is only predicted.
         user_predictions: your own model's, to see its accuracy inside each region.
         times: when each row happened, as datetimes, ISO text or Unix times.
+        scores: your own model's probability for each row, or a row of one for each class.
         """
         problems: dict[int, Problem] = {}
         features = to_features(X, self._learner.fields.max_features, problems)
@@ -130,6 +164,8 @@ class DriftPipeline:
         own_ids = None if ids is None else _as_text(names)
         columns = features, labels, theirs, Originals(_no_original, offsets), own_ids
         records = Records(offsets, names, *columns, _to_times(times, count))
+        if scores is not None:
+            records = records._replace(scores=to_scores(scores, count))
         unread = [Refusal(names[at], records.sources(at), why) for at, why in problems.items()]
         records = records.without(set(problems))
         if self._join:
@@ -164,11 +200,11 @@ class DriftPipeline:
         columns = no_features(count), labels, None, [b""] * count, own_ids, _to_times(times, count)
         return self._learn(Records(offsets, names, *columns, origins=[-1] * count), None, 0)
 
-    def process_one(self, x: Any, y: Any) -> Result:
+    def process_one(self, x: Any, y: Any, score: Any = None) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
         X = x[None] if isinstance(x, np.ndarray) else [x]
-        if type(y) not in SCALARS or lacks_label(y) or self._join:
-            return self.process(X, [y])
+        if type(y) not in SCALARS or lacks_label(y) or self._join or score is not None:
+            return self.process(X, [y], scores=None if score is None else [score])
         problems: dict[int, Problem] = {}
         features = to_features(X, self._learner.fields.max_features, problems)
         if problems:

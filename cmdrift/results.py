@@ -21,6 +21,63 @@ class InputWarning(UserWarning):
     """Rows were refused, fields were left out or misnamed, or the schema changed."""
 
 
+class UserMetrics(Struct, kw_only=True):
+    """How the user's own model did on some labelled rows, by its scores. None is undefined."""
+
+    rows: int
+    positives: int  # rows of `label`; among more than two classes, of the rarest
+    label: Label | None  # the class that the score is of; None where all classes are averaged
+    roc_auc: float | None = None
+    average_precision: float | None = None
+    log_loss: float | None = None
+    brier_score: float | None = None
+    calibration_error: float | None = None  # the mean gap between score and rate, in ten bins
+    mean_score: float | None = None  # equals `positive_rate`, if the score is calibrated
+    positive_rate: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    accuracy: float | None = None
+
+
+class RegionMetrics(Struct):
+    """The user's own model inside a region and on all rows, since the onset and before it."""
+
+    text: str
+    inside: UserMetrics | None
+    inside_before: UserMetrics | None
+    overall: UserMetrics | None
+    overall_before: UserMetrics | None
+
+
+class Interval(Struct):
+    """An estimate. The true figure lies from `low` to `high` nine times in ten."""
+
+    value: float
+    low: float
+    high: float
+
+
+ESTIMATED = "roc_auc", "average_precision", "log_loss", "precision", "recall", "f1", "accuracy"
+
+
+class Estimate(Struct, kw_only=True):
+    """How the user's own model is likely to do on records that have no labels yet."""
+
+    rows: int
+    positives: int  # expected
+    label: Label | None
+    calibration_rows: int  # labelled rows that tell what each score is worth
+    roc_auc: Interval | None = None
+    average_precision: Interval | None = None
+    log_loss: Interval | None = None
+    precision: Interval | None = None
+    recall: Interval | None = None
+    f1: Interval | None = None
+    accuracy: Interval | None = None
+    note: str = "Made without labels, so it can't see a change of concept."
+
+
 class Event(Struct, kw_only=True):
     """A drift episode opens, is confirmed, or closes."""
 
@@ -40,6 +97,7 @@ class Event(Struct, kw_only=True):
     harmful: bool = False
     error_before: float | None = None
     error: float | None = None
+    user_metrics: RegionMetrics | None = None  # if the records carry a score
     record_id: Id  # of the row at `position`
     time: int | None = None  # of that record, in milliseconds
     onset_time: int | None = None  # of the record at `onset`
@@ -118,6 +176,7 @@ class Region(Struct, kw_only=True):
     user_accuracy: float | None  # that of the user's own model, on the same rows
     balanced_accuracy: float | None = None  # the mean of each class's recall there
     user_balanced_accuracy: float | None = None
+    user_metrics: RegionMetrics | None = None  # as in its event
     definition: bytes = b""  # `RegionFilter` applies it to any row
     part: int = 0  # on Kafka, long lists of IDs are spread over several messages
     parts: int = 1

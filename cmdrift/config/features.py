@@ -18,6 +18,9 @@ class FeatureConfig:
     drop: tuple[str, ...] = setting((), "Never use these fields.")
     keep: tuple[str, ...] = setting((), "Use these even if they look like times, counters or IDs.")
     categorical: tuple[str, ...] = setting((), "Treat these as categories, even if numeric.")
+    score_classes: tuple[str, ...] = setting(
+        (), "The class that your model's probability is of, or those of a list in their order."
+    )
     max_features: int = setting(2000, "Most fields in one record.", (1, MOST_FEATURES))
     max_categories: int = setting(
         100, "Most categories of one field; later ones count as one other.", (1, 10_000)
@@ -26,7 +29,7 @@ class FeatureConfig:
 
     def __post_init__(self) -> None:
         check(self)
-        for name in _PATTERNS:
+        for name in (*_PATTERNS, "score_classes"):
             patterns = getattr(self, name)
             is_one = isinstance(patterns, str | Integral)
             # A frame's columns may be named by numbers.

@@ -78,6 +78,7 @@ def locate(
         origin.copy(),
         Harm(is_harmful, *map(float, rates)),
         weights,
+        np.append(before.positions[inside[0]], after.positions[inside[1]]),
     )
 
 

@@ -348,9 +348,8 @@ class Engine:
         config, position, (reading, onset, kind, *_) = self.config, self.position, episode.alarm
         located = locate(episode, status, end, config, self._scan, self._predictor)
         event = reading.detector, position - 1, onset, reading.evidence, reading.threshold
-        output.transitions.append(
-            Transition(episode.number, status, kind, *event, episode.confirmed, located.harm)
-        )
+        state = episode.confirmed, located.harm, located.inside
+        output.transitions.append(Transition(episode.number, status, kind, *event, *state))
         if status != "confirmed" or (episode.is_change and not config.is_paper):
             output.regions.append(located)
         if status == "closed":

@@ -44,6 +44,7 @@ class Transition(NamedTuple):
     threshold: float
     confirmed: bool
     harm: Harm
+    inside: Ints  # positions in its region, before the onset and since
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class LocatedRegion:
     origin: Floats  # which the definition measures rows from
     harm: Harm
     class_weights: Floats
+    inside: Ints  # as in a transition; they reach beyond both windows
 
     @property
     def final(self) -> bool:

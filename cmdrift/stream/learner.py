@@ -30,6 +30,7 @@ from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
 from cmdrift.stream.times import RowTimes
 from cmdrift.stream.unlabelled import UnlabelledRecords
+from cmdrift.stream.user_model import UserModel
 from cmdrift.stream.user_predictions import PredictionScreen
 from cmdrift.stream.warmup import WarmUp
 
@@ -46,6 +47,7 @@ class StreamLearner:
         self.weights: dict[str, float] = {}  # by `class_key`, where not 1
         self._declared: set[str] = set()  # as categories, until there is a schema to know it
         self._screen = PredictionScreen()
+        self.user_model = UserModel(stream_id.stream, fields.score_classes)
         self._failures: list[str] = []  # causes that have been told, each only once
 
     @property
@@ -83,6 +85,7 @@ class StreamLearner:
         if unlabelled:
             output.runs.append(unlabelled.run(self.name))
             self._say_unpredicted(unlabelled, output)
+            self.user_model.observe(unlabelled.records, output)
 
     def suspend_detection(self, rows: int) -> None:
         """The next rows are a biased sample, and so were all before them."""
@@ -117,6 +120,7 @@ class StreamLearner:
         if isinstance(found, Schema):
             self.schema, self._declared = found, set()
             self._screen.preview(records.user_predictions or [], records.labels)
+            self.user_model.preview(records)
             self._learn(found, records, output, is_warmup=True)
         else:
             for at, problem in enumerate(found):
@@ -126,7 +130,7 @@ class StreamLearner:
         """The stream ends here, because of one record."""
         if self.engine and self.schema:
             found = self.engine.close_episode()
-            Reporter(self.id, self.schema, self.index, self.times).add(found, cause, output)
+            self._reporter(self.schema).add(found, cause, output)
 
     def predict(self, features: Features) -> list[Label | None]:
         """None while there is no model. Raises ValueError for a bad row."""
@@ -147,10 +151,13 @@ class StreamLearner:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
         if not (self.engine and self.schema):
             return None
-        reporter = Reporter(self.id, self.schema, self.index, self.times)
+        reporter = self._reporter(self.schema)
         update = reporter.model_update(self.engine.publication("final"))
         update.id += "-final"
         return update
+
+    def _reporter(self, schema: Schema) -> Reporter:
+        return Reporter(self.id, schema, self.index, self.times, self.user_model)
 
     def _rows_to_end_warmup(self) -> int:
         return max(self.config.warmup - len(self.warmup.held), 1)
@@ -171,11 +178,12 @@ class StreamLearner:
                 self._weigh_codes()
             if self.engine and schema.encoder.late_columns:
                 self.engine.add_late_columns(schema.encoder.late_columns)
+            learnt = records.take(segment.rows)
+            self.user_model.learn(learnt, self.position, self.weights, output)
             if unlabelled:
                 found = self._learn_and_predict(schema, segment, records, unlabelled)
             else:
                 found = self._run_engine(segment)
-            learnt = records.take(segment.rows)
             if theirs := learnt.user_predictions:
                 theirs = self._screen.screened(theirs, schema.classes, tell)
                 learnt = learnt._replace(user_predictions=theirs)
@@ -185,7 +193,7 @@ class StreamLearner:
             predictions += schema.classes.decode(codes)
             all_marks += marks
             if found.readings or found.transitions or found.publications:
-                Reporter(self.id, schema, self.index, self.times).add(found, learnt, output)
+                self._reporter(schema).add(found, learnt, output)
             if self.engine and self.index.is_bloated:
                 self.index.keep_only(self.engine.retained())
 
@@ -264,6 +272,7 @@ class StreamLearner:
             "failures": list(self._failures),
             "declared": sorted(self._declared),
             "screen": msgspec.to_builtins(self._screen),
+            "user_model": self.user_model.state(),
             "weights": [list(pair) for pair in self.weights.items()],
             "index": self.index.state(retained),
             "times": self.times.state(),
@@ -281,6 +290,7 @@ class StreamLearner:
         self._failures, self.weights = list(state["failures"]), dict(state["weights"])
         self._declared = set(state["declared"])
         self._screen = msgspec.convert(state["screen"], PredictionScreen)
+        self.user_model.restore(state["user_model"])
         self.index = RowIndex(self.config.window, state["index"])
         self.times.restore(state["times"], self.position)
         if state["engine"]:

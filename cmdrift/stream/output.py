@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cmdrift.engine.output import DetectorReading, LocatedRegion
 from cmdrift.features.infer import Field
 from cmdrift.features.values import Problem
+from cmdrift.performance.rows import ScoredRun
 from cmdrift.results import Event, Id, Label, LeftOut, ModelUpdate, Notice, Predictions, Region
 from cmdrift.stream.records import Source
 
@@ -39,6 +40,7 @@ class StreamOutput:
     model_updates: list[ModelUpdate] = field(default_factory=list)
     readings: list[DetectorReading] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    scored: list[ScoredRun] = field(default_factory=list, repr=False)
     # What became of each record that is no longer held or waiting.
     runs: list[Predictions] = field(default_factory=list, repr=False)
     refused: list[Refusal] = field(default_factory=list, repr=False)

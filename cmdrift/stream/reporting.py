@@ -16,6 +16,7 @@ from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.records import Records
 from cmdrift.stream.rules import column_owners, to_rule
 from cmdrift.stream.times import RowTimes
+from cmdrift.stream.user_model import UserModel
 
 # None is an event's status, so that a region and an event never share an ID.
 REGION_NAMES = {"opened": "provisional", "confirmed": "revised", "closed": "final"}
@@ -39,16 +40,17 @@ class Reporter(NamedTuple):
     schema: Schema
     rows: RowIndex
     times: RowTimes
+    user_model: UserModel
 
     def add(self, found: EngineOutput, latest: Records, output: StreamOutput) -> None:
         """`latest` are the rows that the output came of."""
         output.readings += found.readings
         events = [self._event(each, latest) for each in found.transitions]
-        onsets = {event.episode: event for event in events}
+        by_id = {event.id: event for event in events}
         output.events += events
         output.model_updates += map(self.model_update, found.publications)
         for view in map(self._view, found.regions):
-            output.regions.append(self._region(view, onsets))
+            output.regions.append(self._region(view, by_id))
             output.views.append(view)
 
     def _event(self, transition: Transition, latest: Records) -> Event:
@@ -67,6 +69,9 @@ class Reporter(NamedTuple):
             threshold=float(transition.threshold),
             confirmed=bool(transition.confirmed),
             **transition.harm._asdict(),
+            user_metrics=self.user_model.in_region(
+                transition.inside, int(transition.onset), position + 1
+            ),
             record_id=self.rows.ids(np.array([transition.position]))[0],
             time=self.times.at(position),
             onset_time=self.times.of_onset(int(transition.onset), position),
@@ -78,6 +83,7 @@ class Reporter(NamedTuple):
     def _region(self, view: RegionView, events: dict[str, Event]) -> Region:
         located, owners = view.located, view.fields
         episode = f"{self.id.prefix}-e{located.episode}"
+        event = events[f"{episode}-{located.status}"]
         values = np.vstack([located.previous.values, located.current.values])
         if values.shape[1] < self.schema.encoder.width:
             values = grown(values, len(values), self.schema.encoder.width)
@@ -94,8 +100,8 @@ class Reporter(NamedTuple):
             kind=located.kind,
             final=bool(located.final),
             position=int(located.position),
-            onset=events[episode].onset,
-            onset_time=events[episode].onset_time,
+            onset=event.onset,
+            onset_time=event.onset_time,
             previous_ids=list(compress(view.previous_ids, located.in_previous.tolist())),
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.rows.ids(located.conflicts),
@@ -103,6 +109,7 @@ class Reporter(NamedTuple):
             rules=[to_rule(box, view, values) for box in located.boxes],
             share=located.share(located.current, located.in_current),
             **self.rows.accuracies(inside)._asdict(),
+            user_metrics=event.user_metrics,
             definition=REGION.encode(definition),
         )
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from cmdrift.features.classes import Classes
 from cmdrift.features.monitor import PATIENCE, Tell
 from cmdrift.features.values import quoted, to_category, to_number
+from cmdrift.performance.score_log import is_probability
 
 
 class PredictionScreen(Struct):
@@ -41,8 +42,8 @@ class PredictionScreen(Struct):
             return is_trusted
         what = "is none of the labels"
         if self._is_score(value):
-            what, self.doubt = "looks like a probability or a score", max(self.doubt, PATIENCE)
-        if not self.is_told:
+            what, self.doubt = "is no label and no probability", max(self.doubt, PATIENCE)
+        if not (self.is_told or is_probability(value)):  # which is measured as a score
             self.is_told = True
             text = f"Your model's prediction {quoted(value)} {what}, so it is not scored."
             tell(

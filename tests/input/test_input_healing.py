@@ -319,7 +319,6 @@ def predicting(make):
 @pytest.mark.parametrize(
     ("make", "word"),
     [
-        (lambda label, rng: rng.random(), "probability"),
         (lambda label, rng: str(rng.gauss(0, 3)), "probability"),
         (lambda label, rng: label == "UP", "none of the labels"),
     ],

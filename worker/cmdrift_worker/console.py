@@ -90,4 +90,7 @@ def describe_region(region: Region) -> str:
         size += f"; your model's accuracy there is {region.user_accuracy:.1%}"
     if region.user_balanced_accuracy is not None:
         size += f" ({region.user_balanced_accuracy:.1%} balanced)"
-    return "\n".join([size, *(f"    {printable(rule.text)}" for rule in region.rules)])
+    texts = [rule.text for rule in region.rules]
+    if region.user_metrics and region.user_metrics.text:
+        texts.append(region.user_metrics.text)
+    return "\n".join([size, *(f"    {printable(text)}" for text in texts)])

@@ -103,6 +103,7 @@ def _learner(course: State, sources: list[Any]) -> State:
         "times": {"steps": np.empty(0, np.int64), "onset": [-1, -(2**62)]},
         "failures": course["told"],
         "weights": [],
+        "user_model": None,
         "declared": [],
         "screen": {},
         "index": course["ledger"] | marks,

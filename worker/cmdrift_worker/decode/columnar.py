@@ -29,6 +29,7 @@ class Roles(NamedTuple):
     prediction: Any
     time: Any
     stream: Any
+    score: Any  # may be a list or a dict of markers
 
 
 class Columns(NamedTuple):
@@ -40,6 +41,7 @@ class Columns(NamedTuple):
     predictions: list[Any] | None
     times: list[Any] | None
     streams: list[Any] | None
+    scores: list[Any] | None
 
 
 def marked(value: Any, path: str = "") -> Any:
@@ -64,7 +66,13 @@ class Shape:
         kinds: dict[str, Any] = dict.fromkeys(numbers, _NUMBER)
         self._parse = msgspec.json.Decoder(_type_of(message, kinds)).decode
         self._numbers_of = _flattener(message, numbers)
-        self._listed = {*self._features.values(), *filter(None, roles[1:])}.difference(numbers)
+        self._score = (
+            named(roles.score) if isinstance(roles.score, dict | list) else {"": roles.score}
+        )
+        if any(isinstance(marker, dict | list) for marker in self._score.values()):
+            raise ValueError("the first message's score is nested")
+        parts = filter(None, (*roles[1:-1], *self._score.values()))
+        self._listed = {*self._features.values(), *parts}.difference(numbers)
 
     def columns(self, values: Sequence[Any]) -> Columns:
         """Raises ValueError if a message has another shape."""
@@ -78,7 +86,17 @@ class Shape:
                 column += map(_getter(marker), messages)
         others = {name: lists[m] for name, m in self._features.items() if m in lists}
         block = Block(tuple(self._features), numbers, others, isinstance(self._roles[0], list))
-        return Columns(block, *map(lists.get, self._roles[1:]))
+        parts = (lists.get(marker) for marker in self._roles[1:-1])
+        return Columns._make([block, *parts, self._scores(lists, len(values))])
+
+    def _scores(self, lists: dict[str, list[Any]], count: int) -> list[Any] | None:
+        if not isinstance(self._roles.score, dict | list):
+            return lists.get(self._roles.score)
+        columns = (lists.get(marker) or [None] * count for marker in self._score.values())
+        rows = zip(*columns, strict=True)
+        if isinstance(self._roles.score, list):
+            return list(rows)
+        return [dict(zip(self._score, row, strict=True)) for row in rows]
 
 
 def _getter(*markers: str) -> Callable[[Any], Any]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import zip_longest
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from cmdrift.features.rows import SCALARS, Features, Row, flatten, pick, plain
 from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
+from cmdrift.performance.scores import to_score
 from cmdrift.results import NO_TIME, Label
 from cmdrift.stream.records import Records, Source, any_of, no_features
 from cmdrift.stream.times import to_time
@@ -19,6 +21,7 @@ from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
 from cmdrift_worker.decode.columnar import Roles, Shape, marked
 from cmdrift_worker.decode.formats.envelopes import may_be_envelope, unwrap
 from cmdrift_worker.decode.formats.json import parse_json
+from cmdrift_worker.decode.score_fields import gathered, score_fields
 from cmdrift_worker.settings.processing import Settings
 
 JsonObject = dict[str, Any]
@@ -39,6 +42,7 @@ class _Parts(NamedTuple):
     predictions: list[Any]
     times: list[int]
     keys: Sequence[Any]
+    scores: list[Any]
 
 
 class Decoder:
@@ -63,6 +67,7 @@ class Decoder:
         self._skipped = {at for number, at in settings.skipped() if number == (partition or 0)}
         paths = settings.records
         parts = self._label_path, paths.id, paths.prediction, paths.time, stream_path
+        self._score_path = paths.score or None
         self._takers = list(map(_taker, (*parts, paths.features_path)))
         self._registry: Callable[[bytes, float], Any] | None = None
         self._shape_of = lru_cache(maxsize=4)(self._learn_shape)
@@ -84,7 +89,7 @@ class Decoder:
         if not isinstance(first, dict) or may_be_envelope(first):
             raise ValueError("how a message is read depends on its values")
         shape = self._shape_of(msgspec.json.encode(marked(first)))
-        features, labels, ids, predictions, times, streams = shape.columns(values)
+        features, labels, ids, predictions, times, streams, scores = shape.columns(values)
         nothing: list[Any] = [None] * len(values)
         if labels and any(to_label(y, self._label_path) is None for y in set(labels) - {None}):
             labels = [to_label(label, self._label_path) for label in labels]
@@ -96,17 +101,18 @@ class Decoder:
             predictions or [],
             [to_time(when, self._settings.records.time or "") for when in times or ()],
             streams or batch.keys,
+            scores or [],
         )
         return self._decoded(batch, parts, [])
 
     def _learn_shape(self, probe: bytes) -> Shape:
-        name, row, label, theirs, when, stream = self._parts(self.parse(probe) or {}, None)
+        name, row, label, theirs, when, stream, score = self._parts(self.parse(probe) or {}, None)
         if not row or (self._stream_path and stream is None):
             raise ValueError("the first message lacks features or a stream")
         parts = label, name, theirs, when, stream
         if any(part is not None and type(part) is not str for part in parts):
             raise ValueError("a part of the first message is not a single value")
-        return Shape(parse_json(probe), Roles(row, *parts))
+        return Shape(parse_json(probe), Roles(row, *parts, score))
 
     def _decode_each(self, batch: Batch) -> Decoded:
         paths, skipped, received = self._settings.records, self._skipped, time.monotonic()
@@ -127,15 +133,16 @@ class Decoder:
                     message = self.parse(value, received)
                     parts = None if message is None else self._parts(message, key)
                 if parts:
-                    name, row, label, theirs, when, key = parts
+                    name, row, label, theirs, when, key, score = parts
                     when = NO_TIME if when is None else to_time(when, paths.time or "")
-                    found += offset, name, row, label, theirs, when, key
+                    found += offset, name, row, label, theirs, when, key, score
             except BadRow as error:
                 refused.append((Source(offset, value), error.problem))
-        return self._decoded(batch, _Parts._make(found[at::7] for at in range(7)), refused)
+        return self._decoded(batch, _Parts._make(found[at::8] for at in range(8)), refused)
 
     def _parts(self, message: JsonObject, key: bytes | None) -> tuple[Any, ...]:
-        """A record's ID, features, label, prediction, time and stream."""
+        """A record's ID, features, label, prediction, time, stream and score."""
+        score = self._score_path and _take_score(message, self._score_path)
         label, name, theirs, when, stream, row = [take(message) for take in self._takers]
         if type(label) is not int and label is not None:
             label = to_label(label, self._label_path)
@@ -145,7 +152,7 @@ class Decoder:
         values = row.values() if type(row) is dict else row
         if len(row) > self._limits[1] or not _is_flat(map(type, values)):
             row = flatten(row, *self._limits)
-        return name, row, label, theirs, when, stream if self._stream_path else key
+        return name, row, label, theirs, when, stream if self._stream_path else key, score
 
     def _label_parts(self, key: bytes | None, value: bytes, received: float) -> Any:
         """As `_parts`. The message may be a bare label, and its key the ID."""
@@ -160,7 +167,8 @@ class Decoder:
         if (label := to_label(label, self._label_path)) is None:
             detail = f"it has no label in {quoted(self._label_path)}; see --label"
             raise BadRow("bad_label", self._label_path, detail)
-        return name, [], label, theirs, when, None
+        score = self._score_path and _take_score(message, self._score_path)
+        return name, [], label, theirs, when, None, score
 
     def _id_in(self, key: bytes, received: float) -> Any:
         """A key is text, or JSON or a framed message that holds one value."""
@@ -177,7 +185,7 @@ class Decoder:
     def _decoded(
         self, batch: Batch, parts: "_Parts", refused: list[tuple[Source, Problem]]
     ) -> Decoded:
-        offsets, own_ids, features, labels, predictions, times, keys = parts
+        offsets, own_ids, features, labels, predictions, times, keys, scores = parts
         theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
         pairs = zip(own_ids, offsets, strict=True)
         ids = own_ids if all(own_ids) else [name or f"{self._id_prefix}{at}" for name, at in pairs]
@@ -202,6 +210,7 @@ class Decoder:
             times=times if is_timed else stamps or None,
             timestamps=stamps or None,
             streams=self._streams(keys),
+            scores=_to_scores(scores, predictions),
         )
         last = batch.offsets[-1] if batch.offsets else None
         return Decoded(records, refused, tombstones, last, merge_times)
@@ -277,6 +286,19 @@ def to_label(value: Any, path: str) -> Label | None:
 def to_prediction(value: Any) -> Label | None:
     """The user's own prediction is only counted, so an odd one must not cost the record."""
     return None if isinstance(value, _CONTAINERS) else to_label(value, "")
+
+
+def _to_scores(scores: list[Any], predictions: list[Any]) -> list[Any] | None:
+    """A list or an object in place of the prediction can only be a score."""
+    if any_of(predictions) and not _is_flat(map(type, predictions)):
+        pairs = zip_longest(scores, predictions)
+        scores = [p if s is None and isinstance(p, _CONTAINERS) else s for s, p in pairs]
+    return any_of(scores) and any_of(list(map(to_score, scores)))
+
+
+def _take_score(message: JsonObject, setting: str) -> Any:
+    fields = score_fields(setting, message)
+    return gathered(fields, [_pop_nested(message, name) for name in fields])
 
 
 def _taker(path: str | None) -> Callable[[JsonObject], Any]:

@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from cmdrift.results import Kind, LeftOut, Level, Status
+from cmdrift.results import ESTIMATED, Estimate, Kind, LeftOut, Level, Status, UserMetrics
 from cmdrift_worker.live.probes import Health
 from cmdrift_worker.processing.outputs import (
     Cause,
@@ -79,6 +79,27 @@ _OF_STREAM = {
     "missing_values": Family("Feature values imputed."),
     "absent_features": Family("Features that have long had no value."),
 }
+# Of the user's own model, by its scores: the metric for each field of `UserMetrics`.
+_OF_SCORES = {
+    "rows": ("score_rows", "Rows that the figures of this scope rest on."),
+    "positives": ("score_positive_rows", "Those of the positive or rarest class."),
+    "roc_auc": ("score_roc_auc_ratio", "Area under the ROC curve."),
+    "average_precision": ("score_average_precision_ratio", "Average precision."),
+    "log_loss": ("score_log_loss", "Log loss."),
+    "brier_score": ("score_brier_score", "Brier score."),
+    "calibration_error": ("score_calibration_error_ratio", "Mean gap between score and rate."),
+    "mean_score": ("score_mean_ratio", "The mean score."),
+    "positive_rate": ("score_positive_ratio", "The positive class's share."),
+    "precision": ("score_precision_ratio", "Precision."),
+    "recall": ("score_recall_ratio", "Recall."),
+    "f1": ("score_f1_ratio", "F1."),
+    "accuracy": ("score_accuracy_ratio", "Accuracy."),
+}
+_OF_STREAM |= {
+    name: Family(text, ("scope",), sum if name.endswith("_rows") else fmean)
+    for name, text in _OF_SCORES.values()
+}
+_ESTIMATE_SCOPES = {"estimate": "value", "estimate_low": "low", "estimate_high": "high"}
 
 Values = dict[tuple[str, ...], float]
 """By a metric's name and its further labels. An age is kept as the time at which it began."""
@@ -138,6 +159,9 @@ class PartitionMetrics:
             self.streams[stream]["detector_threshold", reading.detector] = reading.threshold
         for region in outputs.regions:
             self.streams[region.stream]["region_share_ratio",] = region.share
+            theirs, values = region.user_metrics, self.streams[region.stream]
+            _set_scores(values, "region", theirs.inside if theirs else None)
+            _set_scores(values, "region_before", theirs.inside_before if theirs else None)
         for model in outputs.models:
             self.streams[model.stream]["model_age_seconds",] = time.monotonic()
         for stream in outputs.evicted:
@@ -167,6 +191,22 @@ class PartitionMetrics:
                     values.pop((metric,), None)
                 else:
                     values[metric,] = value
+            _set_scores(values, "latest", status.user_metrics)
+            for scope in _ESTIMATE_SCOPES:
+                _set_scores(values, scope, status.estimate)
+
+
+def _set_scores(values: Values, scope: str, figures: UserMetrics | Estimate | None) -> None:
+    if not (figures or ("score_rows", scope) in values):
+        return
+    for part, (metric, _) in _OF_SCORES.items():
+        value = getattr(figures, part, None)
+        if value is not None and scope in _ESTIMATE_SCOPES and part in ESTIMATED:
+            value = getattr(value, _ESTIMATE_SCOPES[scope])
+        if value is None:
+            values.pop((metric, scope), None)
+        else:
+            values[metric, scope] = value
 
 
 def _new_stream() -> Values:

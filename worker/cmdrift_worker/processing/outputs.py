@@ -7,10 +7,21 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from cmdrift.results import Event, Label, LeftOut, ModelUpdate, Notice, Predictions, Region
+from cmdrift.results import (
+    Estimate,
+    Event,
+    Label,
+    LeftOut,
+    ModelUpdate,
+    Notice,
+    Predictions,
+    Region,
+    UserMetrics,
+)
 
 if TYPE_CHECKING:
     from cmdrift.engine.output import DetectorReading
+    from cmdrift.performance.rows import ScoredRun
     from cmdrift.stream.output import RegionView
 
 Item = TypeVar("Item")
@@ -118,6 +129,8 @@ class StreamStatus(NamedTuple):
     open_episodes: int
     missing_values: int  # in all rows so far
     absent_fields: list[str]  # features that have had no value for a long run of rows
+    user_metrics: UserMetrics | None  # over the latest span of labelled rows
+    estimate: Estimate | None  # over that of the records that came without a label
 
 
 @dataclass
@@ -136,6 +149,7 @@ class Outputs:
     readings: list[tuple[str, "DetectorReading"]] = field(
         default_factory=list
     )  # with the stream's name
+    scored: list["ScoredRun"] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     evicted: list[str] = field(default_factory=list)  # names of streams
     relayed: list["Relayed"] = field(default_factory=list)

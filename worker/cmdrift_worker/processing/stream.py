@@ -34,6 +34,7 @@ class Stream:
         self.name = stream_id.stream
         self.offset = stream_id.first_offset  # the turn of its last record
         self.learner = StreamLearner(settings.method, settings.fields, stream_id, timer)
+        self.learner.user_model.path = settings.records.score
         self.join = label_join(settings, self.learner, spool)
         self._weights = ClassWeights()
         self._model_keys: list[bytes] = []
@@ -52,6 +53,7 @@ class Stream:
         output = StreamOutput()
         self.join.finish(self.offset, output)
         self.learner.end_warmup(self.offset, output)
+        self.learner.user_model.finish(output)
         self._send(output, collector)
 
     def evict(self, cause: Records, collector: OutputCollector) -> None:
@@ -72,6 +74,7 @@ class Stream:
         learner = self.learner
         engine, schema = learner.engine, learner.schema
         warmup = (learner.position + len(learner.warmup.held)) / learner.config.warmup
+        user_metrics, estimate = learner.user_model.status()
         return StreamStatus(
             position=learner.position,
             offset=self.offset,
@@ -83,6 +86,8 @@ class Stream:
             open_episodes=engine.open_episodes if engine else 0,
             missing_values=schema.monitor.missing if schema else 0,
             absent_fields=schema.monitor.absent() if schema else [],
+            user_metrics=user_metrics,
+            estimate=estimate,
         )
 
     def snapshot(self) -> SnapshotPart:
@@ -164,6 +169,7 @@ class Stream:
             outputs.readings.append((self.name, reading))
         outputs.regions += output.regions
         outputs.views += output.views
+        outputs.scored += output.scored
 
     def _count_refusal(self, refusal: Refusal, collector: OutputCollector) -> None:
         *_, problem, position = refusal

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from cmdrift.performance.wording import NAMES, basis
 from cmdrift_worker.console import describe_event, describe_region, kind_of, say
 from cmdrift_worker.processing.outputs import Outputs
 from cmdrift_worker.report.comparison import Comparison
@@ -12,6 +13,7 @@ from cmdrift_worker.report.summary import Summary
 from cmdrift_worker.text import counted, harm, printable
 
 _STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
+_FIGURES = "roc_auc", "average_precision", "log_loss"
 _MOST_LINES = {"episodes": 15, "notices": 10, "dead letters": 3}
 
 
@@ -107,6 +109,12 @@ def describe_summary(summary: Summary) -> str:
         "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed{kinds}",
         "Accuracy": accuracy,
     }
+    if theirs := summary.user_metrics:
+        figures = [f"{NAMES[n]} {v:.3f}" for n in _FIGURES if (v := getattr(theirs, n)) is not None]
+        lines["Score"] = printable(f"{', '.join(figures)}, on {basis(theirs)}")
+    if (estimate := summary.estimate) and (area := estimate.roc_auc):
+        figure = f"ROC AUC {area.value:.3f} ({area.low:.3f} to {area.high:.3f})"
+        lines["Estimate"] = printable(f"{figure}, on the last {basis(estimate)}. {estimate.note}")
     if len(summary.streams) > 1:
         evicted = f", and {summary.evicted_streams:,} evicted" * bool(summary.evicted_streams)
         lines["Streams"] = f"{len(summary.streams):,}{evicted}"

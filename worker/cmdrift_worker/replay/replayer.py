@@ -78,8 +78,8 @@ class Replayer:
             evicted=now.evicted - before.evicted,
         )
         counts.applied = counts.waiting - waiting
-        traces = {history.stream: history.trace for history in recording.histories}
-        summaries = [StreamSummary.of(streams[name], traces.get(name)) for name in sorted(streams)]
+        latest = {history.stream: history for history in recording.histories}
+        summaries = [StreamSummary.of(streams[name], latest.get(name)) for name in sorted(streams)]
         told = replace(self._highlights, notices=recording.notices, dead_letters=recording.examples)
         return Outcome(counts, summaries, recording, self._seconds, told)
 

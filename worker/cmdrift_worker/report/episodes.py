@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cmdrift.results import Kind, Region
+from cmdrift_worker.report.score_trace import ScoreTrace
 from cmdrift_worker.report.trace import Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
 from cmdrift_worker.text import spreadsheet_cell
@@ -73,6 +74,7 @@ class StreamHistory:
     partition: int
     trace: Trace
     episodes: list[Episode] = field(default_factory=list)
+    scores: ScoreTrace | None = None
 
     @property
     def changes(self) -> list[Episode]:

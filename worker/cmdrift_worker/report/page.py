@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from cmdrift.features.infer import describe
-from cmdrift_worker.report import scatter, timeline
+from cmdrift_worker.report import scatter, score_chart, timeline
 from cmdrift_worker.report.comparison import Comparison, how_soon
 from cmdrift_worker.report.conclusion import began, conclude
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, ids_table
@@ -103,7 +103,7 @@ def _sections(
     """One for each of the first histories, as many as there is room for."""
     points = min(max(_POINTS // max(len(histories), 1), 30), 400)
     most_rows = min(max(_EPISODE_ROWS // max(len(histories), 1), 3), 300)
-    schemas = {(each.partition, each.stream): each.schema for each in result.summary.streams}
+    summaries = {(each.partition, each.stream): each for each in result.summary.streams}
     variants = [
         (o.name, {history.key: history.episodes for history in o.histories}) for o in others
     ]
@@ -112,12 +112,14 @@ def _sections(
     for history in histories:
         lanes = [(name, found.get(history.key, [])) for name, found in variants]
         listed = _listed(history.episodes, cards, most_rows)
+        summary = summaries.get((history.partition, history.stream))
         section = _macro("stream")(
             history,
             timeline.timeline(history, lanes, points),
             listed,
             cards,
-            describe(schemas.get((history.partition, history.stream), [])),
+            describe(summary.schema if summary else []),
+            summary,
             is_alone=len(histories) == 1,
             is_open=not sections or (len(histories) <= 4 and bool(history.episodes)),
         )
@@ -158,7 +160,9 @@ def _templates() -> jinja2.Environment:
         when=when,
         how_soon=how_soon,
     )
-    environment.globals.update(timeline=timeline, scatter=scatter, began=began)
+    environment.globals.update(
+        timeline=timeline, scatter=scatter, score_chart=score_chart, began=began
+    )
     return environment
 
 

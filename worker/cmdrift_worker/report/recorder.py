@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from cmdrift.performance.rows import ScoredRun
 from cmdrift.results import NO_TIME, Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, Weight
 from cmdrift_worker.report.region_sentence import headline
+from cmdrift_worker.report.score_trace import OverallScores, ScoreTrace
 from cmdrift_worker.report.trace import Place, Trace
 from cmdrift_worker.report.windows import WindowPoints
 from cmdrift_worker.text import harm
@@ -26,6 +28,7 @@ class Recording:
     causes: Counter[str] = field(default_factory=Counter)  # of dead letters
     examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
     notices: list[Notice] = field(default_factory=list)
+    scores: OverallScores = field(default_factory=OverallScores)
 
 
 class Recorder:
@@ -43,6 +46,8 @@ class Recorder:
         for stream, reading in outputs.readings:
             if reading.position < (trace := self._histories[stream][-1].trace).end.row:
                 trace.add_reading(reading)
+        for scored in outputs.scored:
+            self._add_scores(scored)
         for event in outputs.events:
             self._add_event(event)
         for region, view in zip(outputs.regions, outputs.views, strict=True):
@@ -79,6 +84,14 @@ class Recorder:
         self._recording.tally.update(tally)
         return trace
 
+    def _add_scores(self, run: ScoredRun) -> None:
+        """Rows from before the range may be among them."""
+        if histories := self._histories.get(run.stream):
+            history, trace = histories[-1], histories[-1].trace
+            history.scores = history.scores or ScoreTrace(run.classes)
+            history.scores.add(rows := run.rows.between(trace.first.row, 2**62))
+            self._recording.scores.add(run._replace(rows=rows))
+
     def _forget(self, stream: str, has_returned: bool) -> None:
         """Evicted streams have no bound, so keep only those that drifted."""
         histories = self._histories.pop(stream)
@@ -113,6 +126,9 @@ class Recorder:
         episode.headline = headline(region, view, episode.is_harmful_extension)
         if episode.harm and episode.verdict != "unconfirmed":
             episode.headline += f" {episode.harm.capitalize()}."
+        if region.user_metrics and (episode.harm or episode.is_real_change):
+            text = region.user_metrics.text
+            episode.headline += text and f" {text[0].upper()}{text[1:]}."
         heapq.heappush(self._detailed, (episode.weight, name, episode))
         if len(self._detailed) > MOST_DETAILS:
             if (lightest := heapq.heappop(self._detailed)[2]) is episode:

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from cmdrift.features.infer import Field
 from cmdrift.features.values import class_key
-from cmdrift.results import Label, LeftOut, Notice
+from cmdrift.results import Estimate, Label, LeftOut, Notice, UserMetrics
 from cmdrift.stream.scores import SCORED, Tally, accuracies
 from cmdrift_worker.processing.outputs import Counts
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.report.episodes import StreamHistory
 from cmdrift_worker.report.recorder import MOST_NOTICES, Recording
-from cmdrift_worker.report.trace import Trace
+from cmdrift_worker.report.score_trace import OverallScores
 from cmdrift_worker.settings.processing import Settings
 
 
@@ -25,6 +25,8 @@ class StreamSummary(Struct, kw_only=True):
     balanced_accuracy: float | None
     user_accuracy: float | None
     user_balanced_accuracy: float | None
+    user_metrics: UserMetrics | None  # of the user's own model, by its scores
+    estimate: Estimate | None  # of the same, on the last records that came without a label
     class_weights: dict[str, float]  # how many rows one stands for, under `sample_share`
     model_version: int
     missing_values: int
@@ -32,13 +34,16 @@ class StreamSummary(Struct, kw_only=True):
     schema: list[Field]
 
     @classmethod
-    def of(cls, stream: Stream, trace: Trace | None) -> Self:
+    def of(cls, stream: Stream, history: StreamHistory | None) -> Self:
+        trace, scores = (history.trace, history.scores) if history else (None, None)
         status, schema = stream.status(), stream.learner.schema
         return cls(
             stream=stream.name,
             partition=stream.learner.id.partition,
             rows=trace.rows if trace else 0,
             **accuracies(_weighted(trace.tally if trace else {}, stream.learner.weights))._asdict(),
+            user_metrics=scores.totals.metrics() if scores else None,
+            estimate=stream.learner.user_model.estimate(),
             class_weights=stream.learner.weights,
             model_version=status.version,
             missing_values=status.missing_values,
@@ -66,6 +71,8 @@ class Summary(Struct, kw_only=True):
     balanced_accuracy: float | None  # the mean of each class's recall
     user_accuracy: float | None  # of the user's own model
     user_balanced_accuracy: float | None
+    user_metrics: UserMetrics | None  # by its scores, over all labelled rows
+    estimate: Estimate | None  # that of the only stream; with several, each has its own
     episodes: int
     confirmed_episodes: int
     confirmed_changes: int  # the others are extensions
@@ -94,6 +101,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
     tally: Counter[tuple[Label | None, int]] = sum((r.tally for r in recordings), Counter())
     weights = {c: w for _, each, _ in parts for s in each for c, w in s.class_weights.items()}
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
+    streams = [stream for _, each, _ in parts for stream in each]
     return Summary(
         source=source,
         read=sum(count.read for count in counts),
@@ -108,12 +116,14 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
         scored=sum(count for (_, mark), count in tally.items() if mark & SCORED),
         **accuracies(_weighted(tally, weights))._asdict(),
+        user_metrics=OverallScores.metrics(each.scores for each in recordings),
+        estimate=streams[0].estimate if len(streams) == 1 else None,
         episodes=len(episodes),
         confirmed_episodes=sum(episode.confirmed for episode in episodes),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),
         harmful_extensions=sum(episode.is_harmful_extension for episode in episodes),
         notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
-        streams=[stream for _, streams, _ in parts for stream in streams],
+        streams=streams,
     )
 
 

@@ -22,6 +22,9 @@ class RecordSettings:
     )
     id: str = setting("id", "Path or column of the record's ID.")
     prediction: str = setting("prediction", "Path or column of your own model's prediction.")
+    score: str | None = setting(
+        None, "Path or column of your own model's probability, or of one for each class: p_*."
+    )
     features_path: str = setting(
         "features", "Path of the features. Without it, all other fields are features."
     )

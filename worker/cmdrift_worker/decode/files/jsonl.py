@@ -14,6 +14,7 @@ from cmdrift.features.values import BadRow, quoted
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out, usual_label
+from cmdrift_worker.decode.score_fields import WHOLE, score_fields
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import RegistrySettings, Settings
@@ -74,6 +75,7 @@ def read_messages(
         label=layout.label or paths.label,
         id=layout.id or paths.id,
         prediction=layout.prediction or paths.prediction,
+        score=next(iter(layout.scores)) if [*layout.scores.values()] == [WHOLE] else paths.score,
         time=layout.time,
         features_path=container,
         stream_by=None,
@@ -96,6 +98,7 @@ def _label_last(
     paths = settings.records
     parts = paths.id, paths.prediction, paths.time, options.stream_column
     taken = {find_column(name, names) for name in parts if name}
+    taken |= score_fields(paths.score, names).keys() if paths.score else set()
     lasts = Counter(next((n for n in reversed(m) if n not in taken), "") for m in messages)
     [(last, count)] = lasts.most_common(1)
     if count < 0.9 * len(messages) or not last:

@@ -12,10 +12,13 @@ from cmdrift.features.infer import is_insisted_on, listed
 from cmdrift.features.rows import Block
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Floats
+from cmdrift.performance.scores import to_score
+from cmdrift.results import UserScore
 from cmdrift.stream.records import Originals, Records, Source
 from cmdrift.stream.times import to_time
 from cmdrift_worker.decode.batch import Decoded, stream_name, to_id
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING
+from cmdrift_worker.decode.score_fields import WHOLE, gathered, score_fields
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import Settings
@@ -33,9 +36,10 @@ class Layout(NamedTuple):
     prediction: str | None
     time: str | None
     stream: str | None
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # with the score's columns, which are read as features are
     categorical: frozenset[str]  # as the file declares
     notes: list[str]
+    scores: dict[str, str]  # the class of each of those
 
 
 Reading = tuple[Layout, Iterator[Decoded]]  # what a format's reader gives
@@ -84,7 +88,11 @@ def lay_out(
         column(options.stream_column, "--stream-column", True),
     )
     name, prediction, time, stream = (None if each == label else each for each in found)
-    rest = [each for each in names if each not in found]
+    wanted = score_fields(paths.score, names) if paths.score else {}
+    if paths.score and not wanted:
+        column(paths.score, "--score", is_records)
+    scores = {n: c for each, c in wanted.items() if (n := column(each, "--score", is_records))}
+    rest = [each for each in names if each not in found and each not in scores]
     index = [
         n for n in filter(_ROW_NUMBERS.fullmatch, rest) if not is_insisted_on(n, settings.fields)
     ]
@@ -98,7 +106,8 @@ def lay_out(
         notes.append(f"Leaving out {quoted(index[0])}, an index; --keep overrules that.")
     if prediction:
         notes.append(f"{quoted(prediction)} is taken as your own model's prediction.")
-    return Layout(label, name, prediction, time, stream, features, frozenset(declared), notes)
+    parts = label, name, prediction, time, stream, (*features, *scores)
+    return Layout(*parts, frozenset(declared), notes, scores)
 
 
 def _guess_label(names: list[str], is_records: bool, notes: list[str]) -> str:
@@ -126,9 +135,10 @@ def to_decoded(
     refused: dict[int, Problem],
 ) -> Decoded:
     """`columns` holds the rows at `offsets`, by name. Labels and predictions are already plain."""
-    numbers = np.full((len(layout.features), len(offsets)), np.nan)
+    features = layout.features[: len(layout.features) - len(layout.scores)]
+    numbers = np.full((len(features), len(offsets)), np.nan)
     others = {}
-    for place, name in enumerate(layout.features):
+    for place, name in enumerate(features):
         if isinstance(columns[name], list):
             others[name] = columns[name]
         else:
@@ -149,17 +159,28 @@ def to_decoded(
     records = Records(
         offsets,
         [own or row for own, row in zip(own_ids, ids, strict=True)] if own_ids else ids,
-        Block(layout.features, numbers.T.copy(), others, categorical=layout.categorical),
+        Block(features, numbers.T.copy(), others, categorical=layout.categorical),
         columns[layout.label] if layout.label else [None] * len(offsets),
         columns[layout.prediction] if layout.prediction else None,
         Originals(original, offsets),
         own_ids=own_ids,
         times=converted(layout.time, to_time) if layout.time else None,
         streams=list(map(stream_name, columns[layout.stream])) if layout.stream else None,
+        scores=_scores(layout.scores, columns) if layout.scores else None,
     )
     refused = refused | {offsets[at]: problem for at, problem in bad.items()}
     letters = [(Source(offset, original(offset)), refused[offset]) for offset in refused]
     return Decoded(records.without(set(bad)), letters, [], max([*offsets[-1:], *refused]))
+
+
+def _scores(fields: dict[str, str], columns: dict[str, Column]) -> list[UserScore | None]:
+    cells = (c if isinstance(c, list) else c.tolist() for c in map(columns.__getitem__, fields))
+    rows = (
+        next(cells)
+        if WHOLE in fields.values()
+        else (gathered(fields, r) for r in zip(*cells, strict=True))
+    )
+    return list(map(to_score, rows))
 
 
 def to_floats(column: Any) -> Floats:

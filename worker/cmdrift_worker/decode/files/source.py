@@ -20,6 +20,7 @@ from cmdrift_worker.decode.files.layout import Reading
 from cmdrift_worker.decode.files.lines import Lines, text_blocks
 from cmdrift_worker.decode.files.parts import Parts
 from cmdrift_worker.decode.files.recognize import SAVE_AS, text_format
+from cmdrift_worker.decode.score_fields import WHOLE, scattered
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import Settings
@@ -35,6 +36,7 @@ class FileSource:
         self.notes = layout.notes  # what was assumed about the file; reading may add more
         self.notes[:0] = parts.notes
         self._declared = [name for name in layout.features if name in layout.categorical]
+        self._scores = layout.scores
         self.progress = parts.progress  # the share that has been read, if the size is known
         # The settings to process it with: the label is the column that was found.
         self.settings = settings.with_records(label=layout.label or settings.records.label)
@@ -70,6 +72,9 @@ class FileSource:
                 for part, name in self._aliases.items():
                     if part in message:
                         message.setdefault(name, message[part])
+                if records.scores and (score := records.scores[at]) is not None:
+                    fields = self._scores or {"prediction": WHOLE}
+                    message |= scattered(fields, score)
                 if time and records.times and records.times[at] != NO_TIME:
                     message.setdefault(time, f"{np.datetime64(records.times[at], 'ms')}Z")
                 value = msgspec.json.encode(message)

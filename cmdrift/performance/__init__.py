@@ -1,0 +1,1 @@
+"""How well the user's own model does, by its scores: measured, and estimated without labels."""
