@@ -16,7 +16,6 @@ from cmdrift_worker.processing.outputs import Outputs
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.processing.spool import DiskSpool
 from cmdrift_worker.replay.folder import writing_to
-from cmdrift_worker.replay.label_order import in_time_order
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import conclude, folder_of, prepare, write_results
@@ -43,7 +42,7 @@ def replay_file(
                 encoding=options.encoding, decimal=options.decimal, na=options.na
             )
             labels = files.enter_context(open_file(labels_path, settings, shape))
-            chunks = merged({0: chunks, -1: in_time_order(labels.chunks())})
+            chunks = merged({0: chunks, -1: labels.chunks()})
         files.enter_context(writing_to(out))
         say_notes(console, said := _notes(source, labels))
         variants = [Variant(name, replace(each, records=records)) for name, each in variants]

@@ -16,6 +16,7 @@ from cmdrift.results import NO_TIME
 from cmdrift_worker.decode.batch import Decoded
 from cmdrift_worker.decode.files.joining import as_labels, with_times
 from cmdrift_worker.decode.files.jsonl import DOCUMENT, one_per_line, read_messages
+from cmdrift_worker.decode.files.label_order import in_time_order
 from cmdrift_worker.decode.files.layout import Reading
 from cmdrift_worker.decode.files.lines import Lines, text_blocks
 from cmdrift_worker.decode.files.parts import Parts
@@ -79,7 +80,7 @@ class FileSource:
                     message.setdefault(time, f"{np.datetime64(records.times[at], 'ms')}Z")
                 value = msgspec.json.encode(message)
                 found[offset] = records.streams[at].encode() if records.streams else None, value
-            yield from map(found.__getitem__, sorted(found))
+            yield from map(found.__getitem__, sorted(found) if refused else found)
 
 
 @contextmanager
@@ -97,7 +98,7 @@ def open_file(
         if not layout.time:
             chunks = with_times(chunks, layout.notes, in_order=not is_labels)
         if is_labels:
-            chunks = (as_labels(chunk, layout) for chunk in chunks)
+            chunks = in_time_order(as_labels(chunk, layout) for chunk in chunks)
         yield FileSource(name, (layout, chunks), settings, parts)
 
 

@@ -10,7 +10,8 @@ import msgspec
 from cmdrift.results import NO_TIME
 from cmdrift.stream.records import Records, any_of, no_features
 from cmdrift_worker.decode.batch import Decoded
-from cmdrift_worker.processing.merge import ROWS_AT_ONCE
+
+_ROWS_AT_ONCE = 10_000
 
 
 def in_time_order(chunks: Iterable[Decoded]) -> Iterator[Decoded]:
@@ -26,13 +27,12 @@ def in_time_order(chunks: Iterable[Decoded]) -> Iterator[Decoded]:
             database.executemany("INSERT INTO labels VALUES (?, ?, ?, ?)", rows)
             yield decoded._replace(records=records.take([]), merge_times=None)
         ordered = database.execute("SELECT * FROM labels ORDER BY time, offset")
-        while found := ordered.fetchmany(ROWS_AT_ONCE):
+        while found := ordered.fetchmany(_ROWS_AT_ONCE):
             yield Decoded(_records(found), [], [])
 
 
 def _records(rows: list[tuple[int, int, bytes, bytes]]) -> Records:
     times, offsets, parts, originals = map(list, zip(*rows, strict=True))
     ids, labels, theirs = map(list, zip(*map(msgspec.json.decode, parts), strict=True))
-    return Records(
-        offsets, ids, no_features(len(ids)), labels, any_of(theirs), originals, ids, times
-    )
+    records = Records(offsets, ids, no_features(len(ids)), labels, any_of(theirs), originals, ids)
+    return records._replace(times=None if times[-1] == NO_TIME else times)
