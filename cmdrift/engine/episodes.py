@@ -1,6 +1,7 @@
 """An episode groups the alarms of one drift. It opens, may be confirmed, and closes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from cmdrift.detectors.statistics.moves import has_moved
 from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.reference import Reference, trained_on
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
-from cmdrift.detectors.statistics.segments import Task, search
+from cmdrift.detectors.statistics.segments import Segment, Task, search
 from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.engine.alarms import Alarm, Trial
 from cmdrift.region.definition import extended_region
@@ -19,9 +20,10 @@ from cmdrift.state.storage import copy_of
 
 CHECK_EVERY = 50
 CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
-LATER_TWINS = 7.0  # log odds
+LATER_TWINS, ALL_TWINS = 7.0, 25.0  # log odds; later rows may have moved too far to have any
 LONGEST, LONGEST_UNDER_PAPER = 3, 10  # windows; the paper's thresholds alarm all the time
 EARLIER_ROWS = 2500
+SHARED_LATER, SHARED_AT_ONCE = 1 / 3, 0.1  # of another change's errors, by when it began
 
 
 @dataclass
@@ -57,22 +59,19 @@ class OpenEpisode:
         next_check = self.checked + max(CHECK_EVERY, (self.checked - self.tried_from) // 5)
         return self.deadline if self.confirmed else min(next_check, self.deadline)
 
-    def is_trying(self, onset: int) -> bool:
-        """Whether a sound trial is under way, of a change that errors since then may be part of."""
+    def is_trying(self, segment: Segment, onset: int, scan: SegmentScan) -> bool:
+        """Whether a sound trial is under way, of a change that may explain a segment."""
         is_trial = self.is_change and not self.confirmed and not self.is_stalled()
-        return is_trial and onset < self.opened
+        return is_trial and onset < self.opened and not self._is_apart(segment, onset, scan)
 
     def gives_way_to(self, alarm: Alarm, scan: SegmentScan) -> bool:
         """Whether an alarm shows something worse than this episode, or another change."""
         if alarm.test:
             return alarm.kind == "change"
-        ours, theirs = self.alarm.trial, alarm.trial
-        if not (ours and theirs and self.is_change and alarm.kind == "change"):
+        if not (self.alarm.trial and alarm.trial and self.is_change and alarm.kind == "change"):
             return alarm.severity > self.alarm.severity
-        rows = scan.memory.between(alarm.onset, scan.end).within(theirs.segment)
-        shared = np.count_nonzero(rows.within(ours.segment).is_error)
-        is_apart = alarm.onset >= self.opened and 3 * shared < np.count_nonzero(rows.is_error)
-        return self.confirmed or bool(is_apart)
+        is_older = self.is_stalled() and scan.end - alarm.onset > 2 * (scan.end - self.alarm.onset)
+        return self.confirmed or is_older or self._is_apart(alarm.trial.segment, alarm.onset, scan)
 
     def take_in(self, alarm: Alarm, config: Config, scan: SegmentScan) -> None:
         """An extension stays open past CM-DD's next test, which may show that it goes on.
@@ -145,11 +144,20 @@ class OpenEpisode:
         """Whether the trial would need more than three times as long again."""
         return self.checked > self.tried_from and self.evidence < CONFIRMING / 4
 
+    def _is_apart(self, segment: Segment, onset: int, scan: SegmentScan) -> bool:
+        """Whether few of a segment's errors since an onset are in the segment on trial."""
+        if self.alarm.trial is None:
+            return False
+        rows = scan.memory.between(onset, scan.end).within(segment)
+        shared = np.count_nonzero(rows.within(self.alarm.trial.segment).is_error)
+        most = SHARED_LATER if onset >= self.opened else SHARED_AT_ONCE
+        return bool(shared < most * np.count_nonzero(rows.is_error))
+
     def _is_relabelled(self, trial: Trial, scan: SegmentScan) -> bool:
         onset, reference = self.alarm.onset, self.reference
         after = reference.scored(scan.memory.between(onset, scan.end))
         if not has_moved(self.previous.features, after.features[:, -500:], reference.knots):
             return True
         before = scan.memory.between(self.concept_start, onset)
-        odds = relabelling(before, after, trial.segment, reference.relevance, self.tried_from)
-        return odds >= LATER_TWINS
+        odds = partial(relabelling, before, after, trial.segment, reference.relevance)
+        return odds(self.tried_from) >= LATER_TWINS or odds(0) >= ALL_TWINS

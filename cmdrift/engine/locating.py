@@ -16,7 +16,6 @@ from cmdrift.numeric.neighbors import Points
 from cmdrift.region.cmdrdi import discrepancy_density
 from cmdrift.region.definition import (
     RegionDefinition,
-    change_score,
     changed_region,
     extended_region,
     failing_region,
@@ -94,7 +93,7 @@ def _fitted(
         return extended_region(episode.previous.features, current.features)
     if not episode.is_change:
         return failing_region(before, after)
-    region = changed_region(before, after, change_score(before, after))
+    region = changed_region(before, after)
     return region if region.segments else RegionDefinition([everywhere()])
 
 

@@ -103,7 +103,7 @@ class DriftMonitor:
         self.judged_at = scan.end
         least = max(self.error_limit(config), HINT) if is_scan else HINT
         proposal = scan.proposal(2 * config.window)
-        if episode and episode.is_trying(proposal.onset):
+        if episode and episode.is_trying(proposal.segment, proposal.onset, scan):
             return None
         if proposal.strength >= HINT and (alarm := failure(reading, proposal, least, scan)):
             if alarm.kind == "extension":

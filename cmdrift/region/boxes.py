@@ -9,22 +9,15 @@ from cmdrift.detectors.statistics.segments import (
     Found,
     Segment,
     Task,
+    covered,
     rows_in,
     search,
 )
-from cmdrift.numeric.arrays import Flags, Floats, Singles
+from cmdrift.numeric.arrays import Floats, Singles
 from cmdrift.numeric.compiled import kernel
 
 STARTS = 3
 LEAST_GAIN = 4.0  # beyond its cost, of each segment after the first
-
-
-def covered(columns: Singles, segments: list[Segment]) -> Flags:
-    """Which rows lie in any of the segments."""
-    is_inside = np.zeros(columns.shape[1], np.bool_)
-    for segment in segments:
-        is_inside[rows_in(columns, segment, 0, len(is_inside))] = True
-    return is_inside
 
 
 @kernel

@@ -6,17 +6,25 @@ import numpy as np
 
 from cmdrift.detectors.statistics.memory import Scored
 from cmdrift.detectors.statistics.rates import likelihoods, prior, rise
-from cmdrift.detectors.statistics.segments import Segment, costs_of, everywhere, gains_of, rows_in
+from cmdrift.detectors.statistics.segments import (
+    Segment,
+    costs_of,
+    covered,
+    everywhere,
+    gains_of,
+    rows_in,
+)
 from cmdrift.numeric.arrays import Flags, Singles
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.ranks import knots_of
-from cmdrift.region.boxes import cover, covered
+from cmdrift.region.boxes import cover
 from cmdrift.region.cmdrdi import DiscrepancyDensity
 from cmdrift.region.curved import ChangeScore
 
 MOST_SEGMENTS = 4
 TRAINING_ROWS = 1000  # of each concept, for a ChangeScore
 SCORE_COST, BOX_PREFERENCE = 12.0, 1.25  # a ChangeScore is measured on the rows that it learnt
+LITTLE_LEFT = 1.5  # times the boxes' gain, for a region of nothing but the errors
 NOVEL_SHARE = 0.7
 LEAST_MOVE, LEAST_RISE = 8.0, 15.0  # log odds
 
@@ -67,11 +75,15 @@ def failing_region(before: Scored, after: Scored) -> RegionDefinition:
 
 
 def changed_region(
-    before: Scored, after: Scored, score: ChangeScore, least: float = 0.0
+    before: Scored, after: Scored, score: ChangeScore | None = None, least: float = 0.0
 ) -> RegionDefinition:
     """Boxes, which rules state exactly, unless the score explains the errors clearly better."""
     boxes, box_gain = _failing_boxes(before, after)
-    cuts, gain = cover(score.scores(after.features)[None], after.gains(), np.ones(1), 1)
+    gains = after.gains()
+    if not score and gains.clip(0).sum(axis=0).max() - SCORE_COST < LITTLE_LEFT * box_gain:
+        return RegionDefinition(boxes)  # and no score need be fitted
+    score = score or change_score(before, after)
+    cuts, gain = cover(score.scores(after.features)[None], gains, np.ones(1), 1)
     if max(box_gain, gain - SCORE_COST) < least:
         return RegionDefinition([])
     if cuts and (not boxes or gain - SCORE_COST > BOX_PREFERENCE * box_gain):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.detectors.statistics.memory import CLASS, Scored
-from cmdrift.detectors.statistics.segments import ABOVE, AT_MOST, UNUSED, Segment
+from cmdrift.detectors.statistics.segments import ABOVE, AT_MOST, UNUSED, Segment, covered
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles
 from cmdrift.numeric.scaling import Scaling
-from cmdrift.region.boxes import cover, covered
+from cmdrift.region.boxes import cover
 from cmdrift.region.definition import MOST_SEGMENTS, RegionDefinition
 from cmdrift.region.oblique import oblique_weights
 

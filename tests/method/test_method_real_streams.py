@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.episodes import events, findings, located_f1
 from benchmarks.payments import FEATURES, payments
-from benchmarks.runs import confirmed_changes
+from benchmarks.runs import confirmed_changes, last_region
 from benchmarks.scenarios import MOVES, ONSET, PIECES, Drift, circle, flipped, line, wandering
 from cmdrift import DriftPipeline, RegionFilter
 from cmdrift.state.codec import StateError
@@ -116,3 +116,25 @@ def test_a_message_that_is_no_region_is_refused():
 @pytest.mark.parametrize("name", list(PIECES)[:3])
 def test_a_curved_region_in_several_pieces_is_located(name):
     assert np.mean([located_f1(PIECES[name], seed) for seed in range(500, 506)]) >= 0.8
+
+
+@pytest.mark.parametrize("cause", ["new pattern", "its own amounts"])
+def test_a_small_segment_in_new_territory_is_a_change_only_if_the_rest_moved_alike(cause):
+    random, rows, onset = np.random.default_rng(0), 16_000, 12_000
+    shop, amount = random.choice(list("abcdefgh"), rows), random.random(rows)
+    is_online, day = random.random(rows) < 0.3, np.arange(rows) // 3000
+    is_hit = (shop == "a") & is_online & (np.arange(rows) >= onset)
+    fraud = random.random(rows) < np.where(is_hit, 0.5, 0.06 * amount**3 + 0.002 * day)
+    if cause == "its own amounts":
+        amount += 2 * is_hit
+    X = pd.DataFrame({"shop": shop, "amount": amount, "online": is_online, "day": day})
+    result = DriftPipeline().process(X, fraud)
+    changes = confirmed_changes(result)
+    if cause == "new pattern":
+        (change,) = changes
+        assert onset < change.position < onset + 1500
+        where = last_region(result, change.episode).rules[0].where
+        assert set(where.split(" and ")) == {"shop = a", "online = true"}
+    else:
+        assert not changes
+        assert any(event.harmful and event.position > onset for event in result.events)

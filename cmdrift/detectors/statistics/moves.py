@@ -46,8 +46,13 @@ def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
 
     Features that depend on the row before always count as moved, as any stretch of them differs.
     """
-    signals, old = _signals(np.hstack([before, after]), knots), before.shape[1]
-    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(before) + 0.5))
+    return differs(_signals(before, knots), _signals(after, knots))
+
+
+def differs(before: Singles, after: Singles) -> bool:
+    """Whether any of some signals shifted, or echoes itself."""
+    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(before) / 2 + 0.5))
+    signals, old = np.hstack([before, after]), before.shape[1]
     return min(old, after.shape[1]) < 2 or any_uneven(signals, old, bar, 0.05)
 
 

@@ -36,11 +36,12 @@ from cmdrift.numeric.neighbors import LARGEST
 WINDOWS = np.array([128, 512, 2048, 5120])
 INTERVALS = np.array([48, 160, 512, 1280, 24])  # rows between each source's proposals
 STARTS = np.array([1, 1, 3, 3])  # a weak change needs a more thorough search
-CUSUMS = len(WINDOWS)  # as a source of proposals, after the windows
+LONGEST, CUSUMS = len(WINDOWS) - 1, len(WINDOWS)  # sources of proposals: windows, then CUSUMs
 # By predicted class and level. Boundaries move more often than a whole class is relabelled.
 CUSUM_COSTS = np.log([np.inf, np.inf, 3, 3, 3, 5, 12, 20, 12])
 RISE_COSTS = np.array([1.5, 1.0, 0.0])
 LEVEL_COST = 3.0
+SLIGHT_RISE = 1.5  # times the mean risk
 UNTRAINED_ROWS = 100
 LEAST_WEIGHT = 0.35  # of one period's network in the reference
 WORTH_CHECKING, PROMISING = 6.0, 5.0
@@ -133,7 +134,9 @@ def _found(scanner: Scanner, source: int, end: int) -> Found:
     start = min(max(end - WINDOWS[min(source, CUSUMS - 1)], scanner.first), end)
     if source < CUSUMS:
         risks, is_error = _errors(rows, np.arange(start, end))
-        gains = gains_of(risks, is_error, start)
+        # Among rare errors, the first condition of a small segment shows only as a slight rise.
+        least = min(SLIGHT_RISE * risks.sum() / max(len(risks), 1), RISES[0])
+        gains = gains_of(risks, is_error, start, least)
         return search(Task(rows.columns, gains, tracks.costs, start, False), STARTS[source])
     segment, best = everywhere(), int(rows.columns[CLASS, end - 1])
     gain, cost, level, onset = _leading_cusum(tracks, best)
@@ -172,6 +175,8 @@ def _strength(scanner: Scanner, source: int, end: int) -> float:
     if strength >= scanner.limit:
         tracks.floors[source], tracks.alarmed[source] = 1.2 * strength + 2, now
     tracks.due[source] = now + interval
+    if strength > PROMISING and LONGEST - 1 <= source <= LONGEST:  # a slow rise may show more there
+        tracks.due[LONGEST] = min(tracks.due[LONGEST], now + INTERVALS[LONGEST] // 3)
     return strength
 
 

@@ -71,16 +71,24 @@ def rows_in(columns: Singles, segment: Segment, start: int, end: int) -> Ints:
     return rows[:count]
 
 
+def covered(columns: Singles, segments: list[Segment]) -> Flags:
+    """Which rows lie in any of the segments."""
+    is_inside = np.zeros(columns.shape[1], np.bool_)
+    for segment in segments:
+        is_inside[rows_in(columns, segment, 0, len(is_inside))] = True
+    return is_inside
+
+
 @inner
 def gain_of(chance: float, is_event: bool, rise: float) -> float:
     return float(np.log(np.float32(1 + rise * (1 / chance - 1) if is_event else 1 - rise)))
 
 
 @kernel
-def gains_of(chances: Singles, is_event: Flags, first: int) -> Singles:
-    """As (rows, rises), for rows that are numbered from `first`."""
+def gains_of(chances: Singles, is_event: Flags, first: int, least: float = RISES[0]) -> Singles:
+    """As (rows, rises), for rows that are numbered from `first`. `least` is the lowest rise."""
     gains = np.empty((first + len(chances), len(RISES)), np.float32)
-    for which, rise in enumerate(RISES):
+    for which, rise in enumerate((least, RISES[1], RISES[2])):
         loss = gain_of(1.0, False, rise)
         for i in range(len(chances)):
             gains[first + i, which] = gain_of(chances[i], True, rise) if is_event[i] else loss

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cmdrift.detectors.statistics.memory import CLASS, FEATURES, Scored
+from cmdrift.detectors.statistics.moves import differs
 from cmdrift.detectors.statistics.rates import share_rise
-from cmdrift.detectors.statistics.segments import Segment
+from cmdrift.detectors.statistics.segments import Segment, covered
 from cmdrift.numeric.arrays import Flags, Int32s, Ints, Singles, grown
 from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.neighbors import Points, Space, distances, nearest, search_among, space_of
@@ -20,11 +21,16 @@ FAR = 3.0  # the rank of a missing value, so that its twins are missing too
 LEAST_WEIGHT = 0.15
 RANGE_MARGIN, MANY_OUTSIDE = 0.1, 0.2
 TRUSTED_ERRORS = 5.0
+SMALL, CROWDED = 0.12, 0.25  # a segment's share of all rows, and of its own that come in a row
+SHARED_ERRORS = 0.1  # of the rise in a segment, among the other rows
 
 
 @kernel
 def _nearest_old(old: Singles, new: Singles, positions: Ints, space: Space, rivals: int) -> Ints:
-    """For each new row, its nearest old rows, or -1 where new rows of other times are nearer."""
+    """For each new row, its nearest old rows, or -1 where new rows of other times are nearer.
+
+    With no `rivals`, the nearest old rows will do however far they are.
+    """
     twins, found = np.full((len(positions), TWINS), -1), np.empty(rivals, np.int64)
     old_gaps, new_gaps = np.empty(old.shape[1], np.float32), np.empty(len(positions), np.float32)
     search = search_among(max(len(old_gaps), len(new_gaps)))
@@ -34,10 +40,10 @@ def _nearest_old(old: Singles, new: Singles, positions: Ints, space: Space, riva
         for other in range(len(positions)):
             if abs(positions[other] - positions[row]) < SAME_TIME:
                 new_gaps[other], others = np.inf, others - 1
-        if others < FEWEST:
+        if rivals and others < FEWEST:
             continue
-        reach = 0.0
-        for rival in found[: nearest(new_gaps, found, search)]:
+        reach = 0.0 if rivals else np.inf
+        for rival in found[: nearest(new_gaps, found, search) if rivals else 0]:
             reach = max(reach, new_gaps[rival] + 1e-20)
         distances(old, 0, new[:, row], space, old_gaps)
         # Identical rows take turns, so that discrete features still give many different twins.
@@ -71,7 +77,37 @@ def _has_left_range(before: Scored, used: Ints, new: Singles) -> Flags:
     return np.asarray(is_outside[left].any(axis=0))
 
 
-def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance: Singles) -> Ints:
+def _has_controls(before: Scored, after: Scored, segment: Segment) -> bool:
+    """Whether a segment's rows lie singly among others, which moved as they did and don't err.
+
+    Then the move does not explain the errors, even if it is into new territory, such as a first
+    weekend.
+    """
+    is_inside = [covered(rows.columns, [segment]) for rows in (before, after)]
+    excess, inside = after.is_error - after.risks, is_inside[1]
+    is_crowded = (inside[1:] & inside[:-1]).sum() > CROWDED * inside.sum()
+    if segment.columns.max() < FEATURES or is_crowded or inside.mean() > SMALL:
+        return False
+    if excess[~inside].mean() > SHARED_ERRORS * excess[inside].mean():
+        return False
+    # Each row is held against the one before it, which cancels all that follows the time.
+    knots, steps = knots_of(np.hstack([before.features[:, -SAMPLED:], after.features]), 250), []
+    for rows, flags in zip((before, after), is_inside, strict=True):
+        is_control = flags[1:] & ~flags[:-1] & (np.diff(rows.positions) == 1)
+        places = np.flatnonzero(is_control)[-MOST_NEW:]
+        theirs, ours = (ranked(rows.take(places + at).features, knots, FAR) for at in (0, 1))
+        steps.append(ours - theirs)
+    return not differs(*steps)
+
+
+def _twins(
+    before: Scored,
+    old: Scored,
+    new: Scored,
+    segment: Segment,
+    relevance: Singles,
+    has_controls: bool,
+) -> Ints:
     """Distance weighs the features by their bearing on the label; the segment's count in full."""
     is_named = np.zeros(len(relevance), np.bool_)
     is_named[segment.columns[segment.columns >= FEATURES] - FEATURES] = True
@@ -84,6 +120,8 @@ def _twins(before: Scored, old: Scored, new: Scored, segment: Segment, relevance
     ratio = len(old.labels) / len(new.labels)
     knots = knots_of(np.hstack([olds[:, :: max(int(ratio), 1)], news]))
     ranks = ranked(olds, knots, FAR), ranked(news, knots, FAR)
+    if has_controls:
+        return _nearest_old(*ranks, new.positions, space, 0)
     rivals = min(RIVALS * max(round(2 / ratio), 1), FEWEST)
     twins = _nearest_old(*ranks, new.positions, space, rivals)
     twins[_has_left_range(before, used, news)] = -1
@@ -97,9 +135,10 @@ def relabelling(
     their old twins do. Rows in new territory have no twins, and say nothing.
     """
     old, new = before.within(segment, MOST_OLD), after.within(segment, MOST_NEW)
-    if min(len(old.labels), len(new.labels)) < FEWEST:
+    if min(len(old.labels), len(new.labels) * (1 if since else 2)) < FEWEST:
         return 0.0
-    twins, is_counted = _twins(before, old, new, segment, relevance), new.positions >= since
+    twins = _twins(before, old, new, segment, relevance, _has_controls(before, after, segment))
+    is_counted = new.positions >= since
     is_pair = (twins >= 0) & is_counted[:, None]
     if not is_pair.any():
         return 0.0
