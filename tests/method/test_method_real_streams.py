@@ -11,6 +11,7 @@ from benchmarks.runs import confirmed_changes, last_region
 from benchmarks.scenarios import MOVES, ONSET, PIECES, Drift, circle, flipped, line, wandering
 from cmdrift import DriftPipeline, RegionFilter
 from cmdrift.state.codec import StateError
+from tests.input.junk import JUNK, clean, with_burst
 
 STEADY = Drift(line(1), line(1))
 
@@ -138,3 +139,8 @@ def test_a_small_segment_in_new_territory_is_a_change_only_if_the_rest_moved_ali
     else:
         assert not changes
         assert any(event.harmful and event.position > onset for event in result.events)
+
+
+def test_a_burst_of_empty_rows_is_a_harmful_extension_and_no_change():
+    result = DriftPipeline().process(*with_burst(*clean(4000), JUNK["nulls"], 2500, 300))
+    assert {(event.kind, event.harmful) for event in result.events} == {("extension", True)}

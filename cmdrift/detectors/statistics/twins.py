@@ -147,6 +147,7 @@ def relabelling(
         worth = len(rows) ** 2 / (np.bincount(rows) ** 2).sum()  # as some are in many pairs
         counts += [worth * np.mean(labels[rows] != new.columns[CLASS, news]), worth]
     # Where nearly every row has a twin, the territory is old, and the rows' risks count as well.
-    trusted = TRUSTED_ERRORS * is_pair[is_counted, 0].mean() ** 4
+    # Not so if they all share one or two, as in a burst of empty rows.
+    trusted = TRUSTED_ERRORS * (is_pair[is_counted, 0].mean() * min(counts[1] / FEWEST, 1)) ** 4
     risk = max(float(new.risks.mean()), counts[0] / counts[1])
     return share_rise(counts[0] + trusted, counts[1] + trusted / risk, *counts[2:])
