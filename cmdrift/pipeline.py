@@ -95,14 +95,16 @@ class DriftPipeline:
         self._learner = StreamLearner(self.config, FeatureConfig(**chosen), StreamId())
         self._recent = RecentRecords(not self.config.is_paper, self._learner.fields)
         self._join = None
+        if (late_labels or waits) and self._learner.is_unlabelled:
+            raise ValueError("task='unlabelled' has no labels to wait for")
         if late_labels or waits:
             self._join = LabelJoin(self._learner, JoinConfig(**waits), self._recent, InMemory())
         self._read = 0
 
     @property
     def position(self) -> int:
-        """How many rows have been learnt."""
-        return self._learner.position
+        """How many rows have been learnt or, if the task is `unlabelled`, watched."""
+        return self._learner.progress
 
     @property
     def waiting(self) -> int:
@@ -174,6 +176,7 @@ class DriftPipeline:
             given = [None if lacks_label(label) else label for label in records.labels]
             return self._learn(records._replace(labels=given), None, count, unread)
         repeats, lacking = self._recent.repeats(records), set(filter(lacks_label, set(labels)))
+        lacking = set() if self._learner.is_unlabelled else lacking
         if not (repeats or lacking):
             return self._learn(records, None, count, unread)
         skipped = repeats | {at for at, label in enumerate(records.labels) if label in lacking}
@@ -275,7 +278,7 @@ class DriftPipeline:
         if self._join:
             self._join.process(records, result)
         elif to_predict:
-            self._learner.learn(records, result, unlabelled := UnlabelledRecords(to_predict))
+            self._learner.learn(records, result, unlabelled := UnlabelledRecords(to_predict, False))
             for at, problem in unlabelled.problems.items():
                 result.refused.append(Refusal(to_predict.ids[at], to_predict.sources(at), problem))
         else:

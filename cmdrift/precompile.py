@@ -27,7 +27,15 @@ def compile_kernels() -> None:
     waiting = DriftPipeline(late_labels=True)
     waiting.process(X[:1], None, ids=[0])
     waiting.process_labels([0], y[:1])
+    _watch_inputs()
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])
+
+
+def _watch_inputs() -> None:
+    """Long enough for a model of the score, and then a fault."""
+    X = np.random.default_rng(0).random((5200, 3))
+    X[5000:, 0] /= 2
+    DriftPipeline(task="unlabelled").process(X, None, scores=X[:, 1])
 
 
 def is_cached() -> bool:

@@ -9,6 +9,8 @@ from cmdrift.config.features import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
+from cmdrift.inputs.columns import Column, read
+from cmdrift.inputs.faults import Cut, covered
 from cmdrift.numeric.arrays import Flags
 from cmdrift.numeric.neighbors import as_columns
 from cmdrift.region.definition import RegionDefinition
@@ -39,12 +41,20 @@ class RegionFilter:
             raise StateError("this region has no definition: it is a later part, or an old one")
         state = REGION.decode(region.definition)
         with REGION.reading():
+            # A fault of the inputs is told in the fields themselves.
+            self._boxes = [[Cut(*cut) for cut in box] for box in state.get("boxes", ())]
+            if self._boxes:
+                self._columns = [Column(*column) for column in state["columns"]]
+                return
             self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
             self._origin = state["origin"]
             self._definition = restored(RegionDefinition, state["definition"])
 
     def contains(self, X: Any) -> Flags:
         """A flag for each row of an array, a data frame or a list of dicts."""
-        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
+        features = to_features(X, MOST_FEATURES)
+        if self._boxes:
+            return covered(self._boxes, read(self._columns, features, features, {}))
+        values = encode_strictly(self._encoder, features)
         values = values[:, : len(self._origin)] - self._origin
         return self._definition.contains(as_columns(np.where(np.isinf(values), np.nan, values)))

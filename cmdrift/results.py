@@ -10,6 +10,8 @@ Id = str | int
 # The user's model's probability, or one for each class. Text quotes a value that is neither.
 UserScore = float | list[float] | dict[str, float] | str
 Kind = Literal["change", "extension"]
+# What a position counts: rows that were learnt, or records that arrived without a label.
+Basis = Literal["learnt", "arrivals"]
 Status = Literal["opened", "confirmed", "closed"]
 Reason = Literal["warmup", "repair", "periodic", "final"]
 Level = Literal["info", "warning", "error"]
@@ -86,6 +88,8 @@ class Event(Struct, kw_only=True):
     status: Status
     stream: str
     kind: Kind
+    basis: Basis = "learnt"
+    follows: str | None = None  # the episode that told of these rows' fault when they arrived
     detector: str
     position: int  # 0-based row of the stream
     onset: int  # estimated first drifted row
@@ -162,6 +166,7 @@ class Region(Struct, kw_only=True):
     episode: str
     stream: str
     kind: Kind
+    basis: Basis = "learnt"
     final: bool
     position: int
     onset: int | None = None  # as in an event

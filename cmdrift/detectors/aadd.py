@@ -160,7 +160,7 @@ class AADDDetector(Detector):
             # One wild value would ruin naive Bayes for good.
             batch = batch._replace(columns=predictor.scaling.clipped(batch.columns))
         analysis = self.aadd.analyse(batch, guard)
-        evidence, threshold = _odds_against(analysis.score), _odds_against(guard)
+        evidence, threshold = odds_against(analysis.score), odds_against(guard)
         if analysis.verdict == "noise":
             evidence = min(evidence, math.nextafter(threshold, -1))
         result = Evidence(evidence, threshold, analysis.verdict == "change")
@@ -170,6 +170,6 @@ class AADDDetector(Detector):
         self.aadd.widen(features, classes)
 
 
-def _odds_against(score: float) -> float:
+def odds_against(score: float) -> float:
     """A score in standard errors, as log10 of the odds."""
     return -math.log10(max(math.erfc(max(score, 0) / math.sqrt(2)), 1e-99))

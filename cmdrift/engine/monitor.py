@@ -42,7 +42,10 @@ class DriftMonitor:
 
     def error_limit(self, config: Config) -> float:
         """The scan's strength at which `alarms` must be called at once."""
-        limits = (each.error_limit(_rate(config, name)) for name, each in self.detectors.items())
+        limits = (
+            each.error_limit(false_alarm_rate(config, name))
+            for name, each in self.detectors.items()
+        )
         return math.inf if self.suspended_until else min(limits, default=math.inf)
 
     def next_stop(self, config: Config, position: int) -> int:
@@ -57,7 +60,7 @@ class DriftMonitor:
         """The tests that are due after the latest row, and whether each saw more errors."""
         end = self.scan.end
         for name in () if self.suspended_until else config.detectors:
-            detector, rate = self.detectors[name], _rate(config, name)
+            detector, rate = self.detectors[name], false_alarm_rate(config, name)
             if end % detector.period(config) == 0 or self.scan.peak >= detector.error_limit(rate):
                 with timer(name):
                     evidence = detector.test(Context(config, predictor, self.scan, rate))
@@ -143,5 +146,5 @@ class DriftMonitor:
                 part.widen(features, classes)
 
 
-def _rate(config: Config, detector: str) -> float:
+def false_alarm_rate(config: Config, detector: str) -> float:
     return budget_share(detector, config.detectors) / config.false_alarm_interval

@@ -27,6 +27,9 @@ class Learner(Protocol):
     @property
     def is_warming_up(self) -> bool: ...
 
+    @property
+    def is_unlabelled(self) -> bool: ...
+
     def learn(
         self, labelled: Records, output: StreamOutput, unlabelled: UnlabelledRecords | None = None
     ) -> None: ...

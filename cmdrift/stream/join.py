@@ -79,9 +79,10 @@ class LabelJoin:
 
     def process(self, records: Records, output: StreamOutput) -> None:
         repeats = self._recent.repeats(records)
-        if self._is_whole(records):
+        if self.learner.is_unlabelled or self._is_whole(records):
             output.repeats += (records.ids[at] for at in sorted(repeats))
-            self._fields.labelled += len(records.ids) - len(repeats)
+            if not self.learner.is_unlabelled:
+                self._fields.labelled += len(records.ids) - len(repeats)
             self.learner.learn(records.without(repeats), output)
             return
         hashes, step = id_hashes(join_ids(records)), self._handover(records, output)
@@ -384,7 +385,8 @@ class LabelJoin:
         fields = listed(sorted(name[:MAX_TEXT] for name in named(row)))
         text = (
             f"None of {self.records.end:,} records has a label yet, so nothing is learnt. They "
-            f"wait. If they should have one at {quoted(self.label_path)}, set --label. "
+            f"wait. If they should have one at {quoted(self.label_path)}, set --label; if they "
+            "never will, set --task unlabelled. "
             f"The fields are {fields}."
         )
         output.notices.append(Notice(self.learner.name, level, "no_labels", text))

@@ -23,12 +23,14 @@ from cmdrift.features.strict import encode_strictly
 from cmdrift.features.values import Problem, class_key, quoted
 from cmdrift.numeric.arrays import Floats, Ints, State, grown
 from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
+from cmdrift.stream.arrivals import Arrivals
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.output import Refusal, StreamOutput
-from cmdrift.stream.records import Records
+from cmdrift.stream.records import NO_RECORDS, Records
 from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
 from cmdrift.stream.times import RowTimes
+from cmdrift.stream.told_faults import in_turn
 from cmdrift.stream.unlabelled import UnlabelledRecords
 from cmdrift.stream.user_model import UserModel
 from cmdrift.stream.user_predictions import PredictionScreen
@@ -44,6 +46,7 @@ class StreamLearner:
         self.schema: Schema | None = None
         self.engine: Engine | None = None
         self.index, self.times = RowIndex(config.window), RowTimes(config.window)
+        self.arrivals = Arrivals(config, fields, stream_id)
         self.weights: dict[str, float] = {}  # by `class_key`, where not 1
         self._declared: set[str] = set()  # as categories, until there is a schema to know it
         self._screen = PredictionScreen()
@@ -59,14 +62,39 @@ class StreamLearner:
         return self.schema is None
 
     @property
+    def is_unlabelled(self) -> bool:
+        return self.fields.task == "unlabelled"
+
+    @property
     def position(self) -> int:
         """How many rows have been learnt."""
         return self.index.end
+
+    @property
+    def progress(self) -> int:
+        """The position that the stream's owner sees. Without labels it counts records."""
+        return self.arrivals.position if self.is_unlabelled else self.position
+
+    @property
+    def open_episodes(self) -> int:
+        """Those that have been told."""
+        is_told = self.engine and self.engine.open_episodes and not self.arrivals.told.is_withheld
+        return bool(is_told) + len(self.arrivals.watch.episodes)
 
     def learn(
         self, labelled: Records, output: StreamOutput, unlabelled: UnlabelledRecords | None = None
     ) -> None:
         """Learn records, or hold them for the warm-up, and predict the unlabelled among them."""
+        if self.is_unlabelled:
+            unlabelled = UnlabelledRecords(labelled._replace(labels=[None] * len(labelled.ids)))
+            labelled, unlabelled = NO_RECORDS, unlabelled if labelled.ids else None
+        told = len(output.events), len(output.regions)
+        if (
+            unlabelled
+            and unlabelled.is_watched
+            and (self.is_unlabelled or not self.config.is_paper)
+        ):
+            self.arrivals.add(unlabelled.records, output)
         done, total = 0, len(labelled.offsets)
         for features in (labelled.features, unlabelled and unlabelled.records.features):
             if isinstance(features, Block) and features.categorical:
@@ -83,9 +111,14 @@ class StreamLearner:
             rest = labelled.take(range(done, total)) if done else labelled
             self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
-            output.runs.append(unlabelled.run(self.name))
+            run, end = unlabelled.run(self.name), self.arrivals.position
+            if self.is_unlabelled:
+                run = run._replace(positions=range(end - len(run.ids), end))
+                output.applied += len(run.ids)
+            output.runs.append(run)
             self._say_unpredicted(unlabelled, output)
             self.user_model.observe(unlabelled.records, output)
+            in_turn(output, *told)
 
     def suspend_detection(self, rows: int) -> None:
         """The next rows are a biased sample, and so were all before them."""
@@ -128,9 +161,17 @@ class StreamLearner:
 
     def close_episode(self, cause: Records, output: StreamOutput) -> None:
         """The stream ends here, because of one record."""
+        self.arrivals.close_episodes(cause, output)
         if self.engine and self.schema:
-            found = self.engine.close_episode()
-            self._reporter(self.schema).add(found, cause, output)
+            self._report(self.schema, self.engine.close_episode(), cause, output)
+
+    def _report(
+        self, schema: Schema, found: EngineOutput, latest: Records, output: StreamOutput
+    ) -> None:
+        known = len(output.events), len(output.regions)
+        self._reporter(schema).add(found, latest, output)
+        if self.arrivals.told.faults:
+            self.arrivals.told.leave_news(output, *known, latest, self.position)
 
     def predict(self, features: Features) -> list[Label | None]:
         """None while there is no model. Raises ValueError for a bad row."""
@@ -193,7 +234,7 @@ class StreamLearner:
             predictions += schema.classes.decode(codes)
             all_marks += marks
             if found.readings or found.transitions or found.publications:
-                self._reporter(schema).add(found, learnt, output)
+                self._report(schema, found, learnt, output)
             if self.engine and self.index.is_bloated:
                 self.index.keep_only(self.engine.retained())
 
@@ -278,6 +319,7 @@ class StreamLearner:
             "times": self.times.state(),
             "schema": self.schema and self.schema.state(),
             "engine": engine,
+            "arrivals": self.arrivals.state(),
         }
         return state, w_p, w_c
 
@@ -287,6 +329,7 @@ class StreamLearner:
         Returns False if the choice of features keeps none of its columns. Then start afresh.
         """
         self.warmup.restore(state["warmup"])
+        self.arrivals.restore(state["arrivals"])
         self._failures, self.weights = list(state["failures"]), dict(state["weights"])
         self._declared = set(state["declared"])
         self._screen = msgspec.convert(state["screen"], PredictionScreen)

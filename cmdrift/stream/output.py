@@ -36,7 +36,7 @@ class StreamOutput:
 
     events: list[Event] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
-    views: list[RegionView] = field(default_factory=list)  # one for each region
+    views: list[RegionView] = field(default_factory=list)  # one for each region of learnt rows
     model_updates: list[ModelUpdate] = field(default_factory=list)
     readings: list[DetectorReading] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)

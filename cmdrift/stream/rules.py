@@ -38,7 +38,7 @@ def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
     if box.oblique:
         conditions.append(_oblique_condition(box.oblique, owners))
         sums = values[:, list(box.oblique.weights)] @ list(box.oblique.weights.values())
-        tests.append(_test(conditions[0], sums * owners[min(box.oblique.weights)].spread))
+        tests.append(worded(conditions[0], sums * owners[min(box.oblique.weights)].spread))
     for group in bounds.values():
         field = owners[group[0].column]
         if field.kind == "category":
@@ -47,7 +47,7 @@ def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
             found = [_number_condition(field, bound) for bound in group]
         conditions += found
         tests += [
-            _test(condition, values[:, field.columns[0]] * field.spread) for condition in found
+            worded(condition, values[:, field.columns[0]] * field.spread) for condition in found
         ]
     where = " and ".join(tests) or "everywhere"
     before, after = (majority(side.labels, view.labels) for side in (box.before, box.after))
@@ -82,14 +82,14 @@ def _error(side: Tally) -> float | None:
 
 def _story(rule: Rule, view: RegionView) -> str:
     """What happened inside a rule: to the labels in a change, and to the traffic otherwise."""
-    before, after, rate, traffic = rule.before, rule.after, rule.rate, _percent(rule.traffic)
-    errors = f"the model errs on {_percent(rule.error or 0)}"
+    before, after, rate, traffic = rule.before, rule.after, rule.rate, percent(rule.traffic)
+    errors = f"the model errs on {percent(rule.error or 0)}"
     if rule.error_before is not None:
-        errors += f", against {_percent(rule.error_before)} before"
+        errors += f", against {percent(rule.error_before)} before"
     if not (before and after and rate):
         story = f"had no rows, now {traffic} of traffic"
         if before:
-            story = f"was {_percent(rule.traffic_before)} of traffic, now {traffic}"
+            story = f"was {percent(rule.traffic_before)} of traffic, now {traffic}"
         return f"{story}; {errors}" if view.located.harm.harmful and after else story
     # Where classes swap, the share of each may hardly move.
     if 2 * (rate.after - rate.before) < (rule.error or 0) - (rule.error_before or 0):
@@ -98,11 +98,11 @@ def _story(rule: Rule, view: RegionView) -> str:
     share = view.located.share(previous, previous.labels == view.labels.index(rate.label))
     story = f"was mostly {_with_share(before)}, now mostly {_with_share(after)}"
     if before.label == after.label or 0 < share < RARE / len(view.labels):
-        story = f"{shown(rate.label)} was {_percent(rate.before)}, now {_percent(rate.after)}"
+        story = f"{shown(rate.label)} was {percent(rate.before)}, now {percent(rate.after)}"
     return f"{story}, {traffic} of traffic"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.05 else f"{share:.0%}"
 
 
@@ -158,7 +158,7 @@ def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> l
     return [Condition(field.name, differs_from=categories[column]) for column in excluded]
 
 
-def _test(condition: Condition, column: Floats) -> str:
+def worded(condition: Condition, column: Floats) -> str:
     name = condition.feature
     if condition.missing is not None:
         return f"{name} is {'missing' if condition.missing else 'present'}"

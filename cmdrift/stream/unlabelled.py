@@ -11,8 +11,8 @@ from cmdrift.stream.records import Records
 
 
 class UnlabelledRecords:
-    def __init__(self, records: Records) -> None:
-        self.records = records
+    def __init__(self, records: Records, is_watched: bool = True) -> None:
+        self.records, self.is_watched = records, is_watched
         self.problems: dict[int, Problem] = {}  # by row, of those that could not be predicted
         self._predictions: list[Label | None] = [None] * len(records.offsets)
         self._done = 0

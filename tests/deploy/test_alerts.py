@@ -107,6 +107,14 @@ CASES = {
         {'harmful_extensions_total{status="closed"}': "0x19 1x100"},
         {19: "", 20: "HarmfulExtension"},
     ),
+    "a fault of the inputs": (
+        {'input_episodes_total{status="confirmed"}': "0x19 1x100"},
+        {19: ""} | dict.fromkeys(range(20, 48), "InputFault") | {55: ""},
+    ),
+    "faults that later records don't confirm": (
+        {'input_episodes_total{status="opened"}': "0+1x120"},
+        SILENT,
+    ),
     "harmful extensions of a former run": ({HARMFUL: "4x19 0x100"}, SILENT),
     "an idle topic": (IDLE, SILENT),
     "one confirmed change": (CHANGE, CHANGE_FIRES),

@@ -56,6 +56,8 @@ def progress_bar(console: Console, title: str) -> Iterator[Callable[[float | Non
 
 
 def kind_of(event: Event) -> str:
+    if event.basis == "arrivals":
+        return "input fault"
     return "harmful extension" if event.is_harmful_extension else event.kind
 
 
@@ -66,10 +68,10 @@ def stage_of(region: Region) -> str:
 
 
 def describe_event(event: Event) -> str:
-    what = f"{kind_of(event)} {event.status}"
+    what, row = f"{kind_of(event)} {event.status}", "row" if event.basis == "learnt" else "record"
     began = "" if event.onset_time is None else when(event.onset_time)
     if event.status == "opened":
-        what += f" by {event.detector}, from about row {event.onset:,}"
+        what += f" by {event.detector}, from about {row} {event.onset:,}"
         what += f" ({began})" if began else ""
     elif event.status == "confirmed" and began:
         what += f", from about {began}"
@@ -77,7 +79,9 @@ def describe_event(event: Event) -> str:
         what += ", unconfirmed"
     if rates := harm(event.error, event.error_before):
         what += f"; {rates}"
-    return printable(f"Stream {event.stream}, row {event.position:,}: {what}")
+    if event.follows:
+        what += f"; these are the rows of {event.follows}"
+    return printable(f"Stream {event.stream}, {row} {event.position:,}: {what}")
 
 
 def describe_region(region: Region) -> str:

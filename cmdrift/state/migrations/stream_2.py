@@ -106,6 +106,7 @@ def _learner(course: State, sources: list[Any]) -> State:
         "user_model": None,
         "declared": [],
         "screen": {},
+        "arrivals": None,
         "index": course["ledger"] | marks,
         "schema": course["intake"] and _schema(course["intake"]),
         "engine": course["engine"] and _engine(course["engine"]),

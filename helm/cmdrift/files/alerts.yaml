@@ -85,6 +85,26 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the records on {{ $labels.topic }} are dead-lettered."
           runbook_url: docs/runbook.md#cmdriftdeadletters
 
+      # New series count as for CmdriftConceptChange. Chance seldom confirms a fault.
+      - alert: CmdriftInputFault
+        expr: |
+          sum by (topic) (
+            (
+              cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}
+              unless cmdrift_input_episodes_total{job="cmdrift", status="confirmed"} offset 15m
+              and on (instance) (
+                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+                or up{job="cmdrift"} offset 15m == 1
+              )
+            )
+            or increase(cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}[15m])
+          ) > 0
+        keep_firing_for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A field of the records arriving on {{ $labels.topic }} has changed."
+          runbook_url: docs/runbook.md#cmdriftinputfault
+
       # Under label_wait, nothing is learnt until the first wait ends.
       - alert: CmdriftNoLabels
         expr: |

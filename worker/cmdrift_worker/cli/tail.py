@@ -120,7 +120,7 @@ def _event_line(event: Event, published: int) -> _Line:
     style = "bold" if event.kind == "change" else None
     if event.kind == "change" and event.status == "confirmed":
         style = "bold red"
-    elif event.is_harmful_extension:
+    elif event.is_harmful_extension or event.basis == "arrivals":
         style = "bold yellow"
     rank = _EVENT_RANKS[event.status]
     return _Line(timestamp, event.stream, event.position, rank, text, style)

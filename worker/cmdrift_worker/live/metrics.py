@@ -55,6 +55,7 @@ _OF_PARTITION = {
     "relay_lag_messages": Family("Messages of the relay topics that are not yet applied."),
     "episodes_total": Family("Drift events.", ("kind", "detector", "status")),
     "harmful_extensions_total": Family("Events of extensions that hurt the model.", ("status",)),
+    "input_episodes_total": Family("Events of faults in arriving records.", ("status",)),
     "notices_total": Family("Notices about the input.", ("level",)),
     "streams": Family("Streams held."),
     "evicted_streams_total": Family("Streams dropped to stay within max_streams."),
@@ -116,6 +117,7 @@ class PartitionMetrics:
             *product(["dead_letters_total"], get_args(Cause)),
             *product(["episodes_total"], get_args(Kind), detectors, get_args(Status)),
             *product(["harmful_extensions_total"], get_args(Status)),
+            *product(["input_episodes_total"], get_args(Status)),
             *product(["notices_total"], get_args(Level)),
         ]
         self.values: Values = defaultdict(float, dict.fromkeys(known, 0.0))
@@ -152,6 +154,7 @@ class PartitionMetrics:
         for event in outputs.events:
             self.add("episodes_total", 1, event.kind, event.detector, event.status)
             self.add("harmful_extensions_total", event.is_harmful_extension, event.status)
+            self.add("input_episodes_total", event.basis == "arrivals", event.status)
         for notice in outputs.notices:
             self.add("notices_total", 1, notice.level)
         for stream, reading in outputs.readings:

@@ -32,10 +32,16 @@ class Publisher:
         for event in outputs.events:
             if event.status == "opened":
                 self._metrics.delay(event.detector).observe(event.position - event.onset)
-            facts = ("id", "stream", "kind", "detector", "position", "onset", "harmful")
+            facts = ("id", "stream", "kind", "basis", "detector", "position", "onset", "harmful")
             # Log stores take a field named `error` for a fault of the program.
             rates = {"error_rate_before": event.error_before, "error_rate": event.error}
             log.info(f"Drift {event.status}", **{n: getattr(event, n) for n in facts}, **rates)
+        for region in outputs.regions:
+            if region.basis == "arrivals" and region.id.startswith(f"{region.episode}-provisional"):
+                rules = [rule.text for rule in region.rules]
+                log.warning(
+                    "Input fault", episode=region.episode, stream=region.stream, rules=rules
+                )
         for notice in outputs.notices:
             getattr(log, notice.level)(
                 notice.text, partition=partition, stream=notice.stream, code=notice.code

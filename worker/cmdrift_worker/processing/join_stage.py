@@ -25,7 +25,7 @@ def label_join(settings: Settings, learner: Learner, spool: Spool) -> LabelJoin:
 class JoinStage:
     """Takes a learner's place behind a join, and keeps the rows to pass on."""
 
-    name, is_warming_up = "(join)", False
+    name, is_warming_up, is_unlabelled = "(join)", False, False
 
     def __init__(self, settings: Settings, spool: Spool) -> None:
         self.warmup = WarmUp()

@@ -141,7 +141,7 @@ class Outputs:
     partition: int
     events: list[Event] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
-    views: list["RegionView"] = field(default_factory=list)  # one for each region, to draw it
+    views: list["RegionView"] = field(default_factory=list)  # to draw each region of learnt rows
     models: list[ModelUpdate] = field(default_factory=list)  # in parts that each fit a message
     obsolete: list[bytes] = field(default_factory=list)  # keys to delete once `models` is stored
     dead_letters: list[DeadLetter] = field(default_factory=list)

@@ -75,15 +75,16 @@ class Stream:
         engine, schema = learner.engine, learner.schema
         warmup = (learner.position + len(learner.warmup.held)) / learner.config.warmup
         user_metrics, estimate = learner.user_model.status()
+        warmup = learner.arrivals.readiness if learner.is_unlabelled else warmup
         return StreamStatus(
-            position=learner.position,
+            position=learner.progress,
             offset=self.offset,
             warmup=1.0 if engine else min(1.0, warmup),
             awaiting_label=self.join.records.waiting + self.join.overdue.waiting,
             **learner.index.accuracies()._asdict(),
             sample_size=len(engine.sample_rows().positions) if engine else 0,
             version=engine.version if engine else 0,
-            open_episodes=engine.open_episodes if engine else 0,
+            open_episodes=learner.open_episodes,
             missing_values=schema.monitor.missing if schema else 0,
             absent_fields=schema.monitor.absent() if schema else [],
             user_metrics=user_metrics,

@@ -90,6 +90,8 @@ def describe_summary(summary: Summary) -> str:
     if summary.default_labels:
         records += f"; {summary.default_labels:,} got the default label"
     accuracy = "no model: there were too few labelled rows to end the warm-up"
+    if summary.is_watched:
+        accuracy = "none: without labels, only the inputs were watched"
     if not summary.read:
         accuracy = "none: the range holds no records"
     if summary.accuracy is not None:
@@ -104,6 +106,8 @@ def describe_summary(summary: Summary) -> str:
     kinds *= bool(extensions)
     if summary.harmful_extensions:
         kinds += f"; the model failed in {counted(summary.harmful_extensions, 'harmful extension')}"
+    if summary.input_faults:
+        kinds += f"; {counted(summary.input_faults, 'input fault')}"
     lines = {
         "Records": records,
         "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed{kinds}",

@@ -91,7 +91,7 @@ def conclude(
         if not summary.read:
             reason = "it has no records"
         elif summary.waiting:
-            reason = f"no record has a label in {label!r}; set --label"
+            reason = f"no record has a label in {label!r}; set --label, or --task unlabelled"
         raise UserError(f"Cannot learn from {summary.source}: {reason}.")
     printer.conclude(summary, results.comparison, out)
 

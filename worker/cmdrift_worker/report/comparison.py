@@ -75,7 +75,7 @@ def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
         settings=result.name,
         confirmed_changes=verdicts["change"],
         unconfirmed_changes=verdicts["unconfirmed"],
-        extensions=verdicts["extension"] + verdicts["harmful extension"],
+        extensions=verdicts["extension"] + verdicts["harmful extension"] + len(result.faults),
         harmful_extensions=verdicts["harmful extension"],
         caught=None if leads is None else len(leads),
         rows_sooner=median(leads) if leads else None,

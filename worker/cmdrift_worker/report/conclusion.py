@@ -3,11 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
+from cmdrift.inputs.baseline import FIRST_TEST
 from cmdrift_worker.report.episodes import Episode, StreamHistory
 from cmdrift_worker.report.summary import Summary
 from cmdrift_worker.text import counted, when
 
 _MOST_NAMED = 5
+_UNKNOWN = "Nothing can be said about drift."
+_TOO_FEW = "No stream had the {:,} records, and a field to watch, that the first test needs."
+_NO_LABELS = "Without labels only the inputs are watched, so a change of concept can't be seen."
 _HARMFUL = (
     "In {} the inputs moved and the model failed on them. Either the labels' meaning moved too, "
     "or the model had too few such rows to learn from. Both call for retraining."
@@ -23,7 +27,25 @@ class Conclusion(NamedTuple):
     ]  # the largest changes and harmful extensions, in order
 
 
-def conclude(summary: Summary, histories: list[StreamHistory]) -> Conclusion:
+def conclude(summary: Summary, histories: list[StreamHistory], is_unlabelled: bool) -> Conclusion:
+    """A fault of the inputs leads, unless the labels tell of something worse."""
+    found, faults = _from_labels(summary, histories), summary.input_faults
+    if is_unlabelled and summary.read:
+        found = Conclusion("unknown", _UNKNOWN, [_TOO_FEW.format(FIRST_TEST)], [])
+    if found.status == "unknown" and (summary.is_watched or faults):
+        found = Conclusion("calm", "No fault of the inputs was found.", [_NO_LABELS], [])
+    elif faults and found.status == "calm":
+        found.details.insert(0, "No change of concept was confirmed.")
+    if faults and found.status == "calm":
+        return found._replace(
+            status="unconfirmed", headline=f"The inputs changed {_times(faults)}."
+        )
+    if faults:
+        found.details.append(f"The inputs changed {_times(faults)} as they arrived.")
+    return found
+
+
+def _from_labels(summary: Summary, histories: list[StreamHistory]) -> Conclusion:
     episodes = [(history, episode) for history in histories for episode in history.episodes]
     changes = [pair for pair in episodes if pair[1].is_real_change]
     harmful = [pair for pair in episodes if pair[1].is_harmful_extension]
@@ -65,7 +87,7 @@ def _times(count: int) -> str:
 def _why_unknown(summary: Summary) -> tuple[str, list[str]]:
     if not summary.read:
         return "There are no records in this range.", []
-    return "Nothing can be said about drift.", [
+    return _UNKNOWN, [
         "No stream had enough labelled rows to end its warm-up.",
         *_unused_records(summary),
     ]

@@ -10,10 +10,12 @@ import jinja2
 from markupsafe import Markup
 
 from cmdrift.features.infer import describe
+from cmdrift.results import Region
 from cmdrift_worker.report import scatter, score_chart, timeline
 from cmdrift_worker.report.comparison import Comparison, how_soon
 from cmdrift_worker.report.conclusion import began, conclude
-from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, ids_table
+from cmdrift_worker.report.episodes import Episode, StreamHistory, ids_table
+from cmdrift_worker.report.input_faults import InputFault
 from cmdrift_worker.report.recorder import MOST_DETAILS, MOST_EXAMPLES
 from cmdrift_worker.report.summary import VariantResult
 from cmdrift_worker.settings.options import build
@@ -22,6 +24,7 @@ from cmdrift_worker.text import counted, printable, when
 
 # Bytes for each part that grows with the input. What does not fit is left to the other files.
 _ID_BYTES, _CARD_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 6_300_000
+_FAULT_ID_BYTES = 400_000
 _POINTS, _EPISODE_ROWS = 20_000, 2000  # shared among the streams
 _MOST_NOTICES = 30
 
@@ -51,13 +54,16 @@ def write_report(
     examples = [letter for each in result.recordings for letter in each.examples]
     causes = sorted(result.summary.dead_letter_causes.items(), key=lambda item: -item[1])
     notices = [notice for notice in result.summary.notices if notice.level != "info"]
+    is_unlabelled = result.settings.fields.task == "unlabelled"
     page = (
         _templates()
         .get_template("page.html")
         .render(
             summary=result.summary,
             notes=notes,
-            conclusion=conclude(result.summary, histories),
+            conclusion=conclude(result.summary, histories, is_unlabelled),
+            is_unlabelled=is_unlabelled,
+            faults=_faults(result),
             histories=histories,
             sections=sections,
             linkable=shown & cards.keys(),
@@ -83,14 +89,24 @@ def _cards(histories: list[StreamHistory]) -> dict[str, Markup]:
     for episode, detail in detailed[:MOST_DETAILS]:
         picture = _macro("picture")(scatter.scatter(detail.windows), detail.windows.spans)
         if room.admits(_macro("card")(episode, detail.region, picture, "")):
-            link = _download(detail)
+            link = _download(detail.region)
             link = link if room_for_ids.admits(link) else ""
             cards[episode.id] = _macro("card")(episode, detail.region, picture, link)
     return cards
 
 
-def _download(detail: Detail) -> str:
-    table = base64.b64encode(ids_table(detail.region).encode())
+def _faults(result: VariantResult) -> list[tuple[InputFault, str]]:
+    """The first faults of the inputs, by preference confirmed, each with its IDs if they fit."""
+    faults, room = result.faults, _Budget(_FAULT_ID_BYTES)
+    shown = {id(each) for each in sorted(faults, key=lambda f: not f.last.confirmed)[:MOST_DETAILS]}
+    links = ((each, _download(each.region)) for each in faults if id(each) in shown)
+    return [
+        (each, link * bool(each.region.current_ids and room.admits(link))) for each, link in links
+    ]
+
+
+def _download(region: Region) -> str:
+    table = base64.b64encode(ids_table(region).encode())
     return f"data:text/csv;charset=utf-8;base64,{table.decode()}"
 
 

@@ -10,6 +10,7 @@ from cmdrift.results import NO_TIME, Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
 from cmdrift_worker.report.episodes import Detail, Episode, StreamHistory, Weight
+from cmdrift_worker.report.input_faults import InputFaults
 from cmdrift_worker.report.region_sentence import headline
 from cmdrift_worker.report.score_trace import OverallScores, ScoreTrace
 from cmdrift_worker.report.trace import Place, Trace
@@ -29,6 +30,7 @@ class Recording:
     examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
     notices: list[Notice] = field(default_factory=list)
     scores: OverallScores = field(default_factory=OverallScores)
+    faults: InputFaults = field(default_factory=InputFaults)
 
 
 class Recorder:
@@ -41,16 +43,19 @@ class Recorder:
         self._detailed: list[tuple[Weight, str, Episode]] = []  # a heap
 
     def add(self, outputs: Outputs, live_streams: Container[str]) -> None:
-        labelled = [run for run in outputs.predictions if isinstance(run.positions, range)]
+        labelled = [run for run in outputs.predictions if run.labels[0] is not None]
         traces = {self._follow(run, outputs.partition) for run in labelled}
         for stream, reading in outputs.readings:
             if reading.position < (trace := self._histories[stream][-1].trace).end.row:
                 trace.add_reading(reading)
         for scored in outputs.scored:
             self._add_scores(scored)
+        self._recording.faults.add(outputs.events, outputs.regions)
         for event in outputs.events:
-            self._add_event(event)
-        for region, view in zip(outputs.regions, outputs.views, strict=True):
+            if event.basis == "learnt":
+                self._add_event(event)
+        regions = [region for region in outputs.regions if region.basis == "learnt"]
+        for region, view in zip(regions, outputs.views, strict=True):
             if region.episode in self._open:
                 self._provisional[region.episode] = region, view
                 if region.final:

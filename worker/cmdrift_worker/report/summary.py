@@ -7,11 +7,13 @@ from msgspec import Struct
 
 from cmdrift.features.infer import Field
 from cmdrift.features.values import class_key
+from cmdrift.inputs.baseline import FIRST_TEST
 from cmdrift.results import Estimate, Label, LeftOut, Notice, UserMetrics
 from cmdrift.stream.scores import SCORED, Tally, accuracies
 from cmdrift_worker.processing.outputs import Counts
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.report.episodes import StreamHistory
+from cmdrift_worker.report.input_faults import InputFault
 from cmdrift_worker.report.recorder import MOST_NOTICES, Recording
 from cmdrift_worker.report.score_trace import OverallScores
 from cmdrift_worker.settings.processing import Settings
@@ -21,6 +23,8 @@ class StreamSummary(Struct, kw_only=True):
     stream: str
     partition: int
     rows: int
+    watched: int  # records that came without a label, from the stream's start
+    watched_fields: list[str]
     accuracy: float | None
     balanced_accuracy: float | None
     user_accuracy: float | None
@@ -41,6 +45,8 @@ class StreamSummary(Struct, kw_only=True):
             stream=stream.name,
             partition=stream.learner.id.partition,
             rows=trace.rows if trace else 0,
+            watched=stream.learner.arrivals.position,
+            watched_fields=[column.name for column in stream.learner.arrivals.recent.columns],
             **accuracies(_weighted(trace.tally if trace else {}, stream.learner.weights))._asdict(),
             user_metrics=scores.totals.metrics() if scores else None,
             estimate=stream.learner.user_model.estimate(),
@@ -77,8 +83,14 @@ class Summary(Struct, kw_only=True):
     confirmed_episodes: int
     confirmed_changes: int  # the others are extensions
     harmful_extensions: int  # with a harmful event, confirmed or not
+    input_faults: int  # episodes of arriving records, which are among the extensions
     notices: list[Notice]  # the first thousand
     streams: list[StreamSummary]
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether some stream has had enough records without a label to test their fields."""
+        return any(each.watched >= FIRST_TEST and each.watched_fields for each in self.streams)
 
 
 class VariantResult(NamedTuple):
@@ -94,6 +106,10 @@ class VariantResult(NamedTuple):
     def histories(self) -> list[StreamHistory]:
         return [history for recording in self.recordings for history in recording.histories]
 
+    @property
+    def faults(self) -> list[InputFault]:
+        return [fault for each in self.recordings for fault in each.faults.by_episode.values()]
+
 
 def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Recording]]) -> Summary:
     """Add up the partitions."""
@@ -102,6 +118,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
     weights = {c: w for _, each, _ in parts for s in each for c, w in s.class_weights.items()}
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
     streams = [stream for _, each, _ in parts for stream in each]
+    faults = [fault for each in recordings for fault in each.faults.by_episode.values()]
     return Summary(
         source=source,
         read=sum(count.read for count in counts),
@@ -118,10 +135,12 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         **accuracies(_weighted(tally, weights))._asdict(),
         user_metrics=OverallScores.metrics(each.scores for each in recordings),
         estimate=streams[0].estimate if len(streams) == 1 else None,
-        episodes=len(episodes),
-        confirmed_episodes=sum(episode.confirmed for episode in episodes),
+        episodes=len(episodes) + len(faults),
+        confirmed_episodes=sum(e.confirmed for e in episodes)
+        + sum(f.last.confirmed for f in faults),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),
         harmful_extensions=sum(episode.is_harmful_extension for episode in episodes),
+        input_faults=len(faults),
         notices=[notice for each in recordings for notice in each.notices][:MOST_NOTICES],
         streams=streams,
     )

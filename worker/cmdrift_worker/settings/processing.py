@@ -85,6 +85,12 @@ class Settings:
     def __post_init__(self) -> None:
         if bad := [item for item in self.skip_records if not re.fullmatch(r"\d+:\d+", item)]:
             raise ValueError(f"skip_records takes PARTITION:OFFSET, such as 0:1234, not {bad[0]!r}")
+        for_labels = self.records.labels_topic, self.join.label_wait, self.records.sample_share < 1
+        if self.fields.task == "unlabelled" and any(for_labels):
+            raise ValueError(
+                "task=unlabelled has no use for labels_topic, label_wait or sample_share. "
+                "If labels come later, leave the task out: records are watched as they arrive"
+            )
 
     def skipped(self) -> set[tuple[int, ...]]:
         """The partition and the offset of each of `skip_records`."""

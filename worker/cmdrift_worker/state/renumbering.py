@@ -14,14 +14,14 @@ from cmdrift.results import Event, Region
 from cmdrift_worker.processing.outputs import Outputs
 
 STEP = 1_000_000
-_NUMBER = re.compile(r"(?<=-[ev])\d+(?=(\.\w+)*$)")  # A digest and a part may follow it.
+_NUMBER = re.compile(r"(?<=-[aev])\d+(?=(\.\w+)*$)")  # A digest and a part may follow it.
 
 
 class Revision(Struct):
     number: int = 0
     # What earlier revisions sent about records that this one has yet to apply, in their order.
     announced: list[Event] = []
-    # By stream, the open episode's ID in the processor, and its ID as published.
+    # By an open episode's ID in the processor: its stream, and its ID as published.
     episodes: dict[str, tuple[str, str]] = {}
 
     def begin(self, announced: Iterable[Event]) -> None:
@@ -30,7 +30,7 @@ class Revision(Struct):
         self.announced = list({event.id: event for event in announced}.values())
 
     def keep_only(self, streams: Container[str]) -> None:
-        self.episodes = {name: ids for name, ids in self.episodes.items() if name in streams}
+        self.episodes = {name: told for name, told in self.episodes.items() if told[0] in streams}
 
     def renumber(self, outputs: Outputs, offset: int) -> None:
         """Make fit to publish what came of the records up to `offset`."""
@@ -50,7 +50,7 @@ class Revision(Struct):
 
     def _renumber_episodes(self, outputs: Outputs, offset: int) -> None:
         """An episode that was announced and is found again keeps its ID. Others are closed."""
-        names, events = dict(self.episodes.values()), []
+        names, events = {own: name for own, (_, name) in self.episodes.items()}, []
         due = [event for event in self.announced if turn_of(event) <= offset]
         openings = {_place(event): event.episode for event in due if event.status == "opened"}
         repeats = {(event.episode, event.status, event.position) for event in due}
@@ -58,9 +58,9 @@ class Revision(Struct):
             if event.status == "opened":
                 name = openings.pop(_place(event), None) or _raised(event.episode, self.number)
                 names[event.episode] = name
-                self.episodes[event.stream] = event.episode, name
+                self.episodes[event.episode] = event.stream, name
             elif event.status == "closed":
-                self.episodes.pop(event.stream, None)
+                self.episodes.pop(event.episode, None)
             self._rename(event, names)
             if (event.episode, event.status, event.position) not in repeats:
                 events.append(event)
@@ -90,5 +90,11 @@ def _raised(name: str, revision: int) -> str:
     return _NUMBER.sub(lambda found: str(int(found[0]) + revision * STEP), name, count=1)
 
 
-def _place(event: Event) -> tuple[str, int, str]:
-    return event.stream, event.position, event.kind
+def _place(event: Event) -> tuple[str, int, str, int | None]:
+    """Several faults of the inputs may open at one record, each with its own onset."""
+    return (
+        event.stream,
+        event.position,
+        event.kind,
+        event.onset if event.basis == "arrivals" else None,
+    )

@@ -28,6 +28,8 @@ def changes(saved: Settings, now: Settings) -> list[str]:
         fixed |= {"sample_share", "labels_topic"}
     if saved.records.labels_topic:
         fixed.add("labels_topic")
+    if now.fields.task == "unlabelled":  # The waiting records would never leave.
+        fixed.add("task")
     if refused := [text for name, text in changed.items() if name in fixed]:
         raise UserError(
             f"The saved state cannot carry over to these settings: {'; '.join(refused)}. "

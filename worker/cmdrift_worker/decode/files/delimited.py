@@ -233,7 +233,7 @@ class Table:
             columns[name] = list(map(str.strip, cells[name]))
         if layout.time:
             columns[layout.time] = [None if spells_null(c) else c for c in cells[layout.time]]
-        labels = cells[layout.label or layout.id or ""]
+        labels = cells[layout.label or layout.id or layout.features[0]]
         for cell in set(labels).intersection(self._names if self._dialect.header else ()):
             pairs = zip(self._names, self._cells(line_of(labels.index(cell))), strict=False)
             if sum(name != cell.strip() in self._names for name, cell in pairs) > 1:

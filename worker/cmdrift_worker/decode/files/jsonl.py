@@ -61,7 +61,8 @@ def read_messages(
     container = find_column(paths.features_path, names) or paths.features_path
     is_labels = isinstance(options, LabelFileSettings)
     find_label = partial(find_column, paths.label) if paths.label else usual_label
-    if not (is_labels or paths.labels_topic or find_label(names)):
+    needs_none = paths.labels_topic or settings.fields.task == "unlabelled"
+    if not (is_labels or needs_none or find_label(names)):
         if paths.label or container in names:
             # Records with IDs may get their labels after the head. If never, the stream says so.
             names.append(label := paths.label or "label")

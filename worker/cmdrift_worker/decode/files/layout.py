@@ -77,12 +77,13 @@ def lay_out(
 
     paths, notes = settings.records, list[str]()
     is_records = not isinstance(options, LabelFileSettings)
-    has_labels = not (is_records and paths.labels_topic)
+    is_joined = bool(not is_records or paths.labels_topic)
+    has_labels = not is_records or not (is_joined or settings.fields.task == "unlabelled")
     if is_records and paths.stream_by == "key" and not options.stream_column:
         raise UserError("a file has no keys; name the column of streams with --stream-column")
     label = column(paths.label, "--label", has_labels)
     found = (
-        column(paths.id, "--id", paths.id != "id" or not (is_records and has_labels)),
+        column(paths.id, "--id", paths.id != "id" or is_joined),
         column(paths.prediction, "--prediction", is_records and paths.prediction != "prediction"),
         column(paths.time, "--time", is_records),
         column(options.stream_column, "--stream-column", True),
@@ -101,7 +102,9 @@ def lay_out(
         label = _guess_label(rest, is_records, notes) if has_labels else find_column("label", rest)
     features = tuple(each for each in rest if each != label)
     if is_records and not features:
-        raise UserError(f"it needs a label and a feature, but has only {listed(list(names))}")
+        raise UserError(
+            f"it needs {'a label and ' * has_labels}a feature, but has only {listed(list(names))}"
+        )
     if index:
         notes.append(f"Leaving out {quoted(index[0])}, an index; --keep overrules that.")
     if prediction:

@@ -1,0 +1,1 @@
+"""Watches records as they arrive, before any label, and names the field that went wrong."""
