@@ -15,6 +15,7 @@ from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
 from cmdrift.detectors.statistics.segments import Segment, Task, search
 from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.engine.alarms import Alarm, Trial
+from cmdrift.engine.escapes import escapes_at
 from cmdrift.region.definition import extended_region
 from cmdrift.state.storage import copy_of
 
@@ -68,6 +69,8 @@ class OpenEpisode:
         """Whether an alarm shows something worse than this episode, or another change."""
         if alarm.test:
             return alarm.kind == "change"
+        if not (self.is_change or alarm.severity) and escapes_at(alarm.onset, scan):
+            return not escapes_at(self.alarm.onset, scan)
         if not (self.alarm.trial and alarm.trial and self.is_change and alarm.kind == "change"):
             return alarm.severity > self.alarm.severity
         is_older = self.is_stalled() and scan.end - alarm.onset > 2 * (scan.end - self.alarm.onset)

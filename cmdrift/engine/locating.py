@@ -9,6 +9,7 @@ from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
 from cmdrift.detectors.statistics.segments import everywhere
 from cmdrift.engine.episodes import OpenEpisode
+from cmdrift.engine.escapes import escaped_segment
 from cmdrift.engine.output import Harm, LocatedRegion
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Flags, Rows
@@ -89,6 +90,10 @@ def _fitted(
         windows = (_filled(rows, predictor) for rows in (episode.previous, current))
         density = discrepancy_density(next(windows), next(windows), predictor.space, config)
         return RegionDefinition([], None, density, predictor.scaling.center.copy())
+    if not episode.is_change and (
+        box := escaped_segment(episode.previous.features, after.features)
+    ):
+        return RegionDefinition([box])
     if not episode.alarm.severity:
         return extended_region(episode.previous.features, current.features)
     if not episode.is_change:

@@ -10,6 +10,7 @@ from cmdrift.detectors import Context, Detector, budget_share, detector_class
 from cmdrift.detectors.statistics.scan import SegmentScan
 from cmdrift.engine.alarms import HINT, Alarm, failure, is_new_territory, move
 from cmdrift.engine.episodes import OpenEpisode
+from cmdrift.engine.escapes import latest_escape
 from cmdrift.engine.output import DetectorReading
 from cmdrift.engine.paper import PaperJudge
 from cmdrift.learners.predictor import Predictor
@@ -77,6 +78,7 @@ class DriftMonitor:
     ) -> Iterator[Alarm]:
         """Do what is due after the latest row. Each alarm may change which episode is open."""
         paper, window = self.paper, config.window
+        yield from self._escape(config)
         for reading, sees_errors in self._readings(config, predictor, timer):
             readings.append(reading)
             if reading.evidence < reading.threshold:
@@ -91,6 +93,18 @@ class DriftMonitor:
                 paper.test.end_period(predictor)
         if self.scan.end == self.scan.period_end:
             self.scan.end_period(config)
+
+    def _escape(self, config: Config) -> Iterator[Alarm]:
+        """It goes with AADD's test, and comes first, so that its episode takes in the others."""
+        aadd, end = self.detectors.get("aadd"), self.scan.end
+        is_due = (
+            aadd and not (self.paper or self.suspended_until) and end % aadd.period(config) == 0
+        )
+        if is_due and (found := latest_escape(self.scan)):
+            threshold = -math.log10(false_alarm_rate(config, "aadd"))
+            if found.evidence >= threshold and found.onset > self.last_change:
+                reading = DetectorReading("aadd", end - 1, found.evidence, threshold)
+                yield Alarm(reading, found.onset, "extension", None)
 
     def _judged(
         self,
