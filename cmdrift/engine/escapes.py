@@ -12,10 +12,9 @@ import numpy as np
 from cmdrift.detectors.statistics.moves import best_split, has_moved, was_seen
 from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.scan import SegmentScan
-from cmdrift.detectors.statistics.segments import ABOVE, AT_MOST, Segment, everywhere
+from cmdrift.detectors.statistics.segments import ABOVE, AT_MOST, Segment, covered, everywhere
 from cmdrift.numeric.arrays import Flags, Singles
 from cmdrift.numeric.ranks import knots_of
-from cmdrift.region.boxes import covered
 
 OUTSIDE = 0.6  # of the later rows, beyond all but 2% of the earlier ones
 LATEST, SEARCHED, EARLIER = 100, 500, 1000  # rows

@@ -47,7 +47,7 @@ WORDS = {
     "amount times 100": r"amount: was about [23]\d, now about [23],\d00 ",
     "device_days always null": r"device_days: was missing in 1\d% of records, now in 100%$",
     "km frozen": r"km: is stuck at [\d.]+ in 100% of records, against ",
-    "NG from 6% to 34%": r"country = NG: was \d% of records, now 3\d%$",
+    "NG from 6% to 34%": r"country = NG: was [\d.]+% of records, now 3\d%$",
     "score's odds times 3": r"score: was about 0\.00\d+, now about 0\.0",
 }
 

@@ -59,6 +59,12 @@ def _store_samples():
     weighted._learner.weigh({"a": 4})
     weighted.process(rows, [row["shop"] for row in rows], [f"r{n}" for n in range(100)])
     weighted.to_bytes()
+    X = np.random.default_rng(0).random((7500, 3))
+    X[5000:, 0] += 9
+    X[5000:5300, 1] = X[7000:, 2] = np.nan
+    watched = DriftPipeline(task="unlabelled")
+    watched.process(X, None, scores=np.linspace(0, 1, 7500) * 997 % 1)
+    watched.to_bytes()
     old = stored.checkpoint("keyed")
     save(take_over(old.tables(), old.built(), consumer.events_of(old.messages())), {})
     source, tables = old.source(), {}
