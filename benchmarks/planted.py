@@ -55,8 +55,8 @@ def condition(column, around, rng):
     return column > edge if rng.random() < 0.5 else column <= edge
 
 
-def planted(X, chances, labels, share, horizon, rng):
-    """A run that ends with its horizon; or None if no such box was found."""
+def steady_boxes(X, share, horizon, rng):
+    """Onsets, each with a box on two features that has steady traffic around it."""
     columns = [X[name].to_numpy() for name in X]
     for _ in range(20_000):
         onset = int(rng.integers(3000, len(X) - horizon))
@@ -64,8 +64,15 @@ def planted(X, chances, labels, share, horizon, rng):
         first, second = rng.choice(len(columns), 2, replace=False)
         box = condition(columns[first], around, rng) & condition(columns[second], around, rng)
         spans = (onset - 2000, onset), (onset, onset + 500), (onset + 500, end)
-        is_steady = all(0.6 * share <= box[a:b].mean() <= 1.5 * share for a, b in spans)
-        if is_steady and chances[onset:end][box[onset:end]].max(axis=1).mean() >= 0.8:
+        if all(0.6 * share <= box[a:b].mean() <= 1.5 * share for a, b in spans):
+            yield onset, box
+
+
+def planted(X, chances, labels, share, horizon, rng):
+    """A run that ends with its horizon; or None if no such box was found."""
+    for onset, box in steady_boxes(X, share, horizon, rng):
+        end = onset + horizon
+        if chances[onset:end][box[onset:end]].max(axis=1).mean() >= 0.8:
             moved = box & (np.arange(len(X)) >= onset)
             labels = np.where(moved, (labels + 1) % chances.shape[1], labels)
             return Run(X.iloc[:end], labels[:end], range(onset, end), box[:end])
@@ -153,7 +160,7 @@ def summary(streams):
         "share open": total("rows_open") / total("stable_rows"),
         "own changes/100k": 1e5 * total("own_changes") / total("rows"),
     }
-    for name in CASES:
+    for name in (case for case in CASES if all(case in stream for stream in streams)):
         found = [pair for stream in streams for pair in stream[name][1]]
         figures[f"{name} found"] = len(found) / max(sum(s[name][0] for s in streams), 1)
         figures[f"{name} delay"] = np.median([delay for delay, _ in found]) if found else np.nan

@@ -1,7 +1,7 @@
 """A published model, ready to predict in any process: no pickle, no Kafka."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from cmdrift.config.features import MOST_FEATURES, FeatureConfig
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import Field
+from cmdrift.features.numbers import NO_CLASSES
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Floats, grown
+from cmdrift.regression.published import Published
 from cmdrift.results import Id, Label, ModelUpdate
 from cmdrift.state.codec import StateError
 from cmdrift.state.formats import MODEL
+from cmdrift.state.storage import restored
 
 
 class Model:
@@ -30,8 +33,12 @@ class Model:
             self.labels: list[Label] = state["labels"]  # the columns of `predict_proba`
             self.sample_ids: list[Id] = state["sample_ids"]
             self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
-            self._predictor = Predictor.from_state(state["predictor"])
-            self._predictor.weigh(state.get("class_weights", []))
+            self._predictor: Predictor | Published
+            if "regression" in state:
+                self._predictor = restored(Published, state["regression"])
+            else:
+                self._predictor = Predictor.from_state(state["predictor"])
+                self._predictor.weigh(state.get("class_weights", []))
 
     @classmethod
     def from_update(cls, parts: ModelUpdate | Iterable[ModelUpdate | bytes | str]) -> Self:
@@ -44,26 +51,38 @@ class Model:
     def schema(self) -> list[Field]:
         return list(self._encoder.fields.values())
 
-    def predict(self, X: Any) -> NDArray[np.object_]:
-        """A label for each row of an array, a data frame or a list of dicts."""
+    @property
+    def task(self) -> Literal["classification", "regression"]:
+        return "regression" if isinstance(self._predictor, Published) else "classification"
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """A label, or a number, for each row of an array, a data frame or a list of dicts."""
         values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
+        if isinstance(self._predictor, Published):
+            return self._predictor.predict(values)
         return np.array(self.labels, dtype=object)[self._predictor.predict(values)]
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, labels)"""
+        if isinstance(self._predictor, Published):
+            raise ValueError(NO_CLASSES)
         values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
         return self._predictor.predict_proba(values)[:, : len(self.labels)]
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
-        points, positions = self._predictor.sample.enabled()
-        values = self._predictor.rows_of(points, positions).values
+        if isinstance(self._predictor, Published):
+            columns, numbers = self._predictor.sample, self._predictor.targets.tolist()
+            labels = [int(number) if number.is_integer() else number for number in numbers]
+        else:
+            columns, codes = self._predictor.sample.enabled()[0]
+            labels = [self.labels[code] for code in codes]
+        values = columns.T + self._predictor.origin
         # Rows are kept in single precision, so drop the digits that are only its noise.
-        noise = np.spacing(np.abs(points.columns.T)).astype(np.float64)
+        noise = np.spacing(np.abs(columns.T)).astype(np.float64)
         scale = 10 ** -np.ceil(np.log10(np.maximum(noise, 1e-22)))
         values = np.round(values * scale) / scale
         values = grown(values, len(values), self._encoder.width)
-        labels = [self.labels[code] for code in points.labels]
         return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
 
 

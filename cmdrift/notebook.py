@@ -10,6 +10,8 @@ from msgspec.structs import astuple, replace
 
 from cmdrift.engine.output import DetectorReading
 from cmdrift.features.values import Problem, shown
+from cmdrift.regression.amounts import amounts
+from cmdrift.regression.errors import Errors, terms_of
 from cmdrift.results import Event, Notice
 from cmdrift.stream.output import StreamOutput
 from cmdrift.stream.scores import score
@@ -18,7 +20,16 @@ Table = Literal["events", "rules", "predictions", "rejected", "notices", "readin
 
 MOST_SHOWN = 20  # episodes or notices
 _OF_REGION = ("episode", "kind", "final", "position")
-_OF_RULE = ("where", "traffic_before", "traffic", "error_before", "error", "text")
+_OF_RULE = (
+    "where",
+    "traffic_before",
+    "traffic",
+    "error_before",
+    "error",
+    "mean_before",
+    "mean",
+    "text",
+)
 _EPISODE_HEADS = ("Onset", "Found", "Kind", "State", "Where")
 
 
@@ -95,6 +106,9 @@ class Summary(NamedTuple):
             parts.append(f"accuracy {total.correct / total.scored:.1%}")
         if total.user_scored:
             parts.append(f"your model's {total.user_correct / total.user_scored:.1%}")
+        errors = Errors.of_totals(terms_of(b"".join(run.error_terms for run in output.runs)).sum(0))
+        for name, rmse in (("RMSE", errors.rmse), ("your model's", errors.user_rmse)):
+            parts += [] if rmse is None else [f"{name} {amounts(rmse)[0]}"]
         causes = Counter(each.problem.cause for each in output.refused)
         remarks = [
             f"{_counted(count, 'row')} rejected as {cause}." for cause, count in causes.items()

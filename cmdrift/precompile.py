@@ -24,6 +24,8 @@ def compile_kernels() -> None:
         pipeline.process(X, y, ids=range(len(y)))
         pipeline.predict(X[:2])
     DriftPipeline().process(*sea(10_000, thresholds=(8,)))  # until the memory is full
+    wide = np.tile(X, 2)  # so that only some columns are used
+    DriftPipeline(task="regression").process(wide, X[:, 0] + np.arange(1500) // 500)
     waiting = DriftPipeline(late_labels=True)
     waiting.process(X[:1], None, ids=[0])
     waiting.process_labels([0], y[:1])

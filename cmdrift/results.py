@@ -102,6 +102,15 @@ class Event(Struct, kw_only=True):
     error_before: float | None = None
     error: float | None = None
     user_metrics: RegionMetrics | None = None  # if the records carry a score
+    # For a numeric target, in place of those rates: the same model's errors, and the user's own.
+    rmse_before: float | None = None
+    rmse: float | None = None
+    mae_before: float | None = None
+    mae: float | None = None
+    user_rmse_before: float | None = None
+    user_rmse: float | None = None
+    user_mae_before: float | None = None
+    user_mae: float | None = None
     record_id: Id  # of the row at `position`
     time: int | None = None  # of that record, in milliseconds
     onset_time: int | None = None  # of the record at `onset`
@@ -157,6 +166,9 @@ class Rule(Struct, kw_only=True):
     rate: Rate | None = None  # of the label that gained most, in a change
     error_before: float | None = None  # as in an event
     error: float | None = None
+    mean_before: float | None = None  # of a numeric target
+    mean: float | None = None
+    expected: float | None = None  # the mean since the onset, had nothing changed
 
 
 class Region(Struct, kw_only=True):
@@ -182,6 +194,10 @@ class Region(Struct, kw_only=True):
     balanced_accuracy: float | None = None  # the mean of each class's recall there
     user_balanced_accuracy: float | None = None
     user_metrics: RegionMetrics | None = None  # as in its event
+    rmse: float | None = None  # for a numeric target, in place of the accuracies
+    mae: float | None = None
+    user_rmse: float | None = None
+    user_mae: float | None = None
     definition: bytes = b""  # `RegionFilter` applies it to any row
     part: int = 0  # on Kafka, long lists of IDs are spread over several messages
     parts: int = 1
@@ -225,6 +241,7 @@ class Predictions(NamedTuple):
     turns: Sequence[int]  # when each was made or learnt: a place in the stream's input
     times: Sequence[int] | None
     partitions: Sequence[int] | None  # None where there is only one
+    error_terms: bytes = b""  # for a numeric target, those of `regression/errors.py`
 
 
 class Notice(Struct):

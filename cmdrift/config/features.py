@@ -7,7 +7,7 @@ from typing import Literal
 
 from cmdrift.config.declare import check, setting
 
-Task = Literal["auto", "unlabelled"]
+Task = Literal["auto", "classification", "regression", "unlabelled"]
 MOST_FEATURES = 20_000
 _PATTERNS = ("features", "drop", "keep", "categorical")
 
@@ -16,7 +16,11 @@ _PATTERNS = ("features", "drop", "keep", "categorical")
 class FeatureConfig:
     """Choices that overrule the inferred schema, and its limits."""
 
-    task: Task = setting("auto", "`unlabelled`: there are never labels, so only watch the inputs.")
+    task: Task = setting(
+        "auto",
+        "Whether labels are classes or a number; `auto` goes by the first ones. "
+        "`unlabelled`: there are never labels, so only watch the inputs.",
+    )
     features: tuple[str, ...] = setting((), "Use only these fields: names, paths or patterns.")
     drop: tuple[str, ...] = setting((), "Never use these fields.")
     keep: tuple[str, ...] = setting((), "Use these even if they look like times, counters or IDs.")

@@ -1,6 +1,7 @@
 """What a detector's alarm shows: a change, a failure of unknown cause, new territory or nothing."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,9 +14,8 @@ from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, r
 from cmdrift.detectors.statistics.reference import RISKS, Reference
 from cmdrift.detectors.statistics.scan import HARMLESS_DISPERSION, TRUST, Proposal, SegmentScan
 from cmdrift.detectors.statistics.segments import Segment, rows_in
-from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.engine.output import DetectorReading
-from cmdrift.numeric.arrays import Floats
+from cmdrift.numeric.arrays import Floats, Singles
 from cmdrift.region.definition import extended_region
 from cmdrift.results import Kind
 
@@ -31,6 +31,9 @@ ALLOWANCE = 2.5  # what the more cautious of two baselines costs a true alarm
 HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
 RELABELLED, LEAST_RELABELLED = 18.0, 7.5  # from twins; the scan's evidence makes up the difference
 SCAN_WEIGHT = 0.3
+
+Relabelling = Callable[[Scored, Scored, Segment, Singles, int], float]
+"""As `twins.relabelling`, which it is unless the target is a number."""
 
 
 def _is_class_wide(segment: Segment) -> bool:
@@ -101,7 +104,11 @@ def _steady_past(before: Scored, after: Scored, reference: Reference) -> Scored 
 
 
 def failure(
-    reading: DetectorReading, proposal: Proposal, least: float, scan: SegmentScan
+    reading: DetectorReading,
+    proposal: Proposal,
+    least: float,
+    scan: SegmentScan,
+    relabelling: Relabelling,
 ) -> Alarm | None:
     """More errors are a change if the features held still, or if old twins had other labels."""
     segment, onset, reference = proposal.segment, scan.onset_of(proposal), scan.reference
@@ -122,7 +129,7 @@ def failure(
         needed *= math.sqrt(proposal.dispersion)
     # Twins are costly, and seldom show more than the scan did.
     if proposal.evidence >= needed:
-        odds = relabelling(before, after, segment, reference.relevance)
+        odds = relabelling(before, after, segment, reference.relevance, 0)
         if odds >= needed:
             return Alarm(reading, onset, "change", Trial.of(segment, before, reference, "moved"))
         if odds >= needed / 2 and proposal.dispersion < HARMLESS_DISPERSION:

@@ -13,8 +13,7 @@ from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.reference import Reference, trained_on
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
 from cmdrift.detectors.statistics.segments import Segment, Task, search
-from cmdrift.detectors.statistics.twins import relabelling
-from cmdrift.engine.alarms import Alarm, Trial
+from cmdrift.engine.alarms import Alarm, Relabelling, Trial
 from cmdrift.engine.escapes import escapes_at
 from cmdrift.region.definition import extended_region
 from cmdrift.state.storage import copy_of
@@ -106,7 +105,7 @@ class OpenEpisode:
         after = scan.memory.between(self.alarm.onset, end)
         return self.reference.scored(before), self.reference.scored(after)
 
-    def check(self, config: Config, scan: SegmentScan) -> None:
+    def check(self, config: Config, scan: SegmentScan, relabelling: Relabelling) -> None:
         """Confirm the episode if the rows since its opening show the same drift by themselves."""
         end, onset, trial, memory = scan.end, self.alarm.onset, self.alarm.trial, scan.memory
         self.checked, later = end, memory.between(self.tried_from, end)
@@ -119,7 +118,7 @@ class OpenEpisode:
             evidence = trial.evidence(self.reference.scored(later), trial.margin)
         self.evidence, self.confirmed = evidence, evidence >= CONFIRMING
         if self.confirmed and self.is_change and trial:
-            self.confirmed = self._is_relabelled(trial, scan)
+            self.confirmed = self._is_relabelled(trial, scan, relabelling)
         if self.confirmed and self.is_change:
             self.deadline = max(onset + config.window, end + config.window // 2)
         elif self.is_change and end == self.deadline and evidence >= PROMISING:
@@ -156,7 +155,7 @@ class OpenEpisode:
         most = SHARED_LATER if onset >= self.opened else SHARED_AT_ONCE
         return bool(shared < most * np.count_nonzero(rows.is_error))
 
-    def _is_relabelled(self, trial: Trial, scan: SegmentScan) -> bool:
+    def _is_relabelled(self, trial: Trial, scan: SegmentScan, relabelling: Relabelling) -> bool:
         onset, reference = self.alarm.onset, self.reference
         after = reference.scored(scan.memory.between(onset, scan.end))
         if not has_moved(self.previous.features, after.features[:, -500:], reference.knots):

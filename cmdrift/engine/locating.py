@@ -76,7 +76,7 @@ def locate(
         boxes,
         region,
         origin.copy(),
-        Harm(is_harmful, *map(float, rates)),
+        Harm(is_harmful, float(next(rates)), float(next(rates))),
         weights,
         np.append(before.positions[inside[0]], after.positions[inside[1]]),
     )

@@ -7,9 +7,10 @@ results do not depend on how a stream is split into calls.
 from bisect import bisect_right
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmdrift.config.method import Config
 from cmdrift.detectors import detector_class
@@ -20,7 +21,7 @@ from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.kernel import learn_run
 from cmdrift.engine.locating import locate
 from cmdrift.engine.monitor import DriftMonitor, Timer
-from cmdrift.engine.output import EngineOutput, Publication, Transition
+from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Transition
 from cmdrift.engine.repair import admit_latest, repair, repair_by_cmdrdi
 from cmdrift.learners.knn import LONG_MEMORY
 from cmdrift.learners.predictor import Predictor, checked
@@ -63,7 +64,7 @@ class UnlabelledRows(NamedTuple):
 
     values: Floats
     positions: list[int]  # ascending
-    predictions: Ints  # filled in
+    predictions: NDArray[Any]  # filled in
 
 
 def rows_held(config: Config) -> int:
@@ -318,7 +319,7 @@ class Engine:
             if monitor.paper:
                 monitor.paper.check(episode, self._predictor, config)
             else:
-                episode.check(config, self._scan)
+                episode.check(config, self._scan, monitor.relabelling)
             if episode.confirmed:
                 self._report(episode, "confirmed", position, output)
             if episode.confirmed and episode.is_change and not monitor.paper:
@@ -346,7 +347,7 @@ class Engine:
     def _report(self, episode: OpenEpisode, status: Status, end: int, output: EngineOutput) -> bool:
         """Give an event and its region. Return whether the model must now be published."""
         config, position, (reading, onset, kind, *_) = self.config, self.position, episode.alarm
-        located = locate(episode, status, end, config, self._scan, self._predictor)
+        located = self._locate(episode, status, end)
         event = reading.detector, position - 1, onset, reading.evidence, reading.threshold
         state = episode.confirmed, located.harm, located.inside
         output.transitions.append(Transition(episode.number, status, kind, *event, *state))
@@ -361,6 +362,9 @@ class Engine:
             start = max(onset, end - config.window)
             repair(config, self._predictor, located.definition.contains, start)
         return True
+
+    def _locate(self, episode: OpenEpisode, status: Status, end: int) -> LocatedRegion:
+        return locate(episode, status, end, self.config, self._scan, self._predictor)
 
     def _publish(self, reason: Reason, output: EngineOutput) -> None:
         progress, publication = self.parts.progress, self.publication(reason)

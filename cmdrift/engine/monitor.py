@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from cmdrift.config.method import Config
 from cmdrift.detectors import Context, Detector, budget_share, detector_class
 from cmdrift.detectors.statistics.scan import SegmentScan
-from cmdrift.engine.alarms import HINT, Alarm, failure, is_new_territory, move
+from cmdrift.detectors.statistics.twins import relabelling
+from cmdrift.engine.alarms import HINT, Alarm, Relabelling, failure, is_new_territory, move
 from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.escapes import latest_escape
 from cmdrift.engine.output import DetectorReading
@@ -31,6 +32,7 @@ class DriftMonitor:
     suspended_until: int = 0  # the first row after a biased sample, or 0 once that has come
     paper: PaperJudge | None = None  # under that profile, it judges the alarms instead
     detectors: dict[str, Detector] = field(default_factory=dict, init=False)
+    relabelling: Relabelling = field(default_factory=lambda: relabelling, init=False)
 
     def start_detectors(self, config: Config, predictor: Predictor, stored: State) -> None:
         """Those that the settings name: from their stored state, or else untrained."""
@@ -122,7 +124,9 @@ class DriftMonitor:
         proposal = scan.proposal(2 * config.window)
         if episode and episode.is_trying(proposal.segment, proposal.onset, scan):
             return None
-        if proposal.strength >= HINT and (alarm := failure(reading, proposal, least, scan)):
+        if proposal.strength >= HINT and (
+            alarm := failure(reading, proposal, least, scan, self.relabelling)
+        ):
             if alarm.kind == "extension":
                 if alarm.onset < self.failed_at and not episode:
                     return None  # it has had its episode

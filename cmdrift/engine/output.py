@@ -4,9 +4,10 @@
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Rows, State
 from cmdrift.region.definition import RegionDefinition
@@ -29,6 +30,12 @@ class Harm(NamedTuple):
     harmful: bool
     error_before: float
     error: float  # since the onset
+    in_units: dict[str, float | None] | None = None  # a numeric target's errors, in place of those
+
+    def fields(self) -> dict[str, Any]:
+        """As an event has them."""
+        rates = {"error_before": self.error_before, "error": self.error}
+        return {"harmful": self.harmful, **(self.in_units or rates)}
 
 
 class Transition(NamedTuple):
@@ -100,7 +107,7 @@ class Publication:
 class EngineOutput:
     """All that came of some rows. Each list is in stream order."""
 
-    predictions: Ints  # made before each label was seen; -1 during warm-up
+    predictions: NDArray[Any]  # made before each label was seen; as codes, -1 during warm-up
     transitions: list[Transition] = field(default_factory=list)
     regions: list[LocatedRegion] = field(default_factory=list)
     publications: list[Publication] = field(default_factory=list)

@@ -63,7 +63,7 @@ class Classes:
             "too_many_classes",
             None,
             f"the label {quoted(label)} would pass max_classes ({self.limit:,}); "
-            "if the target is continuous, put it in bands",
+            "if it is a number to predict, set task to regression and start afresh",
         )
 
     def add(self, label: Label) -> int:
@@ -96,5 +96,6 @@ def continuous_target(labels: list[Label]) -> Problem | None:
         "continuous_target",
         None,
         f"the label looks continuous, or like an ID ({len(keys)} different values in "
-        f"{len(labels)} rows), but cmdrift needs classes: choose another label, or put it in bands",
+        f"{len(labels)} rows), and not like classes: choose another label or, if it is a number to "
+        "predict, set task to regression",
     )

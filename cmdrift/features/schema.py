@@ -14,6 +14,7 @@ from cmdrift.features.evolution import Evidence, Evolution
 from cmdrift.features.infer import describe, infer_fields, listed, unmatched
 from cmdrift.features.monitor import PATIENCE, FieldMonitor, Tell
 from cmdrift.features.newcomers import Sighting
+from cmdrift.features.numbers import FEWEST_VALUES, Numbers, is_quantity, targets_of
 from cmdrift.features.recode import Learnt
 from cmdrift.features.review import PERIOD
 from cmdrift.features.rows import Features, Row, named, pick, row_at, take
@@ -36,10 +37,16 @@ class Schema(NamedTuple):
     monitor: FieldMonitor
     evidence: Evidence
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the labels are a number to predict."""
+        return isinstance(self.classes, Numbers)
+
     def state(self) -> State:
         return {
             "encoder": self.encoder.state(),
             "labels": list(self.classes.labels),
+            "is_numeric": self.is_numeric,
             "monitor": msgspec.to_builtins(self.monitor),
             "evidence": msgspec.to_builtins(self.evidence, order="deterministic"),
             "choice": self.encoder.config.choice(),
@@ -50,6 +57,7 @@ class Schema(NamedTuple):
         """The schema, and the choice of features that it was saved under."""
         encoder = Encoder.from_state(state["encoder"], config)
         classes = Classes(list(state["labels"]), config.max_classes)
+        classes = Numbers() if state["is_numeric"] else classes
         monitor = msgspec.convert(state["monitor"], FieldMonitor)
         evidence = msgspec.convert(state["evidence"], Evidence)
         return cls(encoder, classes, monitor, evidence), FeatureConfig(**state["choice"])
@@ -186,7 +194,11 @@ def infer_schema(
     encoder = Encoder([], length, config)
     encoder.add_fields(fields)
     description = describe(fields)
-    problem = continuous_target(pick(labels, good))
+    is_numeric, choice = _choose_task(pick(labels, good), take(features, good), encoder)
+    problem = None if is_numeric else continuous_target(pick(labels, good))
+    classes = Numbers() if is_numeric else classes
+    if is_numeric and not any(code == 0 for code in classes.codes(labels)):
+        problem = Problem("bad_label", None, "task is regression, but no label is a number")
     if not problem and not encoder.used:
         detail = f"no field can serve as a feature. {description}".rstrip(". ")
         problem = Problem("no_features", None, detail)
@@ -196,6 +208,8 @@ def infer_schema(
             tell("error", problem.cause, f"Cannot learn: {problem.detail}.")
         return [classes.refusal(label) or problem for label in labels]
     tell("info", "schema", description)
+    if choice:
+        tell("info", "task", choice)
     if unknown := unmatched(set().union(*map(named, rows)), config):
         text = f"The settings name {listed(unknown)}, but the warm-up had no such field."
         tell("warning", "unknown_field", text)
@@ -203,6 +217,22 @@ def infer_schema(
     schema.monitor.tell_of_crowd(crowd, tell)
     schema.evidence.review.begin_period(encoder, declared)
     return schema
+
+
+def _choose_task(labels: list[Any], features: Features, encoder: Encoder) -> tuple[bool, str]:
+    """Whether the labels are a number to predict, and a note if that was a guess."""
+    if encoder.config.task != "auto":
+        return encoder.config.task == "regression", ""
+    numbers = targets_of(labels)
+    values = np.unique(numbers[~np.isnan(numbers)])
+    if len(values) <= FEWEST_VALUES / 2:
+        return False, ""
+    seen = f"{len(values)} different values from {values[0]:,.6g} to {values[-1]:,.6g}"
+    if is_quantity(labels, encoder.encode(features).values):
+        advice = "If they are classes, set task to classification."
+        return True, f"The label is taken as a number to predict ({seen}). {advice}"
+    advice = "If it is a number to predict, set task to regression."
+    return False, f"The label is taken as classes ({seen}). {advice}"
 
 
 def _of_usual_length(given: Iterable[Row]) -> tuple[list[Row], int | None]:

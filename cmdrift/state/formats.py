@@ -11,8 +11,8 @@ CHECKPOINT = Format("checkpoint", (checkpoint_2.migrate,))
 # One stream: in a worker's snapshot, or as a saved pipeline.
 STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.
-# Version 2 adds missing marks and class weights, which a client of version 1 would ignore. Old data
-# needs no change, and a model with neither is still written as version 1.
+# Version 2 adds missing marks, class weights and numeric targets, which a client of version 1 would
+# misread. Old data needs no change, and a model with none of them is still written as version 1.
 MODEL = Format("model", (dict,))
 UNMARKED_MODEL = Format("model")
 # Records that wait for their labels, or pass from one worker to another.

@@ -1,6 +1,7 @@
 """One stream's way from records to results: warm up, encode, run the engine, and report."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from cmdrift.engine.monitor import Timer
 from cmdrift.engine.output import EngineOutput
 from cmdrift.engine.refit import held_codes, refitted
 from cmdrift.features.evolution import Evolution
+from cmdrift.features.numbers import NO_CLASSES
 from cmdrift.features.recode import Recoding
 from cmdrift.features.reselect import reselect
 from cmdrift.features.rows import Block, Features, pick
@@ -22,11 +24,14 @@ from cmdrift.features.schema import Schema, Segment, infer_schema
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.values import Problem, class_key, quoted
 from cmdrift.numeric.arrays import Floats, Ints, State, grown
+from cmdrift.regression.engine import NumericEngine
+from cmdrift.regression.errors import Errors
 from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
 from cmdrift.stream.arrivals import Arrivals
 from cmdrift.stream.index import RowIndex
+from cmdrift.stream.numbers import RELEASE, given_with
 from cmdrift.stream.output import Refusal, StreamOutput
-from cmdrift.stream.records import NO_RECORDS, Records
+from cmdrift.stream.records import NO_RECORDS, Arrival, Records
 from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
 from cmdrift.stream.times import RowTimes
@@ -64,6 +69,16 @@ class StreamLearner:
     @property
     def is_unlabelled(self) -> bool:
         return self.fields.task == "unlabelled"
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its labels are a number to predict. Not known in the warm-up."""
+        return bool(self.schema and self.schema.is_numeric)
+
+    @property
+    def errors(self) -> Errors:
+        """Of a numeric target, over the last window."""
+        return self.engine.errors() if isinstance(self.engine, NumericEngine) else Errors()
 
     @property
     def position(self) -> int:
@@ -108,6 +123,7 @@ class StreamLearner:
             if unlabelled:  # those so far came before there was a model
                 unlabelled.advance(labelled.order[done - 1])
         if self.schema:
+            self._say_task_is_kept(output)
             rest = labelled.take(range(done, total)) if done else labelled
             self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
@@ -117,7 +133,8 @@ class StreamLearner:
                 output.applied += len(run.ids)
             output.runs.append(run)
             self._say_unpredicted(unlabelled, output)
-            self.user_model.observe(unlabelled.records, output)
+            if not self.is_numeric:
+                self.user_model.observe(unlabelled.records, output)
             in_turn(output, *told)
 
     def suspend_detection(self, rows: int) -> None:
@@ -134,6 +151,7 @@ class StreamLearner:
         """
         if bad := [key for key, weight in weights.items() if not 0 < weight < math.inf]:
             raise ValueError(f"the weight of class {bad[0]!r} must be a positive number")
+        weights = {} if self.is_numeric else weights  # its rows are all thinned alike
         self.weights = {key: float(weights[key]) for key in sorted(weights) if weights[key] != 1}
         self._weigh_codes()
 
@@ -153,7 +171,12 @@ class StreamLearner:
         if isinstance(found, Schema):
             self.schema, self._declared = found, set()
             self._screen.preview(records.user_predictions or [], records.labels)
-            self.user_model.preview(records)
+            if not found.is_numeric:
+                self.user_model.preview(records)
+            else:  # The user's numbers so far were no probabilities.
+                self.user_model = UserModel(self.name, self.fields.score_classes)
+                values = found.encoder.encode(records.features).values
+                self._start_warm(NumericEngine(self.config, values))
             self._learn(found, records, output, is_warmup=True)
         else:
             for at, problem in enumerate(found):
@@ -183,6 +206,8 @@ class StreamLearner:
 
     def predict_proba(self, features: Features) -> Floats:
         """By class code; there are none while there is no model."""
+        if self.is_numeric:
+            raise ValueError(NO_CLASSES)
         if not (self.schema and self.engine):
             return np.empty((len(features), 0))
         values = encode_strictly(self.schema.encoder, features)
@@ -190,7 +215,7 @@ class StreamLearner:
 
     def final_model(self) -> ModelUpdate | None:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
-        if not (self.engine and self.schema):
+        if not (self.engine and self.engine.version and self.schema):
             return None
         reporter = self._reporter(self.schema)
         update = reporter.model_update(self.engine.publication("final"))
@@ -213,22 +238,29 @@ class StreamLearner:
     ) -> None:
         start, tell = self.index.end, partial(self._tell, output)
         problems: dict[int, Problem] = {}
-        predictions, all_marks = [], b""
+        predictions, all_marks, terms = [], b"", b""
         for segment in schema.segments(records.features, records.labels, problems, tell, self):
             if self.weights and len(self.index.class_weights) < len(schema.classes.labels):
                 self._weigh_codes()
             if self.engine and schema.encoder.late_columns:
                 self.engine.add_late_columns(schema.encoder.late_columns)
             learnt = records.take(segment.rows)
-            self.user_model.learn(learnt, self.position, self.weights, output)
+            if not schema.is_numeric:
+                self.user_model.learn(learnt, self.position, self.weights, output)
             if unlabelled:
                 found = self._learn_and_predict(schema, segment, records, unlabelled)
             else:
-                found = self._run_engine(segment)
-            if theirs := learnt.user_predictions:
-                theirs = self._screen.screened(theirs, schema.classes, tell)
-                learnt = learnt._replace(user_predictions=theirs)
-            codes, marks = scored(schema.classes, learnt, found.predictions, segment.codes)
+                found = self._run_engine(segment, learnt)
+            if isinstance(self.engine, NumericEngine):
+                codes, marks = found.predictions, bytes(len(segment.rows))
+                terms += self.engine.error_terms().tobytes()
+                while self.engine.releases:
+                    tell("info", "new_release", RELEASE.format(self.engine.releases.pop(0)))
+            else:
+                if theirs := learnt.user_predictions:
+                    theirs = self._screen.screened(theirs, schema.classes, tell)
+                    learnt = learnt._replace(user_predictions=theirs)
+                codes, marks = scored(schema.classes, learnt, found.predictions, segment.codes)
             self.times.add(learnt.times, self.position, len(marks))
             self.index.add(learnt.ids, marks, segment.codes)
             predictions += schema.classes.decode(codes)
@@ -251,7 +283,7 @@ class StreamLearner:
             columns = records.ids, records.labels, predictions, all_marks, records.order
             positions = range(start, start + count)
             run = Predictions(self.name, positions, offsets, *columns, records.times, origins)
-            output.runs.append(run)
+            output.runs.append(run._replace(error_terms=terms) if terms else run)
 
     def _learn_and_predict(
         self, schema: Schema, segment: Segment, records: Records, unlabelled: UnlabelledRecords
@@ -259,17 +291,27 @@ class StreamLearner:
         """Learn a segment, and predict the unlabelled records up to the next one."""
         is_last = segment.end == len(records.offsets)
         rows = unlabelled.advance(math.inf if is_last else records.order[segment.end])
+        learnt, turns = records.take(segment.rows), unlabelled.records.order
         if not rows:
-            return self._run_engine(segment)
-        learnt, turns = pick(records.order, segment.rows), unlabelled.records.order
-        positions = self.position + np.searchsorted(learnt, pick(turns, rows))
+            return self._run_engine(segment, learnt)
+        positions = self.position + np.searchsorted(learnt.order, pick(turns, rows))
         values = unlabelled.values(rows, schema.encoder)
-        between = UnlabelledRows(values, positions.tolist(), np.full(len(rows), -1))
-        found = self._run_engine(segment, between)
+        none = np.full(len(rows), np.nan if schema.is_numeric else -1)
+        between = UnlabelledRows(values, positions.tolist(), none)
+        arrivals = unlabelled.records.arrivals
+        found = self._run_engine(segment, learnt, between, pick(arrivals, rows) if arrivals else ())
         unlabelled.set_predictions(rows, schema.classes.decode(between.predictions))
         return found
 
-    def _run_engine(self, segment: Segment, between: UnlabelledRows | None = None) -> EngineOutput:
+    def _run_engine(
+        self,
+        segment: Segment,
+        rows: Records,
+        between: UnlabelledRows | None = None,
+        arrivals: Sequence[Arrival | None] = (),
+    ) -> EngineOutput:
+        if isinstance(self.engine, NumericEngine):
+            return self.engine.learn_numbers(segment.values, given_with(rows, arrivals), between)
         if self.engine:
             return self.engine.learn(segment.values, segment.codes, between)
         if segment.rows:
@@ -280,16 +322,27 @@ class StreamLearner:
         config = replace(
             self.config, warmup=max(self.config.warmup, self.position + 1)
         )  # if lowered
-        engine = self._start(Engine(config, values[: config.warmup]))
-        engine.suspend_detection(self.warmup.suspended and config.warmup + self.warmup.suspended)
+        engine = self._start_warm(Engine(config, values[: config.warmup]))
         found = engine.learn(values, codes, between)
         found.predictions = found.predictions[self.position :]
         return found
+
+    def _start_warm(self, engine: Engine) -> Engine:
+        suspended = self.warmup.suspended
+        self._start(engine).suspend_detection(suspended and engine.config.warmup + suspended)
+        return engine
 
     def _start(self, engine: Engine) -> Engine:
         self.engine, engine.timer = engine, self._timer or engine.timer
         engine.weigh(self.index.class_weights)
         return engine
+
+    def _say_task_is_kept(self, output: StreamOutput) -> None:
+        kept, other = ("regression", "classification")[:: 1 if self.is_numeric else -1]
+        if self.fields.task == other and "task_kept" not in self._failures:
+            self._failures.append("task_kept")
+            text = f"task is now {other}, but this stream began with {kept}, and keeps that."
+            self._tell(output, "warning", "task_kept", f"{text} To change it, reset the stream.")
 
     def _say_unpredicted(self, unlabelled: UnlabelledRecords, output: StreamOutput) -> None:
         """Their dead letters come only with their labels, which may be days away."""
@@ -337,7 +390,8 @@ class StreamLearner:
         self.index = RowIndex(self.config.window, state["index"])
         self.times.restore(state["times"], self.position)
         if state["engine"]:
-            self._start(Engine.from_state(self.config, state["engine"], w_p, w_c))
+            kind = NumericEngine if state["schema"]["is_numeric"] else Engine
+            self._start(kind.from_state(self.config, state["engine"], w_p, w_c))
         if state["schema"]:
             self.schema, earlier = Schema.from_state(state["schema"], self.fields)
             self._weigh_codes()
@@ -377,7 +431,9 @@ class StreamLearner:
 
     def recode(self, recoding: Recoding) -> None:
         self.index.renumber(recoding.codes)
-        if self.engine:
+        if isinstance(self.engine, NumericEngine):
+            self._start(self.engine.recoded(recoding))
+        elif self.engine:
             self._start(refitted(self.engine, recoding))
         elif self.warmup.encoded:
             values, codes = self.warmup.encoded_rows()

@@ -8,13 +8,15 @@ import numpy as np
 from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Transition
 from cmdrift.features.schema import Schema
 from cmdrift.numeric.arrays import grown
+from cmdrift.regression.regions import NumericRegion
 from cmdrift.results import Event, ModelUpdate, Region
 from cmdrift.state.formats import MODEL, REGION, UNMARKED_MODEL
 from cmdrift.state.storage import state_of
 from cmdrift.stream.index import RowIndex
+from cmdrift.stream.numbers import in_units, range_names
 from cmdrift.stream.output import RegionView, StreamOutput
 from cmdrift.stream.records import Records
-from cmdrift.stream.rules import column_owners, to_rule
+from cmdrift.stream.rules import bare_rule, column_owners, to_rule
 from cmdrift.stream.times import RowTimes
 from cmdrift.stream.user_model import UserModel
 
@@ -68,7 +70,7 @@ class Reporter(NamedTuple):
             evidence=float(transition.evidence),
             threshold=float(transition.threshold),
             confirmed=bool(transition.confirmed),
-            **transition.harm._asdict(),
+            **transition.harm.fields(),
             user_metrics=self.user_model.in_region(
                 transition.inside, int(transition.onset), position + 1
             ),
@@ -93,6 +95,12 @@ class Reporter(NamedTuple):
             "origin": located.origin,
             "definition": state_of(located.definition),
         }
+        rules, figures = (to_rule(box, view, values) for box in located.boxes), {}
+        if isinstance(located, NumericRegion):
+            facts = located.kind == "change", located.harm.harmful
+            pairs = zip(located.boxes, located.box_shifts, strict=True)
+            rules = (in_units(bare_rule(box, view, values), each, *facts) for box, each in pairs)
+            figures = located.errors._asdict()
         return Region(
             id=f"{episode}-{REGION_NAMES[located.status]}",
             episode=episode,
@@ -106,18 +114,20 @@ class Reporter(NamedTuple):
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.rows.ids(located.conflicts),
             features=list(dict.fromkeys(owners[column].name for column in located.columns)),
-            rules=[to_rule(box, view, values) for box in located.boxes],
+            rules=list(rules),
             share=located.share(located.current, located.in_current),
             **self.rows.accuracies(inside)._asdict(),
             user_metrics=event.user_metrics,
+            **figures,
             definition=REGION.encode(definition),
         )
 
     def _view(self, located: LocatedRegion) -> RegionView:
+        labels = self.schema.classes.labels
         return RegionView(
             located,
             column_owners(self.schema.encoder.fields.values()),
-            list(self.schema.classes.labels),
+            range_names(located.cuts) if isinstance(located, NumericRegion) else list(labels),
             self.rows.ids(located.previous.positions),
             self.rows.ids(located.current.positions),
         )
@@ -131,7 +141,10 @@ class Reporter(NamedTuple):
         }
         if self.rows.class_weights:
             model["class_weights"] = self.rows.class_weights
-        form = MODEL if self.schema.encoder.marks or self.rows.class_weights else UNMARKED_MODEL
+        if self.schema.is_numeric:
+            model["regression"] = model.pop("predictor")
+        is_new = self.schema.encoder.marks or self.rows.class_weights or self.schema.is_numeric
+        form = MODEL if is_new else UNMARKED_MODEL
         return ModelUpdate(
             id=f"{self.id.prefix}-v{publication.version}",
             **self.id._asdict(),

@@ -28,8 +28,8 @@ def column_name(field: Field, column: int) -> str:
     return f"{field.name} = {shown(field.categories[field.columns.index(column)])}"
 
 
-def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
-    """`values` holds the rows of both windows, which tell how many digits matter."""
+def bare_rule(box: Box, view: RegionView, values: Floats) -> Rule:
+    """Its conditions and traffic. `values` holds the rows of both windows, for the digits."""
     owners = view.fields
     bounds: dict[str, list[Bound]] = {}
     for bound in box.bounds:
@@ -49,24 +49,27 @@ def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
         tests += [
             worded(condition, values[:, field.columns[0]] * field.spread) for condition in found
         ]
-    where = " and ".join(tests) or "everywhere"
-    before, after = (majority(side.labels, view.labels) for side in (box.before, box.after))
-    rule = Rule(
+    return Rule(
         text="",
-        where=where,
+        where=" and ".join(tests) or "everywhere",
         conditions=conditions,
-        before=before,
-        after=after,
+        before=None,
+        after=None,
         traffic_before=box.before.traffic,
         traffic=box.after.traffic,
-        error_before=_error(box.before),
-        error=_error(box.after),
     )
+
+
+def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
+    rule = bare_rule(box, view, values)
+    before, after = (majority(side.labels, view.labels) for side in (box.before, box.after))
+    rule.before, rule.after = before, after
+    rule.error_before, rule.error = _error(box.before), _error(box.after)
     if view.located.kind == "change" and before and after:
         was, now = (np.array(side.labels) / sum(side.labels) for side in (box.before, box.after))
         gainer = int((now - was).argmax())
         rule.rate = Rate(view.labels[gainer], float(was[gainer]), float(now[gainer]))
-    rule.text = f"{where}: {_story(rule, view)}"
+    rule.text = f"{rule.where}: {_story(rule, view)}"
     return rule
 
 

@@ -147,7 +147,7 @@ def test_left_out_fields_mistyped_settings_and_two_spellings_are_warned_of():
 @pytest.mark.parametrize(
     ("X", "y", "cause"),
     [
-        (sea(100)[0], sea(100)[0][:, 0], "continuous"),
+        (sea(100)[0], [f"r{n}" for n in range(100)], "like an ID"),
         (np.ones((3, 2)), [0, 1], "X has 3 rows, but y has 2"),
         (np.ones(3), [0, 1, 0], "reshape"),
         ({"a": 1}, [0], "put a single row in a list"),

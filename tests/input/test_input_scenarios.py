@@ -278,7 +278,8 @@ def test_a_record_without_an_id_is_named_by_its_offset_and_tombstones_are_counte
 
 
 def test_a_continuous_target_is_named_once_and_the_stream_can_still_recover():
-    driver = Driver().send([m | {"label": m["features"]["x1"]} for m in records(150)])
+    driver = Driver(task="classification")
+    driver.send([m | {"label": m["features"]["x1"]} for m in records(150)])
     assert set(driver.causes) == {"continuous_target"}
     assert [(a.level, "continuous" in a.text) for a in driver.alerts] == [("error", True)]
     assert driver.send(records(100)).counts == (100, 150, 0)

@@ -65,6 +65,9 @@ def _store_samples():
     watched = DriftPipeline(task="unlabelled")
     watched.process(X, None, scores=np.linspace(0, 1, 7500) * 997 % 1)
     watched.to_bytes()
+    numeric, numbers = DriftPipeline(), [n % 7 + n / 9 for n in range(700)]
+    numeric.process(rows * 7, numbers, user_predictions=numbers)
+    numeric.to_bytes()
     old = stored.checkpoint("keyed")
     save(take_over(old.tables(), old.built(), consumer.events_of(old.messages())), {})
     source, tables = old.source(), {}

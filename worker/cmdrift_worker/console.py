@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
+from cmdrift.regression.amounts import rmse_and_mae
 from cmdrift.results import Event, Region
 from cmdrift_worker.text import harm, printable, when
 
@@ -77,7 +78,7 @@ def describe_event(event: Event) -> str:
         what += f", from about {began}"
     elif event.status == "closed" and not event.confirmed:
         what += ", unconfirmed"
-    if rates := harm(event.error, event.error_before):
+    if rates := harm(event):
         what += f"; {rates}"
     if event.follows:
         what += f"; these are the rows of {event.follows}"
@@ -94,6 +95,8 @@ def describe_region(region: Region) -> str:
         size += f"; your model's accuracy there is {region.user_accuracy:.1%}"
     if region.user_balanced_accuracy is not None:
         size += f" ({region.user_balanced_accuracy:.1%} balanced)"
+    if errors := rmse_and_mae(region.user_rmse, region.user_mae):
+        size += f"; your model's errors there are {errors}"
     texts = [rule.text for rule in region.rules]
     if region.user_metrics and region.user_metrics.text:
         texts.append(region.user_metrics.text)

@@ -3,6 +3,9 @@
 import re
 from datetime import UTC, datetime
 
+from cmdrift.regression.amounts import misses
+from cmdrift.results import Event
+
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -32,10 +35,11 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.05 else f"{share:.0%}"
 
 
-def harm(error: float | None, before: float | None) -> str:
-    """An event's error rates in words. Release 0.1.0 sent none."""
+def harm(event: Event) -> str:
+    """An event's errors in words. Release 0.1.0 sent none."""
+    error, before = event.error, event.error_before
     if error is None or before is None:
-        return ""
+        return misses(event.mae, event.mae_before)
     return f"the model errs on {percent(error)} of the region, against {percent(before)} before"
 
 

@@ -123,7 +123,7 @@ def _schema(intake: State) -> State:
     }
     evidence = {"newcomers": {"by_name": newcomers}}  # the rest begins empty
     state = {"encoder": encoder, "labels": labels, "monitor": monitor, "choice": choice}
-    return state | {"evidence": evidence}
+    return state | {"evidence": evidence, "is_numeric": False}
 
 
 def _engine(engine: State) -> State:

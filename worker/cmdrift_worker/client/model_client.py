@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift.model import Model, join_parts, read_update
@@ -92,8 +91,8 @@ class ModelClient:
             self._changed.wait_for(lambda: self._versions.has(name), wait)
             return self._versions.choose(name)
 
-    def predict(self, X: Any, stream: str | int | None = None) -> NDArray[np.object_]:
-        """A label for each row of an array, a data frame or a list of dicts."""
+    def predict(self, X: Any, stream: str | int | None = None) -> NDArray[Any]:
+        """A label, or a number, for each row of an array, a data frame or a list of dicts."""
         return self.model(stream).predict(X)
 
     def close(self) -> None:

@@ -20,15 +20,19 @@ class NoModel(LookupError):
 
 
 class Average:
-    """The mean of several models' class probabilities."""
+    """The mean of several models' class probabilities, or of their numbers."""
 
     def __init__(self, models: list[Model]) -> None:
-        self.models = models
+        if len({model.task for model in models}) > 1:
+            raise NoModel("Some streams predict classes, and others a number: name a stream.")
+        self.models, self.task = models, models[0].task
         classes = Classes([], limit=sum(len(model.labels) for model in models))
         self._columns = [list(map(classes.add, model.labels)) for model in models]
         self.labels = classes.labels
 
-    def predict(self, X: Any) -> NDArray[np.object_]:
+    def predict(self, X: Any) -> NDArray[Any]:
+        if self.task == "regression":
+            return np.asarray(np.mean([model.predict(X) for model in self.models], axis=0))
         return np.asarray(np.array(self.labels, object)[self.predict_proba(X).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> Floats:

@@ -32,6 +32,7 @@ class JoinStage:
         self.join = label_join(settings, self, spool)
         self.turn = -1
         self._share, self._sampler = settings.records.sample_share, Sampler()
+        self._task = settings.fields.task
         self._passed: list[Records] = []
 
     def apply(self, records: Records, collector: OutputCollector) -> Records:
@@ -58,7 +59,8 @@ class JoinStage:
         for at, chosen in enumerate(is_chosen(labelled, share)):
             arrival = arrivals[at]
             labels = int(bool(arrival and arrival.label))
-            if (weight := self._sampler.weight(labelled.labels[at], chosen, share)) is None:
+            weight = self._sampler.weight(labelled.labels[at], chosen, share, self._task)
+            if weight is None:
                 output.leave_out("sampling", 1 + labels)
             else:
                 rows.append(at)

@@ -124,6 +124,10 @@ class StreamStatus(NamedTuple):
     balanced_accuracy: float | None
     user_accuracy: float | None
     user_balanced_accuracy: float | None
+    rmse: float | None  # of a numeric target, likewise
+    mae: float | None
+    user_rmse: float | None
+    user_mae: float | None
     sample_size: int
     version: int
     open_episodes: int

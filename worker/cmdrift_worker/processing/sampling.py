@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
+from cmdrift.config.features import Task
+from cmdrift.features.numbers import FEWEST_VALUES, targets_of
 from cmdrift.features.values import BadRow, class_key
 from cmdrift.results import Label
 from cmdrift.stream.fingerprints import id_hashes
@@ -27,24 +29,28 @@ class Sampler(Struct):
     shares: dict[str, float] = {}  # that pass, of the common classes
     rows: int = 0
     biased_to: int = 0
+    is_numeric: bool | None = None  # None until the first review has told
 
     def suspend(self, rows: int) -> None:
         self.biased_to = max(self.biased_to, self.rows + rows)
 
-    def weight(self, label: Label, chosen: bool, share: float) -> float | None:
-        """None if the row is left out."""
-        name = _class_of(label)
+    def weight(self, label: Label, chosen: bool, share: float, task: Task = "auto") -> float | None:
+        """None if the row is left out. Numbers are all one class, or rare ones would weigh more."""
+        name = "" if self.is_numeric else _class_of(label)
         passing, is_biased = self.shares.get(name, 1.0), self.rows < self.biased_to
         if name in self.counts or len(self.counts) < _MOST_CLASSES:
             self.counts[name] = self.counts.get(name, 0) + 1
         self.rows += 1
         if self.rows % _REVIEW_EVERY == 0:
-            self._review(share)
+            self._review(share, task)
         if passing < 1 and not chosen:
             return None
         return BIASED if is_biased else 1 / passing
 
-    def _review(self, share: float) -> None:
+    def _review(self, share: float, task: Task) -> None:
+        if self.is_numeric is None:
+            self.is_numeric = task == "regression" or (task == "auto" and self._has_many_numbers())
+            self.counts = {"": self.rows} if self.is_numeric else self.counts
         most = max(self.counts.values())
         shares = {
             name: share
@@ -57,6 +63,12 @@ class Sampler(Struct):
             self.suspend(round(20 / share))
         if self.rows % _HALF_LIFE == 0:
             self.counts = {name: count // 2 for name, count in self.counts.items() if count > 1}
+
+    def _has_many_numbers(self) -> bool:
+        """Whenever a stream may take them for a quantity. Classes lose little by that."""
+        numbers = targets_of(list(self.counts))
+        fractions = np.count_nonzero(numbers % 1 > 0)
+        return bool(np.isfinite(numbers).sum() >= FEWEST_VALUES or fractions > FEWEST_VALUES / 2)
 
 
 class ClassWeights(Struct):

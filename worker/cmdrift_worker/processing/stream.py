@@ -79,9 +79,10 @@ class Stream:
         return StreamStatus(
             position=learner.progress,
             offset=self.offset,
-            warmup=1.0 if engine else min(1.0, warmup),
+            warmup=1.0 if engine and engine.version else min(1.0, warmup),
             awaiting_label=self.join.records.waiting + self.join.overdue.waiting,
             **learner.index.accuracies()._asdict(),
+            **learner.errors._asdict(),
             sample_size=len(engine.sample_rows().positions) if engine else 0,
             version=engine.version if engine else 0,
             open_episodes=learner.open_episodes,

@@ -84,7 +84,11 @@ def _timed(source: FileSource) -> Iterator[Decoded]:
 
 def _check_warmup(outputs: Outputs, source: FileSource) -> None:
     """A topic may get better records later. A file whose warm-up fails has the wrong label."""
-    if failed := {n.code for n in outputs.notices} & {"continuous_target", "no_features"}:
+    if failed := {n.code for n in outputs.notices} & {
+        "continuous_target",
+        "no_features",
+        "bad_label",
+    }:
         letter = next(d for d in outputs.dead_letters if d.cause in failed and d.stream)
         label = source.settings.records.label
         raise UserError(f"Cannot learn {label!r} from {source.name}: {letter.detail}.")

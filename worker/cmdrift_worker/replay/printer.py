@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from cmdrift.performance.wording import NAMES, basis
+from cmdrift.regression.amounts import rmse_and_mae
 from cmdrift_worker.console import describe_event, describe_region, kind_of, say
 from cmdrift_worker.processing.outputs import Outputs
 from cmdrift_worker.report.comparison import Comparison
@@ -44,7 +45,7 @@ class ReplayPrinter:
                 if event.status == "confirmed":
                     lines[0] += f"; {kind_of(event)} confirmed at {event.position:,}"
                 if event.is_harmful_extension and event.episode not in self._harmful:
-                    lines[0] += f"; it did harm: {harm(event.error, event.error_before)}"
+                    lines[0] += f"; it did harm: {harm(event)}"
             if event.is_harmful_extension and event.episode in self._open:
                 self._harmful.add(event.episode)
         for region in outputs.regions:
@@ -70,7 +71,7 @@ class ReplayPrinter:
 
 
 def describe_comparison(rows: list[Comparison]) -> str:
-    table = [rows[0].HEADINGS, *(list(map(printable, row.cells())) for row in rows)]
+    table = [rows[0].headings(), *(list(map(printable, row.cells())) for row in rows)]
     first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in table
@@ -119,6 +120,12 @@ def describe_summary(summary: Summary) -> str:
     if (estimate := summary.estimate) and (area := estimate.roc_auc):
         figure = f"ROC AUC {area.value:.3f} ({area.low:.3f} to {area.high:.3f})"
         lines["Estimate"] = printable(f"{figure}, on the last {basis(estimate)}. {estimate.note}")
+    if errors := rmse_and_mae(summary.rmse, summary.mae):
+        if summary.accuracy is None:
+            del lines["Accuracy"]
+            errors += f" over {summary.scored:,} predictions"
+        yours = rmse_and_mae(summary.user_rmse, summary.user_mae)
+        lines["Errors"] = errors + f"; your own model's are {yours}" * bool(yours)
     if len(summary.streams) > 1:
         evicted = f", and {summary.evicted_streams:,} evicted" * bool(summary.evicted_streams)
         lines["Streams"] = f"{len(summary.streams):,}{evicted}"

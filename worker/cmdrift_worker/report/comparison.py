@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from cmdrift.regression.amounts import amounts
 from cmdrift_worker.report.episodes import Episode, StreamHistory
 from cmdrift_worker.report.summary import VariantResult
 from cmdrift_worker.text import counted
@@ -36,7 +37,13 @@ class Comparison(Struct, kw_only=True):
     rows_sooner: float | None  # the median over those; negative is later
     accuracy: float | None
     balanced_accuracy: float | None
+    rmse: float | None = None  # for a numeric target, in their place
+    mae: float | None = None
     rows_per_cpu_second: float
+
+    def headings(self) -> list[str]:
+        renamed = {} if self.rmse is None else {"Accuracy": "RMSE", "Balanced": "MAE"}
+        return [renamed.get(heading, heading) for heading in self.HEADINGS]
 
     def cells(self) -> list[str]:
         caught = "" if self.caught is None else f"{self.caught:,}"
@@ -48,11 +55,13 @@ class Comparison(Struct, kw_only=True):
             self.extensions,
             self.harmful_extensions,
         )
+        scores = ["" if a is None else f"{a:.1%}" for a in (self.accuracy, self.balanced_accuracy)]
+        errors = [amounts(each)[0] for each in (self.rmse, self.mae) if each is not None]
         return [
             self.settings,
             *(f"{count:,}" for count in counts),
             caught,
-            *("" if a is None else f"{a:.1%}" for a in (self.accuracy, self.balanced_accuracy)),
+            *(errors or scores),
             f"{self.rows_per_cpu_second:,.0f}",
         ]
 
@@ -81,6 +90,8 @@ def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
         rows_sooner=median(leads) if leads else None,
         accuracy=result.summary.accuracy,
         balanced_accuracy=result.summary.balanced_accuracy,
+        rmse=result.summary.rmse,
+        mae=result.summary.mae,
         rows_per_cpu_second=result.summary.read / result.seconds if result.seconds else 0.0,
     )
 

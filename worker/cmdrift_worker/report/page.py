@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from cmdrift.features.infer import describe
+from cmdrift.regression.amounts import amounts, rmse_and_mae
 from cmdrift.results import Region
 from cmdrift_worker.report import scatter, score_chart, timeline
 from cmdrift_worker.report.comparison import Comparison, how_soon
@@ -172,12 +173,17 @@ def _templates() -> jinja2.Environment:
         number="{:,}".format,
         percent=_percent,
         balanced=_balanced,
+        amount=lambda number: amounts(number)[0],
         counted=counted,
         when=when,
         how_soon=how_soon,
     )
     environment.globals.update(
-        timeline=timeline, scatter=scatter, score_chart=score_chart, began=began
+        timeline=timeline,
+        scatter=scatter,
+        score_chart=score_chart,
+        began=began,
+        errors=rmse_and_mae,
     )
     return environment
 

@@ -5,7 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from cmdrift.numeric.arrays import Floats
 from cmdrift.performance.rows import ScoredRun
+from cmdrift.regression.errors import TERMS, terms_of
 from cmdrift.results import NO_TIME, Event, Label, Notice, Predictions, Region
 from cmdrift.stream.output import RegionView
 from cmdrift_worker.processing.outputs import DeadLetter, Outputs
@@ -26,6 +30,7 @@ MOST_NOTICES = 1000
 class Recording:
     histories: list[StreamHistory] = field(default_factory=list)
     tally: Counter[tuple[Label | None, int]] = field(default_factory=Counter)  # by label and mark
+    error_totals: Floats = field(default_factory=lambda: np.zeros(TERMS))  # of numeric targets
     causes: Counter[str] = field(default_factory=Counter)  # of dead letters
     examples: list[DeadLetter] = field(default_factory=list)  # the first few of each cause
     notices: list[Notice] = field(default_factory=list)
@@ -83,8 +88,13 @@ class Recorder:
         if not histories or histories[-1].trace.end.row != row:
             first = Place(row, run.turns[0], run.times[0] if run.times else NO_TIME)
             histories.append(StreamHistory(run.stream, partition, Trace(first, self._window)))
-        trace, tally = histories[-1].trace, Counter(zip(run.labels, run.marks, strict=True))
+        trace = histories[-1].trace
         trace.add(run)
+        if run.error_terms:  # Numbers would make a tally grow without bound.
+            totals = np.vstack([self._recording.error_totals, terms_of(run.error_terms)])
+            self._recording.error_totals = totals.cumsum(axis=0)[-1]
+            return trace
+        tally = Counter(zip(run.labels, run.marks, strict=True))
         trace.tally.update(tally)
         self._recording.tally.update(tally)
         return trace
@@ -121,7 +131,7 @@ class Recorder:
         episode = self._open[event.episode]
         episode.kind, episode.confirmed = event.kind, event.confirmed
         if event.harmful:
-            episode.harm = harm(event.error, event.error_before)
+            episode.harm = harm(event)
         if event.status == "closed":
             episode.closed = event.position
 

@@ -2,7 +2,9 @@
 
 from cmdrift.features.infer import in_order
 from cmdrift.features.values import shown
+from cmdrift.regression.regions import NumericRegion
 from cmdrift.results import Region, Rule
+from cmdrift.stream.numbers import level_story
 from cmdrift.stream.output import RegionView
 from cmdrift.stream.rules import majority
 from cmdrift_worker.text import counted, percent
@@ -27,6 +29,9 @@ def headline(region: Region, view: RegionView, is_harmful: bool) -> str:
     size += f", {where}" if where else ""
     if region.kind == "extension":
         return f"For {size}, the model failed."
+    if isinstance(located := view.located, NumericRegion):
+        story = level_story(located.box_shifts[region.rules.index(rule)] if rule else located.shift)
+        return f"For {size}, the target {story or 'became harder to predict'}."
     if part.before and part.after and part.before.label != part.after.label:
         was, now = (f"“{shown(m.label)}” ({m.share:.0%})" for m in (part.before, part.after))
         return f"For {size}, the usual label went from {was} to {now}."

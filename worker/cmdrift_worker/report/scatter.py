@@ -73,7 +73,8 @@ def _coloured(windows: WindowPoints) -> dict[int, int]:
     if len(codes) > COLOURS:
         weights = np.bincount(windows.codes, 1 + 100 * windows.inside, len(codes))
         codes = np.argsort(-weights, kind="stable")[:COLOURS].tolist()
-    codes.sort(key=lambda code: _order(windows.labels[code]))
+    if not windows.is_ordered:
+        codes.sort(key=lambda code: _order(windows.labels[code]))
     return {code: colour for colour, code in enumerate(codes)}
 
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from typing import NamedTuple, Self
 
+import numpy as np
 from msgspec import Struct
 
 from cmdrift.features.infer import Field
 from cmdrift.features.values import class_key
 from cmdrift.inputs.baseline import FIRST_TEST
+from cmdrift.regression.errors import TERMS, Errors
 from cmdrift.results import Estimate, Label, LeftOut, Notice, UserMetrics
 from cmdrift.stream.scores import SCORED, Tally, accuracies
 from cmdrift_worker.processing.outputs import Counts
@@ -31,6 +33,11 @@ class StreamSummary(Struct, kw_only=True):
     user_balanced_accuracy: float | None
     user_metrics: UserMetrics | None  # of the user's own model, by its scores
     estimate: Estimate | None  # of the same, on the last records that came without a label
+    rmse: float | None = None  # for a numeric target, in place of the accuracies
+    mae: float | None = None
+    user_rmse: float | None = None
+    user_mae: float | None = None
+    task: str | None = None  # classification or regression, once the warm-up has told
     class_weights: dict[str, float]  # how many rows one stands for, under `sample_share`
     model_version: int
     missing_values: int
@@ -50,6 +57,8 @@ class StreamSummary(Struct, kw_only=True):
             **accuracies(_weighted(trace.tally if trace else {}, stream.learner.weights))._asdict(),
             user_metrics=scores.totals.metrics() if scores else None,
             estimate=stream.learner.user_model.estimate(),
+            **(trace.errors if trace else Errors())._asdict(),
+            task=("regression" if schema.is_numeric else "classification") if schema else None,
             class_weights=stream.learner.weights,
             model_version=status.version,
             missing_values=status.missing_values,
@@ -79,6 +88,10 @@ class Summary(Struct, kw_only=True):
     user_balanced_accuracy: float | None
     user_metrics: UserMetrics | None  # by its scores, over all labelled rows
     estimate: Estimate | None  # that of the only stream; with several, each has its own
+    rmse: float | None = None  # for a numeric target, in place of the accuracies
+    mae: float | None = None
+    user_rmse: float | None = None
+    user_mae: float | None = None
     episodes: int
     confirmed_episodes: int
     confirmed_changes: int  # the others are extensions
@@ -119,6 +132,7 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
     episodes = [e for each in recordings for history in each.histories for e in history.episodes]
     streams = [stream for _, each, _ in parts for stream in each]
     faults = [fault for each in recordings for fault in each.faults.by_episode.values()]
+    errors = sum((each.error_totals for each in recordings), np.zeros(TERMS))
     return Summary(
         source=source,
         read=sum(count.read for count in counts),
@@ -131,13 +145,14 @@ def summarize(source: str, parts: list[tuple[Counts, list[StreamSummary], Record
         tombstones=sum(count.tombstones for count in counts),
         evicted_streams=sum(count.evicted for count in counts),
         dead_letter_causes=dict(sum((Counter(c.dead_letters) for c in counts), Counter())),
-        scored=sum(count for (_, mark), count in tally.items() if mark & SCORED),
+        scored=sum(count for (_, mark), count in tally.items() if mark & SCORED) + int(errors[0]),
         **accuracies(_weighted(tally, weights))._asdict(),
         user_metrics=OverallScores.metrics(each.scores for each in recordings),
         estimate=streams[0].estimate if len(streams) == 1 else None,
         episodes=len(episodes) + len(faults),
         confirmed_episodes=sum(e.confirmed for e in episodes)
         + sum(f.last.confirmed for f in faults),
+        **Errors.of_totals(errors)._asdict(),
         confirmed_changes=sum(episode.is_real_change for episode in episodes),
         harmful_extensions=sum(episode.is_harmful_extension for episode in episodes),
         input_faults=len(faults),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.config.method import DETECTORS
-from cmdrift.numeric.arrays import Floats
+from cmdrift.numeric.arrays import Floats, Ints
 from cmdrift_worker.report.axes import Scale, Tick, dots, line, round_step
 from cmdrift_worker.report.episodes import Episode, StreamHistory
 from cmdrift_worker.report.trace import EvidencePeaks, Trace
@@ -56,9 +56,14 @@ def timeline(
     trace = history.trace
     across = Scale(trace.first.row, trace.end.row, LEFT, RIGHT)
     smoothing = int(round_step(max(trace.rows / min(60, points / 2), 100)))
-    ours, theirs = (_accuracy(trace, column, smoothing, points) for column in (3, 5))
+    is_numeric = trace.errors.mae is not None
+    ticks = trace.error_ticks() if is_numeric else trace.ticks()
+    ours, theirs = (_means(trace, ticks, column, smoothing, points) for column in (3, 5))
     lowest = min(0.8, *(shares.min(initial=1) for _, shares in (ours, theirs)))
-    upward = Scale(math.floor(lowest * 10) / 10, 1, TOP + ACCURACY_HEIGHT, TOP)
+    upward, form = Scale(math.floor(lowest * 10) / 10, 1, TOP + ACCURACY_HEIGHT, TOP), ".0%"
+    if is_numeric:
+        highest = max(errors.max(initial=0) for _, errors in (ours, theirs))
+        upward, form = upward._replace(low=0, high=1.1 * highest or 1), ",.6g"
     top, strips, lanes = upward.start + GAP, [], []
     for name in filter(trace.evidence.__contains__, DETECTORS):
         strips.append(_strip(name, trace.evidence[name], across, top + 4, points))
@@ -71,7 +76,7 @@ def timeline(
         smoothing,
         line(across.pixels(ours[0]), upward.pixels(ours[1])),
         line(across.pixels(theirs[0]), upward.pixels(theirs[1])),
-        [Tick(upward.pixel(level), f"{level:.0%}") for level in upward.round_values(5)],
+        [Tick(upward.pixel(level), format(level, form)) for level in upward.round_values(5)],
         strips,
         lanes,
         _bands(history.episodes, across, TOP, bottom - TOP),
@@ -82,9 +87,10 @@ def timeline(
     )
 
 
-def _accuracy(trace: Trace, column: int, smoothing: int, points: int) -> tuple[Floats, Floats]:
-    """Rows, and the share that was right over the `smoothing` rows before each."""
-    ticks = trace.ticks()
+def _means(
+    trace: Trace, ticks: Ints | Floats, column: int, smoothing: int, points: int
+) -> tuple[Floats, Floats]:
+    """Rows, and the share that was right or the mean error, over the `smoothing` before each."""
     rows = np.linspace(trace.first.row, trace.end.row, min(points, len(ticks)))
     scored, correct = (
         np.interp(rows, ticks[:, 0], totals) - np.interp(rows - smoothing, ticks[:, 0], totals)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.engine.output import DetectorReading
-from cmdrift.numeric.arrays import Ints
+from cmdrift.numeric.arrays import Floats, Ints
+from cmdrift.regression.errors import TERMS, Errors, terms_of
 from cmdrift.results import NO_TIME, Label, Predictions
 from cmdrift.stream.scores import Accuracies, Score, accuracies, score
 
@@ -52,6 +53,8 @@ class Trace:
         self._ticks = array("q", (*first, *Score()))  # a place, and the score before its row
         self.end = first  # just past the last row
         self._score, self._marks = Score(), bytearray()  # up to the last tick, and since
+        self.error_totals = np.zeros(TERMS)  # of a numeric target
+        self._error_ticks: dict[int, Floats] = {}  # those before some rows, thinned with the ticks
         self._spacing = _TICK_ROWS
         self._recent = 4 * window // _TICK_ROWS + 1  # ticks kept whole, as an onset may lie there
 
@@ -67,7 +70,26 @@ class Trace:
     def accuracies(self) -> Accuracies:
         return accuracies(self.tally)
 
+    @property
+    def errors(self) -> Errors:
+        return Errors.of_totals(self.error_totals)
+
+    def error_ticks(self) -> Floats:
+        """As `ticks`, with the errors' sums in place of right rows. Offsets and times are 0."""
+        ticks = {
+            self.first.row: np.zeros(TERMS),
+            **self._error_ticks,
+            self.end.row: self.error_totals,
+        }
+        return np.array([(row, 0, 0, *totals[[0, 2, 3, 5]]) for row, totals in ticks.items()])
+
     def add(self, run: Predictions) -> None:
+        if run.error_terms:
+            # One by one, so that the sums do not depend on the batches.
+            totals = np.vstack([self.error_totals, terms_of(run.error_terms)]).cumsum(axis=0)
+            for at in range(-self.end.row % _TICK_ROWS, len(run.marks), _TICK_ROWS):
+                self._error_ticks[self.end.row + at] = totals[at].copy()
+            self.error_totals = totals[-1].copy()
         start, done, times = self.end.row, 0, run.times or [NO_TIME] * len(run.marks)
         for at in range(-start % _TICK_ROWS, len(run.marks), _TICK_ROWS):
             self._marks += run.marks[done:at]
@@ -89,6 +111,8 @@ class Trace:
         while len(old := old[old[:, 0] % self._spacing == 0]) > _MOST_POINTS:
             self._spacing *= 2
         self._ticks = array("q", np.vstack([ticks[:1], old, ticks[-self._recent :]]).tobytes())
+        kept = set(self._ticks[::_TICK_FIELDS])
+        self._error_ticks = {row: each for row, each in self._error_ticks.items() if row in kept}
 
     def ticks(self) -> Ints:
         """(ticks, fields): the fields of a `Place`, then those of a `Score`."""

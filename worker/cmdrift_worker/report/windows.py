@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints
+from cmdrift.regression.regions import NumericRegion
 from cmdrift.results import Label
 from cmdrift.stream.output import RegionView
 from cmdrift.stream.rules import column_name
@@ -27,6 +28,7 @@ class WindowPoints(NamedTuple):
     inside: Flags
     is_current: Flags
     labels: list[Label]  # by code
+    is_ordered: bool  # the labels are ranges of a number
     spans: list[tuple[int, int]]  # the first and last row of each window
 
     @classmethod
@@ -49,7 +51,8 @@ class WindowPoints(NamedTuple):
         order = np.concatenate([np.arange(len(rows.labels)) for rows in both])
         x, y, *_ = *features, Feature("row of the window", order[kept].astype(float))
         spans = [(int(r.positions[0]), int(r.positions[-1])) for r in both if len(r.positions)]
-        return cls(x, y, codes[kept], inside[kept], is_current[kept], view.labels, spans)
+        labels = view.labels, isinstance(located, NumericRegion)
+        return cls(x, y, codes[kept], inside[kept], is_current[kept], *labels, spans)
 
 
 def _two_columns(telling: tuple[int, ...], values: Floats, groups: Ints) -> list[int]:
