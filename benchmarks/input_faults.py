@@ -18,6 +18,13 @@ import pandas as pd
 
 from benchmarks.payments import FEATURES, payments
 from cmdrift import DriftPipeline
+from cmdrift.config.features import FeatureConfig
+from cmdrift.config.method import Config
+from cmdrift.features.tables import to_features
+from cmdrift.stream.arrivals import Arrivals
+from cmdrift.stream.output import StreamOutput
+from cmdrift.stream.records import Records
+from cmdrift.stream.reporting import StreamId
 
 WEEK, HORIZON = 70_000, 500
 
@@ -68,20 +75,37 @@ def delays(seed):
 
 
 def stable(seed):
-    """Episodes in the first week, and in the 200,000 records after it; CPU-seconds a record."""
-    frame, began = payments(WEEK + 200_000, 1000 + seed), time.process_time()
-    opened = openings(watch(DriftPipeline(task="unlabelled"), frame))
+    """Episodes in the first week, and in the 200,000 records after it."""
+    opened = openings(
+        watch(DriftPipeline(task="unlabelled"), payments(WEEK + 200_000, 1000 + seed))
+    )
     early = sum(position < WEEK for position, _ in opened)
-    return early, len(opened) - early, (time.process_time() - began) / len(frame)
+    return early, len(opened) - early
+
+
+def cost(scored):
+    """CPU-microseconds that the watch adds to a decoded record, once its memory is full."""
+    frame, numbers = payments(200_000, 0), range(200_000)
+    features, scores = to_features(frame[FEATURES], 100), frame.score.tolist() if scored else None
+    records = Records(numbers, frame.id.tolist(), features, [], None, [], times=list(numbers))
+    arrivals, seconds = Arrivals(Config(), FeatureConfig(), StreamId()), []
+    for start in numbers[::5000]:
+        batch = records._replace(scores=scores).take(numbers[start : start + 5000])
+        began = time.process_time()
+        arrivals.add(batch, StreamOutput())
+        seconds.append(time.process_time() - began)
+    return np.mean(seconds[8:]) / 5000 * 1e6
 
 
 def main(runs, seed, ordered):
+    print(f"Cost: {cost(False):.1f} microseconds a record, or {cost(True):.1f} with a score")
+    if not runs:
+        return
     seeds = range(seed, seed + runs)
     table = pd.DataFrame(map(delays, seeds), dtype=float)
     print(pd.DataFrame({"found": table.notna().mean(), "median delay": table.median()}))
-    early, later, seconds = np.mean(list(map(stable, seeds)), axis=0)
+    early, later = np.mean(list(map(stable, seeds)), axis=0)
     print(f"Stable: {early:.2f} episodes in the first week, then {later / 2:.2f} per 100,000")
-    print(f"{seconds * 1e6:.1f} microseconds a record, from a data frame")
     for path in sorted(ordered.glob("*.csv.gz")) if ordered else ():
         rows = pd.read_csv(path).iloc[:, :-1]
         count = len(openings(DriftPipeline(task="unlabelled").process(rows, None)))
