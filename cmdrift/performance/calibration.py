@@ -15,7 +15,7 @@ _KNOTS = np.array([0.25, 0.5, 0.75])  # quantiles of the rarer side's scores
 # The score is believed, to within these errors of the level, the slope and each bend.
 _PRECISION = np.diag(np.array([3.0, 1.0, *[0.5] * len(_KNOTS)]) ** -2)
 # No stream's calibration holds quite still, so later rows may differ by this much in those terms.
-_DRIFT = np.diag(np.array([0.05, 0.03, *[0.0] * len(_KNOTS)]) ** 2)
+_DRIFT = np.diag(np.array([0.08, 0.03, *[0.0] * len(_KNOTS)]) ** 2)
 LONG_DECAY, SHORT_DECAY = 0.995, 0.75  # for each block of rows
 STALE = 20.0  # log odds by which the latest rows prefer a curve of their own
 

@@ -10,9 +10,9 @@ from cmdrift.numeric.arrays import Floats
 from cmdrift.performance.calibration import BINS, Curve, bins_of, logistic
 from cmdrift.performance.metrics import Tally, figures
 from cmdrift.performance.rows import ScoredRows
-from cmdrift.results import ESTIMATED, Estimate, Interval, Label
+from cmdrift.results import Estimate, Interval, Label
 
-DRAWS, COVERAGE = 400, 0.9
+DRAWS, COVERAGE = 1000, 0.9
 _WHOLE = ("accuracy", "log_loss")  # sums over rows; the others are means over classes
 
 
@@ -40,7 +40,7 @@ def estimated(
     found: dict[str, Any] = {}
     for name, values in figures(tallies).items():
         value, draws = float(values[0]), values[1:][np.isfinite(values[1:])]
-        if name in ESTIMATED and math.isfinite(value) and len(draws):
+        if math.isfinite(value) and len(draws):
             low, middle, high = np.quantile(draws, [0.5 - COVERAGE / 2, 0.5, 0.5 + COVERAGE / 2])
             # Classes are simulated apart, but a true mistake counts against two at once.
             reach = math.sqrt(2) if len(curves) > 1 and name not in _WHOLE else 1

@@ -38,11 +38,13 @@ class Tally(NamedTuple):
         found, passed = self.positives[..., ::-1], (self.positives + self.negatives)[..., ::-1]
         return (found * found.cumsum(-1) / passed.cumsum(-1)).sum(-1) / found.sum(-1)
 
-    def miscalibration(self) -> Any:
+    def squared_error(self) -> float:
+        return float(self.positives @ (1 - self.scores) ** 2 + self.negatives @ self.scores**2)
+
+    def miscalibration(self) -> float:
         """The weight by which ten equal bins of the score miss their rows of the class."""
         excess = self.positives - self.scores * (self.positives + self.negatives)
-        bins = _CALIBRATION_EDGES.searchsorted(self.scores)
-        return sum(abs(excess[..., bins == each].sum(-1)) for each in np.unique(bins))
+        return float(abs(np.bincount(_CALIBRATION_EDGES.searchsorted(self.scores), excess)).sum())
 
 
 def logits(probabilities: Floats) -> Floats:
@@ -59,7 +61,7 @@ def tallies_of(rows: ScoredRows) -> list[Tally]:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def figures(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """NaN where one is undefined. Several classes are averaged, each against the rest."""
+    """Those that can be estimated too. NaN is undefined. Several classes are averaged."""
 
     def by_class(figure: Any) -> Floats:
         return np.array(list(map(figure, tallies)), np.float64)
@@ -74,17 +76,12 @@ def figures(tallies: Sequence[Tally]) -> dict[str, Any]:
     hits, claims = by_class(lambda t: t.hits), by_class(lambda t: t.claims)
     total = positives[0] + first.negatives.sum(-1)
     loss = by_class(lambda t: surprise(t.positives, t.scores)).sum(axis=0)
-    squares = by_class(
-        lambda t: (t.positives * (1 - t.scores) ** 2 + t.negatives * t.scores**2).sum(-1)
-    )
     shares = {"precision": hits / claims, "recall": hits / positives}
     shares["f1"] = 2 * hits / (claims + positives)
     if len(tallies) == 1:
         found = {
             "log_loss": (loss + surprise(first.negatives, 1 - first.scores)) / total,
             "accuracy": 1 - (positives + claims - 2 * hits)[0] / total,
-            "mean_score": ((first.positives + first.negatives) * first.scores).sum(-1) / total,
-            "positive_rate": positives[0] / total,
         }
     else:
         found = {"log_loss": loss / positives.sum(axis=0), "accuracy": hits.sum(axis=0) / total}
@@ -93,8 +90,6 @@ def figures(tallies: Sequence[Tally]) -> dict[str, Any]:
     return {
         "roc_auc": mean(by_class(Tally.roc_auc)),
         "average_precision": mean(by_class(Tally.average_precision)),
-        "brier_score": squares.sum(axis=0) / total,
-        "calibration_error": mean(by_class(Tally.miscalibration)) / total,
         **{name: mean(values) for name, values in shares.items()},
         **found,
     }
@@ -107,10 +102,17 @@ def class_counts(rows: ScoredRows) -> Any:
 
 def user_metrics(tallies: Sequence[Tally], counts: Any, classes: Sequence[Label]) -> UserMetrics:
     found: dict[str, Any] = {n: float(v) for n, v in figures(tallies).items() if np.isfinite(v)}
+    scores, positives, negatives, *_ = tallies[0]
+    total = float(positives.sum() + negatives.sum())
+    if len(tallies) == 1:
+        found["mean_score"] = float((positives + negatives) @ scores) / total
+        found["positive_rate"] = float(positives.sum()) / total
     return UserMetrics(
         rows=int(counts.sum()),
         positives=int(min(filter(None, counts[1:]), default=0)),
         label=classes[0] if len(classes) == 1 else None,
+        brier_score=sum(map(Tally.squared_error, tallies)) / total,
+        calibration_error=sum(map(Tally.miscalibration, tallies)) / len(tallies) / total,
         **found,
     )
 

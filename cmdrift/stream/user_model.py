@@ -1,7 +1,7 @@
 """Follows the user's own model through a stream, by the scores that its records carry."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
@@ -48,7 +48,8 @@ class UserModel:
         self.path: str | None = None  # where the settings say that the score is
         self._stream, self._progress = stream, Progress(list(named))
         self._labelled, self._arrived = ScoreLog(), ScoreLog()
-        self._shown: dict[str, tuple[int, Any]] = {}
+        self.shown: tuple[UserMetrics | None, Estimate | None] = None, None  # as last refreshed
+        self._shown_at = 0
 
     def preview(self, warmup: Records) -> None:
         self._labelled.sieve.preview(warmup.user_predictions or ())
@@ -120,12 +121,16 @@ class UserModel:
         count = round(calibration.rows) + len(latest.positions)
         return estimated(rows, curves, meaning.labels, count)
 
-    def status(self) -> tuple[UserMetrics | None, Estimate | None]:
-        """Both, each kept until the new rows amount to a twentieth of its own."""
+    @property
+    def news(self) -> int:
+        """How many rows have come since `refresh`. 0 while there is nothing to show."""
         return (
-            self._lately("metrics", self._labelled.end, self.metrics),
-            self._lately("estimate", self._labelled.end + self._arrived.end, self.estimate),
+            self._labelled.end + self._arrived.end - self._shown_at if self._progress.meaning else 0
         )
+
+    def refresh(self) -> None:
+        self._shown_at = self._labelled.end + self._arrived.end
+        self.shown = self.metrics(), self.estimate()
 
     def in_region(self, inside: Ints, onset: int, end: int) -> RegionMetrics | None:
         """As things stood when `end` was the next position."""
@@ -223,12 +228,6 @@ class UserModel:
                     "is of another class, say so with --score-classes."
                 )
                 self._say_once("warning", "inverted_score", text, output)
-
-    def _lately(self, name: str, clock: int, compute: Callable[[], Any]) -> Any:
-        then, found = self._shown.get(name, (0, None))
-        if found is None or 20 * (clock - then) >= found.rows:
-            self._shown[name] = clock, (found := compute())
-        return found
 
     def _say_once(self, level: Level, code: str, text: str, output: StreamOutput) -> None:
         if code not in self._progress.told:

@@ -10,6 +10,7 @@ from grafana_foundation_sdk.models import dashboard as models
 
 from deploy.dashboard.parts import HARMFUL, marks, of_topic, variable
 from deploy.dashboard.rows import drift, headlines, labels, latency, model, traffic, workers
+from deploy.dashboard.scores import scores
 
 OUTPUT = Path(__file__).parents[2] / "helm/cmdrift/files/dashboard.json"
 
@@ -39,6 +40,7 @@ def build() -> dict[str, Any]:
     rows = {
         "Is it drifting?": drift(),
         "Is the model good?": model(),
+        "Is your own model good? By its score": scores(),
         "Do labels join?": labels(),
         "Are we keeping up?": traffic(),
         "Detection latency": latency(),

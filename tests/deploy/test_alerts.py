@@ -21,6 +21,11 @@ LATE = 'records_total{outcome="late_label"}'
 ORPHANS = 'dead_letters_total{cause="orphan_label"}'
 EXPIRED = 'dead_letters_total{cause="label_expired"}'
 JOINED, DEFAULTS = "joined_labels_total", "default_labels_total"
+AUC, LOG_LOSS = 'score_roc_auc_ratio{scope="latest"}', 'score_log_loss{scope="latest"}'
+POSITIVES = 'score_positive_rows{scope="latest"}'
+BEST_ESTIMATE = 'score_roc_auc_ratio{scope="estimate_high"}'
+SCORED = {AUC: "0.93x120", LOG_LOSS: "0.04x120", POSITIVES: "200x120", BEST_ESTIMATE: "0.95x120"}
+SCORED['score_positive_rows{scope="estimate_high"}'] = "200x120"
 HEALTHY = {
     "records_read_total": "0+300000x120",  # 5,000 a second
     APPLIED: "0+300000x120",
@@ -130,6 +135,14 @@ CASES = {
     "the user's model falls": (
         {"user_accuracy_ratio": "0.8x59 0.6x60"},
         {70: "", 85: "UserAccuracyDrop"},
+    ),
+    "a score that holds": (SCORED | {AUC: "0.93x59 0.9x60", LOG_LOSS: "0.04x59 0.05x60"}, SILENT),
+    "its ranking falls": (SCORED | {AUC: "0.93x59 0.81x60"}, {70: "", 85: "UserRocAucDrop"}),
+    "it falls on too few positives": (SCORED | {AUC: "0.93x59 0.7x60", POSITIVES: "9x120"}, SILENT),
+    "its scale is off": (SCORED | {LOG_LOSS: "0.04x59 0.09x60"}, {70: "", 85: "UserLogLossRise"}),
+    "its estimate falls": (
+        SCORED | {BEST_ESTIMATE: "0.95x59 0.85x60"},
+        {70: "", 85: "EstimatedRocAucDrop"},
     ),
     "2% are dead letters": (
         {'dead_letters_total{cause="bad_feature"}': "0+6000x120"},

@@ -25,7 +25,8 @@ QUERIES = [target["expr"] for panel in BOARD["panels"] for target in panel.get("
 
 def with_own_model(records):
     for record in map(json.loads, records):
-        yield json.dumps(record | {"prediction": int(record["features"]["x1"] > 0.5)}).encode()
+        theirs = {"prediction": int(record["features"]["x1"] > 0.5), "score": 0.4}
+        yield json.dumps(record | theirs).encode()
 
 
 def test_the_dashboard_file_is_what_the_sdk_builds():
@@ -47,7 +48,7 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         read, total = "sum(cmdrift_records_read_total offset 1s)", pipe.ends()[0]
         wait_for(lambda: server.numbers(read) == [total], "scrapes of those records")
 
-    with pipe.worker() as worker, prometheus(tmp_path, worker.port) as server:
+    with pipe.worker("--score=score") as worker, prometheus(tmp_path, worker.port) as server:
         worker.wait_ready()
         feed(islice(records, 1400))
         assert server.firing() == []
@@ -60,12 +61,16 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         assert max(server.numbers(filled(ANNOTATIONS["Changes"]))) >= 1
 
         assert server.numbers(filled(ANNOTATIONS["Harmful extensions"]))[0] == 0
-        feed(json.dumps(message).encode() for message in list(new_market(True))[-400:])
+        feed(json.dumps(m | {"score": 0.4}).encode() for m in list(new_market(True))[-400:])
         wait_for(lambda: len(server.firing()) == 2, "the warning", timeout=30)
         assert {
             each["labels"]["alertname"]: each["labels"]["severity"] for each in server.firing()
         } == {"CmdriftConceptChange": "critical", "CmdriftHarmfulExtension": "warning"}
 
+        feed(
+            json.dumps(json.loads(each) | {"label": None}).encode() for each in islice(records, 30)
+        )
+        wait_for(lambda: server.numbers('cmdrift_score_rows{scope="estimate"}'), "an estimate")
         queries = [*QUERIES, *ANNOTATIONS.values()]
         assert [query for query in queries if not server.numbers(filled(query))] == []
         for variable in BOARD["templating"]["list"][1:]:

@@ -71,6 +71,54 @@ groups:
           summary: "Your model's accuracy on {{ $labels.topic }} is {{ $value | humanizePercentage }} below the last day's."
           runbook_url: docs/runbook.md#cmdriftuseraccuracydrop
 
+      # With a rare class these figures span days of rows, so they are held against a week.
+      - alert: CmdriftUserRocAucDrop
+        expr: |
+          sum by (topic) (sum_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="latest"}[7d] offset 30m))
+            / sum by (topic) (count_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="latest"}[7d] offset 30m))
+          - avg by (topic) (
+            avg_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="latest"}[10m])
+            and cmdrift_score_positive_rows{job="cmdrift", scope="latest"} >= 100
+          )
+          > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Your model's ROC AUC on {{ $labels.topic }} is {{ $value | printf \"%.2f\" }} below the last week's."
+          runbook_url: docs/runbook.md#cmdriftuserrocaucdrop
+
+      - alert: CmdriftUserLogLossRise
+        expr: |
+          avg by (topic) (
+            avg_over_time(cmdrift_score_log_loss{job="cmdrift", scope="latest"}[10m])
+            and cmdrift_score_positive_rows{job="cmdrift", scope="latest"} >= 100
+          )
+          / (
+            sum by (topic) (sum_over_time(cmdrift_score_log_loss{job="cmdrift", scope="latest"}[7d] offset 30m))
+            / sum by (topic) (count_over_time(cmdrift_score_log_loss{job="cmdrift", scope="latest"}[7d] offset 30m))
+          )
+          > 1.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Your model's log loss on {{ $labels.topic }} is {{ $value | printf \"%.2f\" }} times the last week's."
+          runbook_url: docs/runbook.md#cmdriftuserloglossrise
+
+      - alert: CmdriftEstimatedRocAucDrop
+        expr: |
+          sum by (topic) (sum_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="latest"}[7d] offset 30m))
+            / sum by (topic) (count_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="latest"}[7d] offset 30m))
+          - avg by (topic) (
+            avg_over_time(cmdrift_score_roc_auc_ratio{job="cmdrift", scope="estimate_high"}[10m])
+            and cmdrift_score_positive_rows{job="cmdrift", scope="estimate_high"} >= 100
+          )
+          > 0.03
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Before labels, your model's ROC AUC on {{ $labels.topic }} is estimated at least {{ $value | printf \"%.2f\" }} below the last week's."
+          runbook_url: docs/runbook.md#cmdriftestimatedrocaucdrop
+
   - name: cmdrift-input
     rules:
       # Some labels never come, on a healthy topic too. Orphans are CmdriftLateLabels' to report.

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
+from heapq import nlargest
+from operator import attrgetter
 from typing import Self
 
 import msgspec
@@ -22,6 +24,9 @@ from cmdrift_worker.processing.messages import split_update
 from cmdrift_worker.processing.outputs import Counts, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.stream import Stream
 from cmdrift_worker.settings.processing import Settings
+
+_REFRESHED = 4  # streams at a time
+_news = attrgetter("news")
 
 
 class Processor:
@@ -97,6 +102,10 @@ class Processor:
         return [part for update in updates if update for part in split_update(update)]
 
     def status(self) -> dict[str, StreamStatus]:
+        """The figures of scores are costly, so only the most outdated are made anew."""
+        models = (stream.learner.user_model for stream in self.streams.values())
+        for model in nlargest(_REFRESHED, filter(_news, models), key=_news):
+            model.refresh()
         return {name: stream.status() for name, stream in self.streams.items()}
 
     def snapshot(self) -> Iterator[SnapshotPart]:

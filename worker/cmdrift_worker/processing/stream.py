@@ -74,8 +74,8 @@ class Stream:
         learner = self.learner
         engine, schema = learner.engine, learner.schema
         warmup = (learner.position + len(learner.warmup.held)) / learner.config.warmup
-        user_metrics, estimate = learner.user_model.status()
         warmup = learner.arrivals.readiness if learner.is_unlabelled else warmup
+        user_metrics, estimate = learner.user_model.shown
         return StreamStatus(
             position=learner.progress,
             offset=self.offset,
