@@ -31,6 +31,8 @@ ALLOWANCE = 2.5  # what the more cautious of two baselines costs a true alarm
 HARM_MARGIN = 12.0  # beyond the alarm's threshold, for an episode whose cause can't be told
 RELABELLED, LEAST_RELABELLED = 18.0, 7.5  # from twins; the scan's evidence makes up the difference
 SCAN_WEIGHT = 0.3
+# What the reference and the twins must show of a rise that the user's score has shown.
+BACKED_HINT, BACKED_RELABELLED = 8.0, 3.0
 
 Relabelling = Callable[[Scored, Scored, Segment, Singles, int], float]
 """As `twins.relabelling`, which it is unless the target is a number."""
@@ -137,6 +139,20 @@ def failure(
     if proposal.net >= least + HARM_MARGIN:
         return Alarm(reading, onset, "extension", Trial.of(segment, before, reference, "new"))
     return None
+
+
+def scored_change(
+    reading: DetectorReading, proposal: Proposal, scan: SegmentScan, relabelling: Relabelling
+) -> Alarm | None:
+    """More errors of the user's model are a change only if the labels show one by themselves."""
+    segment, onset, reference = proposal.segment, proposal.onset, scan.reference
+    before = scan.memory.between(scan.counted_from, onset)
+    after = scan.memory.between(onset, scan.end)
+    trial = Trial.of(segment, before, reference, "moved")
+    if trial.evidence(reference.scored(after)) < BACKED_HINT:
+        return None
+    odds = relabelling(before, after, segment, reference.relevance, 0)
+    return Alarm(reading, onset, "change", trial) if odds >= BACKED_RELABELLED else None
 
 
 def move(reading: DetectorReading, since: int, scan: SegmentScan, config: Config) -> Alarm:

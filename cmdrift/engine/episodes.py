@@ -1,5 +1,6 @@
 """An episode groups the alarms of one drift. It opens, may be confirmed, and closes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -12,8 +13,9 @@ from cmdrift.detectors.statistics.moves import has_moved
 from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.reference import Reference, trained_on
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
-from cmdrift.detectors.statistics.segments import Segment, Task, search
-from cmdrift.engine.alarms import Alarm, Relabelling, Trial
+from cmdrift.detectors.statistics.score_errors import ScoreErrors
+from cmdrift.detectors.statistics.segments import Segment, Task, covered, search
+from cmdrift.engine.alarms import STEADY_MARGIN, Alarm, Relabelling, Trial
 from cmdrift.engine.escapes import escapes_at
 from cmdrift.region.definition import extended_region
 from cmdrift.state.storage import copy_of
@@ -21,6 +23,9 @@ from cmdrift.state.storage import copy_of
 CHECK_EVERY = 50
 CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
 LATER_TWINS, ALL_TWINS = 7.0, 25.0  # log odds; later rows may have moved too far to have any
+# If the user's score confirms a rise: the later rows' odds by the reference, and all rows' twins.
+BACKED_CONFIRMING, BACKED_TWINS = 4.0, 6.0
+SAME_ROWS = 0.7  # of the rows in either of two segments
 LONGEST, LONGEST_UNDER_PAPER = 3, 10  # windows; the paper's thresholds alarm all the time
 EARLIER_ROWS = 2500
 SHARED_LATER, SHARED_AT_ONCE = 1 / 3, 0.1  # of another change's errors, by when it began
@@ -39,6 +44,7 @@ class OpenEpisode:
     tried_from: int
     evidence: float = 0.0  # of the rows since then
     confirmed: bool = False
+    backing: float = 0.0  # the same rows' evidence, by the user's score
 
     @classmethod
     def of(cls, number: int, alarm: Alarm, config: Config, scan: SegmentScan) -> Self:
@@ -56,13 +62,22 @@ class OpenEpisode:
         return self.alarm.kind == "change"
 
     def next_stop(self) -> int:
-        next_check = self.checked + max(CHECK_EVERY, (self.checked - self.tried_from) // 5)
+        patience = 0 if self.backing >= CONFIRMING else (self.checked - self.tried_from) // 5
+        next_check = self.checked + max(CHECK_EVERY, patience)
         return self.deadline if self.confirmed else min(next_check, self.deadline)
 
     def is_trying(self, segment: Segment, onset: int, scan: SegmentScan) -> bool:
         """Whether a sound trial is under way, of a change that may explain a segment."""
         is_trial = self.is_change and not self.confirmed and not self.is_stalled()
         return is_trial and onset < self.opened and not self._is_apart(segment, onset, scan)
+
+    def has_on_trial(self, segment: Segment, scan: SegmentScan) -> bool:
+        """Whether it is an unconfirmed change in much the same segment."""
+        if self.confirmed or not (self.is_change and self.alarm.trial):
+            return False
+        columns = scan.memory.between(self.alarm.onset, scan.end).columns
+        ours, theirs = (covered(columns, [each]) for each in (self.alarm.trial.segment, segment))
+        return bool((ours & theirs).sum() > SAME_ROWS * (ours | theirs).sum())
 
     def gives_way_to(self, alarm: Alarm, scan: SegmentScan) -> bool:
         """Whether an alarm shows something worse than this episode, or another change."""
@@ -86,7 +101,7 @@ class OpenEpisode:
             quiet = position + config.window + config.stride // 2
             self.deadline = max(min(quiet, longest), self.deadline)
         elif alarm.kind == "change" and self.is_stalled():
-            self.alarm = self.alarm._replace(trial=alarm.trial)
+            self.alarm, self.backing = self.alarm._replace(trial=alarm.trial), 0.0
             self.reference, self.tried_from, self.checked = (
                 copy_of(scan.reference),
                 position,
@@ -105,6 +120,18 @@ class OpenEpisode:
         after = scan.memory.between(self.alarm.onset, end)
         return self.reference.scored(before), self.reference.scored(after)
 
+    def back_by(self, scores: ScoreErrors, scan: SegmentScan) -> None:
+        """Weigh the rows on trial by the user's score. If that is news, check them at once."""
+        if self.confirmed or not (self.is_change and self.alarm.trial):
+            return
+        spans = (self.concept_start, self.alarm.onset), (self.tried_from, scan.end)
+        before, later = (
+            scan.memory.between(*span).within(self.alarm.trial.segment) for span in spans
+        )
+        was, self.backing = self.backing, scores.evidence(before, later, scan.end, STEADY_MARGIN)
+        if self.backing >= CONFIRMING and self.backing > was:
+            self.checked = scan.end + 1 - CHECK_EVERY
+
     def check(self, config: Config, scan: SegmentScan, relabelling: Relabelling) -> None:
         """Confirm the episode if the rows since its opening show the same drift by themselves."""
         end, onset, trial, memory = scan.end, self.alarm.onset, self.alarm.trial, scan.memory
@@ -119,6 +146,10 @@ class OpenEpisode:
         self.evidence, self.confirmed = evidence, evidence >= CONFIRMING
         if self.confirmed and self.is_change and trial:
             self.confirmed = self._is_relabelled(trial, scan, relabelling)
+        is_backed = self.backing >= CONFIRMING and evidence >= BACKED_CONFIRMING
+        if trial and is_backed and not self.confirmed:
+            self.confirmed = self._twins(trial, scan, relabelling)(0) >= BACKED_TWINS
+        evidence = max(evidence, self.backing)
         if self.confirmed and self.is_change:
             self.deadline = max(onset + config.window, end + config.window // 2)
         elif self.is_change and end == self.deadline and evidence >= PROMISING:
@@ -144,7 +175,7 @@ class OpenEpisode:
 
     def is_stalled(self) -> bool:
         """Whether the trial would need more than three times as long again."""
-        return self.checked > self.tried_from and self.evidence < CONFIRMING / 4
+        return self.checked > self.tried_from and max(self.evidence, self.backing) < CONFIRMING / 4
 
     def _is_apart(self, segment: Segment, onset: int, scan: SegmentScan) -> bool:
         """Whether few of a segment's errors since an onset are in the segment on trial."""
@@ -156,10 +187,17 @@ class OpenEpisode:
         return bool(shared < most * np.count_nonzero(rows.is_error))
 
     def _is_relabelled(self, trial: Trial, scan: SegmentScan, relabelling: Relabelling) -> bool:
-        onset, reference = self.alarm.onset, self.reference
-        after = reference.scored(scan.memory.between(onset, scan.end))
-        if not has_moved(self.previous.features, after.features[:, -500:], reference.knots):
+        latest = scan.memory.between(self.alarm.onset, scan.end, 500)
+        if not has_moved(self.previous.features, latest.features, self.reference.knots):
             return True
-        before = scan.memory.between(self.concept_start, onset)
-        odds = partial(relabelling, before, after, trial.segment, reference.relevance)
+        odds = self._twins(trial, scan, relabelling)
         return odds(self.tried_from) >= LATER_TWINS or odds(0) >= ALL_TWINS
+
+    def _twins(
+        self, trial: Trial, scan: SegmentScan, relabelling: Relabelling
+    ) -> Callable[[int], float]:
+        """The odds of a relabelling, from the rows since a position."""
+        onset, reference = self.alarm.onset, self.reference
+        before = scan.memory.between(self.concept_start, onset)
+        after = reference.scored(scan.memory.between(onset, scan.end))
+        return partial(relabelling, before, after, trial.segment, reference.relevance)

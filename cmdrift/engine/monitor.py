@@ -7,9 +7,18 @@ from dataclasses import dataclass, field
 
 from cmdrift.config.method import Config
 from cmdrift.detectors import Context, Detector, budget_share, detector_class
-from cmdrift.detectors.statistics.scan import SegmentScan
+from cmdrift.detectors.statistics.scan import LONGEST_PERIOD, SegmentScan
+from cmdrift.detectors.statistics.score_errors import PERIOD, ErrorRun, ScoreErrors
 from cmdrift.detectors.statistics.twins import relabelling
-from cmdrift.engine.alarms import HINT, Alarm, Relabelling, failure, is_new_territory, move
+from cmdrift.engine.alarms import (
+    HINT,
+    Alarm,
+    Relabelling,
+    failure,
+    is_new_territory,
+    move,
+    scored_change,
+)
 from cmdrift.engine.episodes import OpenEpisode
 from cmdrift.engine.escapes import latest_escape
 from cmdrift.engine.output import DetectorReading
@@ -31,6 +40,7 @@ class DriftMonitor:
     failed_at: int = 0  # the last alarm of more errors whose cause could not be told
     suspended_until: int = 0  # the first row after a biased sample, or 0 once that has come
     paper: PaperJudge | None = None  # under that profile, it judges the alarms instead
+    scores: ScoreErrors | None = None  # if records carry the user's score
     detectors: dict[str, Detector] = field(default_factory=dict, init=False)
     relabelling: Relabelling = field(default_factory=lambda: relabelling, init=False)
 
@@ -55,7 +65,41 @@ class DriftMonitor:
         """Where `alarms` must next be called."""
         periods = (detector.period(config) for detector in self.detectors.values())
         stops = [self.scan.period_end, *(position + p - position % p for p in periods)]
+        if self._has_scores(config, position):
+            stops.append(position + PERIOD - position % PERIOD)
         return min([*stops, self.paper.next_stop()] if self.paper else stops)
+
+    def add_scores(self, errors: ErrorRun) -> None:
+        """Of the rows that are to be learnt next."""
+        if self.scores:
+            self.scores.add(errors)
+        else:
+            self.scores = ScoreErrors(errors)
+
+    def _has_scores(self, config: Config, position: int) -> bool:
+        """They are evidence for the sequential test."""
+        is_on = "sequential" in config.detectors and not (self.paper or self.suspended_until)
+        return bool(self.scores and self.scores.errors.start < position and is_on)
+
+    def _scored_alarm(
+        self, scores: ScoreErrors, episode: OpenEpisode | None, config: Config
+    ) -> Alarm | None:
+        scan, limit = self.scan, max(self.error_limit(config), HINT)
+        is_on_trial = episode and episode.is_change and not episode.confirmed
+        proposal = scores.proposal(scan, 0 if is_on_trial else scores.spent)
+        if not proposal or proposal.strength < limit:
+            return None
+        if episode and (
+            episode.has_on_trial(proposal.segment, scan)
+            or episode.is_trying(proposal.segment, proposal.onset, scan)
+        ):
+            return None
+        odds = (value / math.log(10) for value in (proposal.strength, limit))
+        alarm = scored_change(
+            DetectorReading("sequential", scan.end - 1, *odds), proposal, scan, self.relabelling
+        )
+        scores.spent = scan.end if alarm else scores.spent
+        return alarm
 
     def _readings(
         self, config: Config, predictor: Predictor, timer: Timer
@@ -81,6 +125,14 @@ class DriftMonitor:
         """Do what is due after the latest row. Each alarm may change which episode is open."""
         paper, window = self.paper, config.window
         yield from self._escape(config)
+        # By then its stops are planned, wherever a restart fell.
+        if self.scores and self._has_scores(config, self.scan.end - LONGEST_PERIOD):
+            is_due = self.scan.end % PERIOD == 0
+            if tried := episode():
+                tried.back_by(self.scores, self.scan)
+            if is_due and (alarm := self._scored_alarm(self.scores, tried, config)):
+                readings.append(alarm.reading)
+                yield alarm
         for reading, sees_errors in self._readings(config, predictor, timer):
             readings.append(reading)
             if reading.evidence < reading.threshold:

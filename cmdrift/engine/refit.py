@@ -96,6 +96,7 @@ def refitted(engine: Engine, recoding: Recoding) -> Engine:
         if not (episode.confirmed or monitor.suspended_until):
             # Its segment was just fitted to the rows so far, so only later ones can confirm it.
             episode.tried_from = episode.checked = end
+            episode.backing = 0.0
             episode.deadline = max(episode.deadline, end + config.window // 2)
     progress = replace(engine.parts.progress, published_at=0)  # so the next update is overdue
     return Engine(config, EngineState(predictor, monitor, progress, episode))

@@ -121,6 +121,10 @@ class ScoreLog:
             self._parts = [ScoredRows.joined(self._parts)]
         return self._parts[0].between(end - self.kept, end)
 
+    def added(self) -> ScoredRows:
+        """The last that were added, perhaps with earlier ones."""
+        return self._parts[-1]
+
     def entries(self, end: int) -> list[Entry]:
         return [entry for entry in self.unread if end - self.kept <= entry[0] < end]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from cmdrift.config.features import FeatureConfig
 from cmdrift.config.method import Config
+from cmdrift.detectors.statistics.score_errors import ErrorRun
 from cmdrift.engine.loop import Engine, UnlabelledRows
 from cmdrift.engine.monitor import Timer
 from cmdrift.engine.output import EngineOutput
@@ -55,6 +56,7 @@ class StreamLearner:
         self.weights: dict[str, float] = {}  # by `class_key`, where not 1
         self._declared: set[str] = set()  # as categories, until there is a schema to know it
         self._screen = PredictionScreen()
+        self._errors: ErrorRun | None = None  # of the user's model, on the segment at hand
         self.user_model = UserModel(stream_id.stream, fields.score_classes)
         self._failures: list[str] = []  # causes that have been told, each only once
 
@@ -246,7 +248,8 @@ class StreamLearner:
                 self.engine.add_late_columns(schema.encoder.late_columns)
             learnt = records.take(segment.rows)
             if not schema.is_numeric:
-                self.user_model.learn(learnt, self.position, self.weights, output)
+                errors = self.user_model.learn(learnt, self.position, self.weights, output)
+                self._errors = errors and errors.since(self.config.warmup)
             if unlabelled:
                 found = self._learn_and_predict(schema, segment, records, unlabelled)
             else:
@@ -313,7 +316,7 @@ class StreamLearner:
         if isinstance(self.engine, NumericEngine):
             return self.engine.learn_numbers(segment.values, given_with(rows, arrivals), between)
         if self.engine:
-            return self.engine.learn(segment.values, segment.codes, between)
+            return self._feed(self.engine, segment.values, segment.codes, between)
         if segment.rows:
             self.warmup.encoded.append((segment.values.copy(), segment.codes))
         if not segment.rows or self.position + len(segment.rows) < self.config.warmup:
@@ -323,7 +326,7 @@ class StreamLearner:
             self.config, warmup=max(self.config.warmup, self.position + 1)
         )  # if lowered
         engine = self._start_warm(Engine(config, values[: config.warmup]))
-        found = engine.learn(values, codes, between)
+        found = self._feed(engine, values, codes, between)
         found.predictions = found.predictions[self.position :]
         return found
 
@@ -331,6 +334,17 @@ class StreamLearner:
         suspended = self.warmup.suspended
         self._start(engine).suspend_detection(suspended and engine.config.warmup + suspended)
         return engine
+
+    def _feed(
+        self, engine: Engine, values: Floats, codes: Ints, between: UnlabelledRows | None
+    ) -> EngineOutput:
+        monitor = engine.parts.monitor
+        if self._errors and len(self._errors.risks):
+            monitor.add_scores(self._errors)
+        found = engine.learn(values, codes, between)
+        if monitor.scores:
+            monitor.scores.forget()
+        return found
 
     def _start(self, engine: Engine) -> Engine:
         self.engine, engine.timer = engine, self._timer or engine.timer

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from cmdrift.detectors.statistics.score_errors import RISKS, ErrorRun
 from cmdrift.features.infer import listed
 from cmdrift.features.values import class_key, quoted, shown
 from cmdrift.numeric.arrays import Ints, State
 from cmdrift.performance.calibration import Calibration, Curve, counts_of
-from cmdrift.performance.estimate import estimated, rarity
+from cmdrift.performance.estimate import calibrated, estimated, rarity
 from cmdrift.performance.meaning import CERTAIN, Entry, Meaning, Unclear, find_meaning, separation
 from cmdrift.performance.metrics import measured
 from cmdrift.performance.rows import ScoredRows, ScoredRun
@@ -50,18 +51,22 @@ class UserModel:
         self._labelled, self._arrived = ScoreLog(), ScoreLog()
         self.shown: tuple[UserMetrics | None, Estimate | None] = None, None  # as last refreshed
         self._shown_at = 0
+        self._curves: list[Curve] = []  # of the calibration as it stands, once they are needed
 
     def preview(self, warmup: Records) -> None:
         self._labelled.sieve.preview(warmup.user_predictions or ())
 
     def learn(
         self, rows: Records, start: int, weights: dict[str, float], output: StreamOutput
-    ) -> None:
-        """Labelled rows from a position on. `weights` are by class, for rows with none."""
+    ) -> ErrorRun | None:
+        """Labelled rows from a position on. `weights` are by class, for rows with none.
+
+        Returns the model's errors on them, once its score has been calibrated.
+        """
         log, progress = self._labelled, self._progress
         if not (rows.scores or rows.user_predictions or self.path or log.kept):
             log.end = start + len(rows.ids)
-            return
+            return None
         log.end = start
         log.tidy()
         entries = self._sift(log, rows, _weights(rows, weights), output)
@@ -75,8 +80,9 @@ class UserModel:
             entries = entries[count:]
         if entries:
             self._read(log, entries, output)
-        if progress.calibration:
-            self._calibrate(progress.calibration, output)
+        if not progress.calibration:
+            return None
+        return self._calibrate(progress.calibration, start, weights, output)
 
     def observe(self, rows: Records, output: StreamOutput) -> None:
         """Records that came without a label."""
@@ -203,13 +209,23 @@ class UserModel:
                 text = "A score has other classes than the first had. Such scores are not measured."
                 self._say_once("warning", "unfit_score", text, output)
 
-    def _calibrate(self, calibration: Calibration, output: StreamOutput) -> None:
-        log = self._labelled
+    def _calibrate(
+        self, calibration: Calibration, start: int, weights: dict[str, float], output: StreamOutput
+    ) -> ErrorRun | None:
+        """Each row from `start` on is judged by the blocks before its own."""
+        log, parts, start = self._labelled, [], max(start, self._progress.known_from)
         size = min(BLOCK * math.ceil(len(calibration.long) / CLASSES_A_BLOCK), log.kept)
-        while (end := calibration.until + size) <= log.end:
+        while True:
+            end = calibration.until + size
+            if calibration.rows and start < min(end, log.end):
+                parts.append(self._errors(calibration, start, min(end, log.end), weights))
+            if end > log.end:
+                return ErrorRun.joined(parts) if parts else None
             block, calibration.until = log.rows(end).between(end - size, end), end
+            start = max(start, end)
             if not len(block.positions):
                 continue
+            self._curves = []
             if calibration.add(block):
                 text = (
                     f"By row {end:,} your model's scores no longer mean what they did, as after a "
@@ -218,6 +234,28 @@ class UserModel:
                 self._say_once("info", "recalibrated", text, output)
             if "inverted_score" not in self._progress.told:
                 self._check_direction(block, output)
+
+    def _errors(
+        self, calibration: Calibration, start: int, end: int, weights: dict[str, float]
+    ) -> ErrorRun:
+        """Of the likeliest class, among the rows as they are sampled."""
+        meaning, rows = self._progress.meaning, self._labelled.added().between(start, end)
+        assert meaning
+        self._curves = self._curves or list(map(Curve.fitted, calibration.long))
+        chances = calibrated(rows.probabilities, self._curves)
+        if weights:
+            others = [weights.get(key, 1) for key in meaning.known if key not in meaning.columns]
+            columns = [*(weights.get(key, 1) for key in meaning.columns), max(others, default=1)]
+            chances = chances / columns[: chances.shape[1]]
+        errors = ErrorRun(
+            start, np.full(end - start, np.nan, np.float32), np.zeros(end - start, bool)
+        )
+        places, labels = rows.positions - start, rows.labels
+        errors.risks[places] = (1 - chances.max(axis=1) / chances.sum(axis=1)).clip(*RISKS)
+        errors.is_error[places] = chances.argmax(axis=1) != np.where(
+            labels < 0, len(meaning.columns), labels
+        )
+        return errors
 
     def _check_direction(self, block: ScoredRows, output: StreamOutput) -> None:
         assert self._progress.meaning

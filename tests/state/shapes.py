@@ -68,6 +68,9 @@ def _store_samples():
     numeric, numbers = DriftPipeline(), [n % 7 + n / 9 for n in range(700)]
     numeric.process(rows * 7, numbers, user_predictions=numbers)
     numeric.to_bytes()
+    scored = DriftPipeline()
+    scored.process(X[:1200, :2], X[:1200, 0] > X[:1200, 2], scores=X[:1200, 0])
+    scored.to_bytes()
     old = stored.checkpoint("keyed")
     save(take_over(old.tables(), old.built(), consumer.events_of(old.messages())), {})
     source, tables = old.source(), {}

@@ -132,7 +132,7 @@ def _engine(engine: State) -> State:
     since = watch["last_change"]
     engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
     paper = {"test": watch["test"], "start": 0, "suspects": watch["suspects"]}
-    engine["monitor"] |= {"suspended_until": 0, "paper": paper}
+    engine["monitor"] |= {"suspended_until": 0, "paper": paper, "scores": None}
     alarms = [each["alarm"] for each in (*watch["suspects"], episode) if each]
     for holder in (paper, *alarms):
         grid = holder["test"]["grid"]
@@ -143,7 +143,7 @@ def _engine(engine: State) -> State:
     if episode:
         alarm, previous = episode["alarm"], episode["previous"]
         count = len(previous["labels"])
-        episode |= {"reference": None, "evidence": 0.0}
+        episode |= {"reference": None, "evidence": 0.0, "backing": 0.0}
         episode["checked"] = episode["tried_from"] = episode["opened"]
         episode["concept_start"] = alarm["onset"] - count
         episode["previous"] = {
