@@ -76,6 +76,8 @@ class Service:
         if first < fetched.start:
             raise self.source.truncated((input, number), fetched.start)
         if first > fetched.start:
+            if input in self._topology.stages and await self._is_superseded(takeover):
+                return
             lost = await self._work(self.source.count_lost, (input, number), fetched.start, first)
             if counter := self.metrics.partitions.get(
                 number if input == "source" else min(self.partitions, default=0)
@@ -90,6 +92,15 @@ class Service:
                 await self._on_thread(self._apply, (input, number), piece, end)
         if sum(each.unsaved_bytes for each in self.partitions.values()) > MOST_UNSAVED_BYTES:
             await self.checkpoint()
+
+    async def _is_superseded(self, takeover: asyncio.Task[None] | None) -> bool:
+        """After a freeze, a worker may find its relay trimmed before it hears of its successor."""
+        deadline = time.monotonic() + self.app.conf.broker_session_timeout
+        while self._owning and takeover is self._takeover:
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.1)
+        return True
 
     def positions(self) -> dict[Place, int]:
         """The next offset of each partition that this worker reads."""
