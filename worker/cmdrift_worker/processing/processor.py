@@ -71,7 +71,11 @@ class Processor:
     def learn(self, joined: Records) -> Outputs:
         collector = self._collector()
         self.counts.forwarded -= len(joined.labels) - joined.labels.count(None)
-        self._learn(joined, collector, None)
+        skipped = self._skipped(joined)
+        for at in skipped:
+            if joined.labels[at] is not None:  # Else it is only to be predicted, and still waits.
+                collector.dead_letter(joined.source(at), SKIPPED, None)
+        self._learn(joined.without(set(skipped)), collector, None)
         return collector.outputs
 
     def finish(self) -> Outputs:
@@ -159,14 +163,17 @@ class Processor:
         records, refused = decoded.records, decoded.refused
         self.counts.read += len(records.offsets) + len(refused)
         self.counts.tombstones += len(decoded.tombstones)
-        if records.origins and (skipped := self.settings.skipped()):  # They were relayed before.
-            places = enumerate(zip(records.origins, records.offsets, strict=True))
-            rows = [at for at, place in places if place in skipped]
-            refused = refused + [(records.source(at), SKIPPED) for at in rows]
-            records = records.without(set(rows))
-        for source, problem in refused:
+        skipped = self._skipped(records)
+        for source, problem in refused + [(records.source(at), SKIPPED) for at in skipped]:
             collector.dead_letter(source, problem, None)
-        return records
+        return records.without(set(skipped))
+
+    def _skipped(self, records: Records) -> list[int]:
+        """The rows of `skip_records` that were relayed before that was set."""
+        if not (records.origins and (skipped := self.settings.skipped())):
+            return []
+        places = enumerate(zip(records.origins, records.offsets, strict=True))
+        return [at for at, place in places if place in skipped]
 
     def _learn(self, records: Records, collector: OutputCollector, last: int | None) -> None:
         if last is None:
