@@ -17,8 +17,8 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings, ProduceSettings
-from cmdrift_worker.settings.options import Chosen, build, with_settings
-from cmdrift_worker.settings.processing import RecordSettings, Settings
+from cmdrift_worker.settings.options import Chosen, build, variable_of, with_settings
+from cmdrift_worker.settings.processing import RecordSettings, RegistrySettings, Settings
 from cmdrift_worker.settings.replay import (
     ReplaySettings,
     Selection,
@@ -181,29 +181,36 @@ def tail(start: str, streams: tuple[str, ...], follow: bool, chosen: Chosen) -> 
     show_default=True,
     help="Where the workers go on reading the topic.",
 )
+@click.option(
+    "--labels-topic",
+    envvar=variable_of("labels_topic"),
+    help="The topic of labels, if it is a new one or the saved state does not name it.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-@with_settings(Topics, Connection, TopicSettings)
-def reset(resume_at: str, yes: bool, chosen: Chosen) -> None:
+@with_settings(Topics, Connection, TopicSettings, RegistrySettings)
+def reset(resume_at: str, labels_topic: str | None, yes: bool, chosen: Chosen) -> None:
     """Drop the workers' saved state, so that every stream is learnt afresh.
 
     Stop the workers first. Later outputs carry a higher generation, so their IDs are new.
+    Waiting records and labels are read again, or else dead-lettered.
     """
     from cmdrift_worker.kafka.cluster import kafka_errors
     from cmdrift_worker.state.reset import Reset
 
-    topics, new_topics = build(Topics, chosen), build(TopicSettings, chosen)
+    groups = (Topics, Connection, TopicSettings, RegistrySettings)
+    topics, connection, new_topics, registry = (build(group, chosen) for group in groups)
     with kafka_errors():
-        reset = Reset(build(Connection, chosen), topics)
-        reset.require_no_workers()
+        reset = Reset(connection, topics, new_topics, registry, resume_at, labels_topic)
+        for line in reset.consequences():
+            click.echo(printable(line))
         if not yes:
             click.confirm(
                 f"Drop the windows, sample and model of every stream of {topics.topic} "
                 f"(group {topics.group_id})? This cannot be undone.",
                 abort=True,
             )
-        generation, offsets = reset.apply(resume_at, new_topics)
-    places = ", ".join(f"{partition}:{offset}" for partition, offset in offsets.items())
-    click.echo(f"Generation {generation} will start at {places} (partition:offset).")
+        reset.apply()
+    click.echo(reset.outcome())
 
 
 @main.command(short_help="Export the filtered sample with its IDs.")

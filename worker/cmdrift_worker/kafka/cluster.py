@@ -222,6 +222,13 @@ def offsets_at(
     return {number: offset for number, offset in _patiently(ask, TIMEOUT).items() if offset >= 0}
 
 
+def delete_before(admin: AdminClient, topic: str, partition: int, offset: int) -> None:
+    """Raises KafkaException."""
+    place = TopicPartition(topic, partition, offset)
+    if not is_embedded(admin, topic):
+        admin.delete_records([place], request_timeout=_ATTEMPT)[place].result()
+
+
 def reader(connection: Connection, group: str, tuning: dict[str, Any] | None = None) -> Consumer:
     """A consumer for partitions that are assigned by hand. It never joins its group."""
     config = {
@@ -245,10 +252,10 @@ def group_offsets(consumer: Consumer, topic: str, partitions: Iterable[int]) -> 
 
 
 def read_all(
-    consumer: Consumer, topic: str, partition: int
+    consumer: Consumer, topic: str, partition: int, start: int | None = None
 ) -> Iterator[tuple[bytes, bytes | None]]:
     """Each key and value in one partition, through a `reader`."""
-    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
+    consumer.assign([TopicPartition(topic, partition, start or OFFSET_BEGINNING)])
     while (record := consumer.poll(TIMEOUT)) is not None:
         if error := record.error():
             if error.code() == KafkaError._PARTITION_EOF:

@@ -8,13 +8,12 @@ from typing import Any
 
 import msgspec
 import structlog
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from cmdrift.results import Event
 from cmdrift_worker.errors import RESET, UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.embedded import is_embedded
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
 from cmdrift_worker.processing.topology import Input, Stage, Topology, possible_stages
@@ -136,9 +135,7 @@ class SourceTopic:
 
     def delete_before(self, stage: Stage, partition: int, offset: int) -> None:
         """Raises KafkaException."""
-        place = TopicPartition(self.names[stage], partition, offset)
-        if not is_embedded(self._admin, place.topic):
-            self._admin.delete_records([place], request_timeout=_PATIENCE)[place].result()
+        cluster.delete_before(self._admin, self.names[stage], partition, offset)
 
     def events(self, partition: int) -> Iterator[Event]:
         """Those on the output partition to which a source partition's go."""

@@ -4,8 +4,9 @@ What comes out depends on the log alone. An origin that is ahead of the others w
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from cmdrift_worker.processing.relay import Chunk
 _GRACE_ROWS = 256
 _LEAST_LABEL_GRACE = 3000  # milliseconds; for labels it is a hundredth of `label_wait`
 _MOST_UNFINISHED = 16  # chunks of which only some pieces have come
+
+Message = tuple[bytes | None, bytes | None]
+"""A key and a value, on a relay topic."""
 
 
 @dataclass
@@ -69,6 +73,15 @@ class Inbox:
                 parts, read = [], []
         if parts or read:
             yield together(parts, read)
+
+    def drain(self, later: Iterable[Message]) -> Iterator[Decoded]:
+        """Empty it, unmerged, of all that has not come out and of what `later` messages bring."""
+        for key, value in chain([(None, None)], later):
+            if data := self._whole(key or None, value or b""):
+                yield from self._accept(data)
+            while self._heads:
+                yield Decoded(self._heads.popitem()[1].records, [], [])
+                self._refill()
 
     def spooled(self) -> Iterator[bytes]:
         return (key for origin in self._origins.values() for key, _ in origin.chunks)

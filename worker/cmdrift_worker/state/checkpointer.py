@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -160,7 +160,9 @@ class Partition:
         batches = {input: Batch.joined(unsaved) for input, unsaved in self._unsaved.items()}
         progress = {
             "next_offset": self.next_offset,
-            "relay_offsets": {stage: self.positions[stage] for stage in self.task.inboxes},
+            # A relay that is not in use keeps the offset at which a reset left it.
+            "relay_offsets": last.commit.relay_offsets
+            | {stage: self.positions[stage] for stage in self.task.inboxes},
             "records": last.commit.records + sum(len(each.offsets) for each in batches.values()),
             "is_final": self._is_final,
         }
@@ -332,6 +334,19 @@ class Partition:
             else:
                 high = middle
         return low
+
+
+def task_as_saved(
+    checkpoint: Checkpoint, waiting: Iterable[tuple[bytes, bytes | None]], now: Settings
+) -> Task:
+    """To look at, under its own settings. `waiting` are the entries of that changelog."""
+    hooks = Hooks(lambda _: nullcontext(), lambda: None, list)
+    if not checkpoint.sections:
+        return Partition(checkpoint, now, hooks).task
+    header = checkpoint.header()
+    settings = settings_change.saved_settings(header.settings, now)
+    own = checkpoint.claimed({}, release=RELEASE)  # Nothing is sent, so nothing is renumbered.
+    return Partition(own, settings, hooks, None, header.topology, SpoolChangelog(waiting)).task
 
 
 def _compacted(messages: list[Message]) -> list[Message]:

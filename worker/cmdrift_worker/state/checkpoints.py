@@ -14,6 +14,7 @@ import secrets
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any, NamedTuple, Self
@@ -57,7 +58,7 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     release: str = ""  # of cmdrift, which wrote the snapshot and first applied the journal
     revision: int = 0
     is_final: bool = False  # Its owner let go, and nothing was sent of any later record.
-    # The group's own, which outlast a reset: what a stream is, and `Topology.shards`.
+    # The group's own: what a stream is, which outlasts a reset, and `Topology.shards`.
     stream_by: str = "partition"
     shards: int = 0
     labels_id: str = ""  # of the labels' topic
@@ -177,6 +178,16 @@ def newest(partition: int, found: Entries) -> Checkpoint | None:
     return max(whole, key=_rank)
 
 
+def last_commit(found: Entries) -> Commit | None:
+    """Of the commit records that can be read, even if their chunks cannot."""
+    commits = []
+    for slot, key in _parse_keys(found).items():
+        if key["snapshot"] is None:
+            with suppress(StateError):
+                commits.append(_commit(found[slot]))
+    return max(commits, key=lambda commit: (commit.generation, commit.epoch), default=None)
+
+
 def for_journal(batch: Batch, dead_letters: Iterable[DeadLetter]) -> Batch:
     """Empties each undecodable message, so that a schema that turns up later changes no past."""
     refused = {letter.offset for letter in dead_letters if letter.cause == "undecodable"}
@@ -191,9 +202,13 @@ def _rank(checkpoint: Checkpoint) -> tuple[int, ...]:
     return commit.generation, commit.revision, commit.records, commit.epoch
 
 
-def _assemble(partition: int, record: bytes, found: Entries) -> Checkpoint:
+def _commit(record: bytes) -> Commit:
     with CHECKPOINT.reading():
-        commit = msgspec.convert(CHECKPOINT.decode(record), Commit)
+        return msgspec.convert(CHECKPOINT.decode(record), Commit)
+
+
+def _assemble(partition: int, record: bytes, found: Entries) -> Checkpoint:
+    commit = _commit(record)
     sections: dict[str, list[bytes]] = {name: [] for name in commit.chunks}
     for name, count in commit.chunks.items():
         for index in range(count):

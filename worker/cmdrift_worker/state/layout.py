@@ -9,7 +9,7 @@ from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.topics import TABLES, Topics
 from cmdrift_worker.state.changelogs import read_changelogs
-from cmdrift_worker.state.checkpoints import Checkpoint, newest
+from cmdrift_worker.state.checkpoints import Checkpoint, last_commit, newest
 
 
 class GroupLayout(NamedTuple):
@@ -30,11 +30,11 @@ def stored_layout(connection: Connection, admin: AdminClient, topics: Topics) ->
     """That of partition 0, which every group has had from its start."""
     if not all(cluster.describe(admin, topics.changelog(table)) for table in TABLES):
         return GroupLayout()
-    try:
-        return GroupLayout.of(newest(0, read_changelogs(connection, topics, 0)))
-    except StateError:
-        pass  # A running worker replaced its snapshot while the three tables were read.
-    try:
+    # A commit record is always there to read, while a running worker replaces its snapshots.
+    commit = last_commit(read_changelogs(connection, topics, 0, ["model"]))
+    if commit and (commit.release or not commit.chunks):
+        return GroupLayout(commit.stream_by, commit.shards)
+    try:  # Release 0.1.0 has `stream_by` only in the snapshot.
         return GroupLayout.of(newest(0, read_changelogs(connection, topics, 0)))
     except StateError:
         return GroupLayout("partition")  # It needs no more topics. Recovery names the damage.
