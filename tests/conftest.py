@@ -6,14 +6,12 @@ import uuid
 import pytest
 
 from cmdrift_worker.kafka.embedded import embedded_broker
-from tests.kafka.apache import ApacheKafka, unavailable
+from tests.kafka.apache import QUICK, ApacheKafka, unavailable
 
 
 def pytest_collection_modifyitems(items):
-    """The chaos run takes longest, so it starts first and the rest run beside it."""
-    items.sort(
-        key=lambda item: (item.path.name != "test_chaos.py", item.path.parent.name != "kafka")
-    )
+    """The chaos runs take longest, so they start first and the rest run beside them."""
+    items.sort(key=lambda item: ("chaos" not in item.path.name, item.path.parent.name != "kafka"))
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +19,7 @@ def kafka():
     """Apache Kafka. Without Java or Maven the test is skipped, or in CI fails."""
     if reason := unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with ApacheKafka() as broker:
+    with ApacheKafka(QUICK) as broker:
         yield broker
 
 

@@ -40,6 +40,14 @@ LISTENERS = {
 }
 # Each process has a range of its own, as several run tests at once.
 _PORTS = itertools.count(12_000 + os.getpid() % 200 * 100)
+# Only so that tests wait less.
+QUICK = {
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 3000,
+    "log.cleaner.backoff.ms": 500,
+    "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+}
 JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN"]
 
 

@@ -3,13 +3,17 @@ taken out to show that the chaos run notices."""
 
 import os
 import signal
+from contextlib import suppress
 from itertools import islice
 
 from cmdrift_worker.kafka.sender import Sender
-from cmdrift_worker.live import service
+from cmdrift_worker.live import cleaner, service
 from cmdrift_worker.live.publisher import Publisher
+from cmdrift_worker.live.source import SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App
+from cmdrift_worker.processing.inbox import Inbox
+from cmdrift_worker.processing.relay import Chunk
 from cmdrift_worker.state import checkpoints
 
 STEPS = (
@@ -22,22 +26,60 @@ STEPS = (
     "old chunks deleted",
     "offsets committed",
 )
+RELAY_STEPS = (
+    "records relayed",
+    "some blocks written",
+    "blocks written",
+    "some blocks deleted",
+    "relay trimmed",
+)
+
+
+def clean_soon(seconds=0.5):
+    cleaner.SECONDS = seconds
 
 
 def plant(traps, removed=None):
-    """A file `traps/PID` holds a signal and a step. At that step the worker signals itself."""
-    trap = traps / str(os.getpid())
+    """The file `traps/set` holds a signal and a step. The first worker to reach that step renames
+    the file to its process ID, and signals itself."""
+    trap = traps / "set"
 
     def reach(step):
-        if trap.exists():
+        with suppress(FileNotFoundError):
             name, _, wanted = trap.read_text().partition(" ")
             if wanted == step:
-                trap.unlink()
+                trap.rename(traps / str(os.getpid()))
                 os.kill(os.getpid(), signal.Signals[name])
 
     if removed:
         PROTECTIONS[removed]()
+    clean_soon(3.0)  # A worker that wakes must learn of its successor in this time.
     flush, write, commit_offsets = Publisher.flush, Tables.write, App.commit_offsets
+    relay, spool, delete_before = Publisher.relay, Publisher.spool, SourceTopic.delete_before
+
+    def trapped_relay(self, messages):
+        """Between the messages of one batch, if it has several."""
+        first, rest = list(messages)[:1], list(messages)[1:]
+        relay(self, first)
+        if first and first[0].value and Chunk.decode(first[0].value).records and trap.exists():
+            flush(self)
+            reach("records relayed")
+        relay(self, rest)
+
+    def trapped_spool(self, partition, entries):
+        size, entries = 0, list(entries)
+        for entry in entries:
+            size += spool(self, partition, [entry])
+            if trap.exists():
+                flush(self)
+            reach("some blocks written" if entry[1] else "some blocks deleted")
+        if size and entries[0][1]:
+            reach("blocks written")
+        return size
+
+    def trapped_delete(self, *place):
+        delete_before(self, *place)
+        reach("relay trimmed")
 
     def trapped_flush(self):
         reach("outputs queued")
@@ -64,6 +106,8 @@ def plant(traps, removed=None):
         reach("offsets committed")
 
     Publisher.flush, Tables.write, App.commit_offsets = trapped_flush, trapped_write, trapped_commit
+    Publisher.relay, Publisher.spool = trapped_relay, trapped_spool
+    SourceTopic.delete_before = trapped_delete
 
 
 def _ignore_rejected_outputs():
@@ -93,9 +137,22 @@ def _share_keys_between_owners():
     checkpoints.Checkpoint.claimed = lambda self, found, **_: self
 
 
+def _take_relayed_records_twice():
+    accept = Inbox._accept
+
+    def forgetful(self, data):
+        chunk = Chunk.decode(data)
+        if chunk.records and chunk.start is None and chunk.origin in self._origins:
+            self._origins[chunk.origin].end = 0
+        return accept(self, data)
+
+    Inbox._accept = forgetful
+
+
 PROTECTIONS = {
     "awaited-outputs": _ignore_rejected_outputs,
     "offset-in-state": _resume_at_group_offset,
     "commit-last": _write_commit_first,
     "epochs": _share_keys_between_owners,
+    "relay-offsets": _take_relayed_records_twice,
 }

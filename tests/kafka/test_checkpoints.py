@@ -14,7 +14,7 @@ from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.processing.topology import DIRECT
 from cmdrift_worker.settings.options import build
 from cmdrift_worker.settings.processing import Settings
-from cmdrift_worker.state.checkpoints import Header, newest
+from cmdrift_worker.state.checkpoints import Checkpoint, Header, newest
 from cmdrift_worker.state.renumbering import Revision
 from tests.input.driver import orders
 from tests.input.registry import Registry
@@ -99,6 +99,13 @@ def test_a_later_format_is_refused_by_its_version(store):
     store[slot] = store[slot][:4] + b"\x63\x00" + store[slot][6:]
     with pytest.raises(StateError, match="format version 99"):
         newest(0, store)
+
+
+def test_a_relay_that_is_not_in_use_keeps_the_offset_at_which_a_reset_left_it():
+    origin = {"topic": "t", "topic_id": "", "generation": 2, "next_offset": 0}
+    store = Checkpoint.blank(0, {}, **origin, relay_offsets={"learn": 7}).commit_entry()
+    save(take_over(store, SETTINGS), store)
+    assert newest(0, store).commit.relay_offsets == {"learn": 7}
 
 
 def test_a_skipped_record_stays_skipped_once_the_setting_is_gone(store):

@@ -18,10 +18,9 @@ from confluent_kafka.admin import (
 
 from cmdrift_worker import Connection, ModelClient, UserError
 from cmdrift_worker.cli.main import main
-from cmdrift_worker.kafka.range_reader import PartitionReader
-from tests.kafka.apache import ApacheKafka, unavailable, wait_for
+from tests.kafka.apache import QUICK, ApacheKafka, unavailable, wait_for
 from tests.kafka.issuer import OAUTH, unsigned_token
-from tests.kafka.traffic import SMALL, Pipe, flipping
+from tests.kafka.traffic import SMALL, Pipe, flipping, range_reader
 
 SESSION = 3
 AWS = {
@@ -37,7 +36,9 @@ class Cloud(ApacheKafka):
     def __init__(self):
         validator = "listener.name.sasl.oauthbearer.sasl.server.callback.handler.class"
         settings = {"connections.max.reauth.ms": 1000 * SESSION, validator: "CloudValidator"}
-        super().__init__(settings, plugins=[Path(__file__).with_name("CloudValidator.java")])
+        super().__init__(
+            QUICK | settings, plugins=[Path(__file__).with_name("CloudValidator.java")]
+        )
 
     def set_password(self, user, password):
         scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
@@ -178,7 +179,7 @@ def test_readers_name_a_login_that_is_refused_later(cloud, pipe, caplog):
     )
     cloud.create_topic(pipe.topics.output("models"))
     hasty = replace(connection, connect_timeout=3)
-    reader = PartitionReader(hasty, pipe.topic, 0, ())
+    reader = range_reader(hasty, pipe.topic)
     with ModelClient.follow(connection, pipe.topic), closing(reader):
         cloud.set_password("carol", "second")
         wait_for(lambda: "Cannot follow" in caplog.text, "the client's warning", 30)
@@ -188,5 +189,5 @@ def test_readers_name_a_login_that_is_refused_later(cloud, pipe, caplog):
 
     threads = set(threading.enumerate())
     with pytest.raises(UserError, match="Authentication failed"):
-        PartitionReader(hasty, pipe.topic, 0, ())
+        range_reader(hasty, pipe.topic)
     assert set(threading.enumerate()) <= threads

@@ -22,7 +22,8 @@ from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
 from tests.kafka.apache import PASSWORD, USER, free_ports
 from tests.kafka.issuer import CLIENT_SECRET, OAUTH, unsigned_token
-from tests.kafka.traffic import Pipe, flipping
+from tests.kafka.sabotage import clean_soon
+from tests.kafka.traffic import JOINED, Pipe, flipping, labelled_apart
 from tests.kafka.workers import Worker
 
 MSK = OAUTH | {"oauth_aws_region": "eu-west-1"}
@@ -42,12 +43,12 @@ def secured(kafka, issuer, tmp_path):
         "OAUTHBEARER": issuer.login,
     }
 
-    def start(way, topic, listener=None, **changes):
+    def start(way, topic, listener=None, prepare=None, **changes):
         chosen = {"security_protocol": "SSL", "tls_ca_file": kafka.ca, "checkpoint_interval": 0.2}
         chosen |= ways[way] | ({} if way.endswith("TLS") else {"sasl_mechanism": way}) | changes
         env = {f"CMDRIFT_{name.upper()}": str(value) for name, value in chosen.items()}
         address = kafka.addresses[listener or (way if way.endswith("TLS") else "SASL")]
-        return Worker(address, topic, "--log-level", "debug", env=env)
+        return Worker(address, topic, "--log-level", "debug", env=env, prepare=prepare)
 
     return start
 
@@ -120,13 +121,48 @@ def test_a_user_who_may_not_create_topics_is_told_which_and_runs_once_they_exist
     with secured("PLAIN", pipe.topic) as worker:
         assert f"--create --topic {pipe.topic}.drift-events --partitions 1" in worker.failure()
 
-    TopicAdmin(pipe.connection, pipe.admin).provide(pipe.topics, changelogs=True)
+    TopicAdmin(pipe.connection, pipe.admin).provide(pipe.topics, changelogs=True, relays=["learn"])
     pipe.send(islice(flipping(), 150))
     with secured("PLAIN", pipe.topic) as worker:
         pipe.wait_caught_up(worker)
         assert "this user may not check" in worker.text()
         allow_only(kafka, ResourceType.GROUP, pipe.topics.group_id, AclOperation.DESCRIBE)
         assert f"not authorized to use {pipe.topics.group_id}" in worker.failure()
+
+
+def test_the_manuals_acls_serve_every_stage_and_delete_lets_the_relays_be_trimmed(kafka, secured):
+    labels = kafka.create_topic(partitions=2)
+    pipe = Pipe(
+        kafka.address, kafka.create_topic(), **JOINED, labels_topic=labels, sample_share=0.5
+    )
+    stages, group, whole = ["join", "learn"], pipe.topics.group_id, ResourcePatternType.LITERAL
+    TopicAdmin(pipe.connection, pipe.admin).provide(pipe.topics, changelogs=True, relays=stages)
+    read, write = AclOperation.READ, AclOperation.WRITE
+    allow_only(kafka, ResourceType.GROUP, group, read, pattern=whole)
+    allow_only(kafka, ResourceType.TOPIC, pipe.topic, read, pattern=whole)
+    allow_only(kafka, ResourceType.TOPIC, f"{pipe.topic}.", write)
+    allow_only(kafka, ResourceType.TOPIC, f"{group}-", read, write)
+    allow_only(kafka, ResourceType.TOPIC, labels, AclOperation.DESCRIBE, pattern=whole)
+    pipe.produce(islice(labelled_apart(), 2000))
+    with secured("PLAIN", pipe.topic, **pipe.chosen) as worker:
+        assert labels in worker.failure()
+
+    def starts():
+        return [pipe.bounds(pipe.topics.relay(stage))[0].start for stage in stages]
+
+    allow_only(kafka, ResourceType.TOPIC, labels, read, pattern=whole)
+    with secured("PLAIN", pipe.topic, prepare=clean_soon, **pipe.chosen) as worker:
+        pipe.wait_caught_up(worker)
+        worker.wait(lambda: worker.metric("records_total", outcome="applied"), "the learner")
+        worker.wait(lambda: "needs the Delete ACL" in worker.text(), "its warning")
+        assert starts() == [0, 0]
+        allow_only(kafka, ResourceType.TOPIC, f"{group}-", AclOperation.DELETE)
+        worker.wait(lambda: all(starts()), "the relays to be trimmed")
+        worker.stop()
+    flags = ["--brokers", kafka.addresses["SASL"], "--topic", pipe.topic, "--sasl-username", USER]
+    flags += ["--security-protocol", "SASL_SSL", "--tls-ca-file", str(kafka.ca), "--yes"]
+    done = CliRunner().invoke(main, ["reset", *flags], env={"CMDRIFT_SASL_PASSWORD": PASSWORD})
+    assert "Generation 2" in done.output
 
 
 @pytest.mark.parametrize(

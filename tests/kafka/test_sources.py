@@ -9,21 +9,22 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
 from cmdrift_worker.kafka import aiokafka_fetch
-from cmdrift_worker.kafka.range_reader import PartitionReader
 from tests.kafka.apache import wait_for
-from tests.kafka.traffic import Pipe, flipping
+from tests.kafka.traffic import Pipe, flipping, range_reader
 
 
-def test_partitions_added_to_the_source_are_read_from_their_start(pipe):
+@pytest.mark.parametrize(("stream_by", "applied"), [("partition", [70, 80]), ("topic", [150, 0])])
+def test_partitions_added_to_the_source_are_read_from_their_start(pipe, stream_by, applied):
     pipe.send(islice(flipping(9), 100))
-    with pipe.worker("--start", "latest") as worker:
+    with pipe.worker("--start", "latest", "--stream-by", stream_by) as worker:
         worker.wait_ready()
         pipe.send(islice(flipping(), 70))
+        pipe.wait_caught_up(worker)
         pipe.admin.create_partitions([NewPartitions(pipe.topic, 2)])[pipe.topic].result()
         wait_for(lambda: pipe.partitions == [0, 1], "the new partition")
         pipe.send(islice(flipping(1), 80), partition=1)
         pipe.wait_caught_up(worker)
-    assert [pipe.saved(number).counts.applied for number in (0, 1)] == [70, 80]
+    assert [pipe.saved(number).counts.applied for number in (0, 1)] == applied
 
 
 def test_only_committed_transactions_are_read(pipe):
@@ -53,7 +54,7 @@ def test_a_poll_is_bounded_by_uncompressed_bytes_whatever_the_codec(pipe, codec,
         producer.produce(pipe.topic, value)
     producer.flush()
     monkeypatch.setattr(aiokafka_fetch, "POLL_BYTES", 100_000)
-    with closing(PartitionReader(pipe.connection, pipe.topic, 0, ())) as reader:
+    with closing(range_reader(pipe.connection, pipe.topic)) as reader:
         polls = list(reader._records(0, 200))
     assert max(map(len, polls)) == 6
     assert [value for rows in polls for _, _, value, _ in rows] == values

@@ -15,13 +15,12 @@ from cmdrift_worker.cli.main import main
 from cmdrift_worker.client import ModelClient
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.range_reader import PartitionReader
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
 from cmdrift_worker.settings.topics import TABLES, TopicSettings
-from tests.kafka.apache import PASSWORD, USER, ApacheKafka, wait_for
+from tests.kafka.apache import PASSWORD, QUICK, USER, ApacheKafka, wait_for
 from tests.kafka.test_security import allow_only
-from tests.kafka.traffic import Pipe, flipping
+from tests.kafka.traffic import Pipe, flipping, range_reader
 
 WHOLE = ResourcePatternType.LITERAL
 TOOLS = {
@@ -40,7 +39,7 @@ def managed(kafka):
         "message.max.bytes": 500_000,
         "log.cleaner.backoff.ms": 100,
     }
-    with ApacheKafka(settings, [Path(__file__).with_name("ManagedPolicy.java")]) as broker:
+    with ApacheKafka(QUICK | settings, [Path(__file__).with_name("ManagedPolicy.java")]) as broker:
         yield broker
 
 
@@ -56,6 +55,11 @@ def provide(pipe, **settings):
 
 def compacted_topics(pipe):
     return [pipe.topics.output("models"), *map(pipe.topics.changelog, TABLES)]
+
+
+def as_user(kafka):
+    login = {"sasl_username": USER, "sasl_password": PASSWORD, "tls_ca_file": kafka.ca}
+    return Connection((kafka.addresses["SASL"],), "SASL_SSL", **login)
 
 
 def run_printed_command(kafka, message):
@@ -165,7 +169,7 @@ def test_too_few_replicas_are_refused_for_new_topics_and_told_of_for_old(pipe):
     provide(pipe)
     with capture_logs() as logs:
         provide(pipe, replication_factor=3)
-    assert ["1 replicas, not 3" in entry["event"] for entry in logs] == [True] * 3
+    assert ["1 replicas, not 3" in entry["event"] for entry in logs] == [True] * 4
 
 
 def test_tuning_that_a_cluster_refuses_is_left_out(managed):
@@ -209,8 +213,7 @@ def test_what_may_not_be_repaired_is_mended_by_the_one_command_printed(managed):
     for prefix in (pipe.topic, pipe.topics.group_id):
         rights = AclOperation.READ, AclOperation.WRITE, AclOperation.DESCRIBE_CONFIGS
         allow_only(managed, ResourceType.TOPIC, prefix, *rights)
-    login = {"sasl_username": USER, "sasl_password": PASSWORD, "tls_ca_file": managed.ca}
-    limited = Connection((managed.addresses["SASL"],), "SASL_SSL", **login)
+    limited = as_user(managed)
     admin = TopicAdmin(limited, cluster.connect(limited))
     with pytest.raises(UserError, match=r"cleanup\.policy=delete.* would lose state") as refusal:
         admin.provide(pipe.topics, changelogs=True)
@@ -219,6 +222,24 @@ def test_what_may_not_be_repaired_is_mended_by_the_one_command_printed(managed):
     with capture_logs() as logs:
         admin.provide(pipe.topics, changelogs=True)
     assert logs == []
+
+
+@pytest.mark.parametrize("limit", ["retention.ms", "retention.bytes"])
+def test_a_relay_that_could_expire_is_repaired_or_refused(pipe, kafka, limit):
+    def provide_as(connection):
+        chosen = TopicSettings(topic_config=(f"{limit}=5000000",))
+        admin = TopicAdmin(connection, cluster.connect(connection), chosen)
+        admin.provide(pipe.topics, relays=["join", "learn"])
+
+    made, found = map(pipe.topics.relay, ("join", "learn"))
+    provide_as(pipe.connection)
+    assert kafka.config_of(made)[limit] == "-1"
+    kafka.configure(found, **{limit: 5_000_000})
+    allow_only(kafka, ResourceType.TOPIC, found, AclOperation.DESCRIBE_CONFIGS, AclOperation.READ)
+    with pytest.raises(UserError, match=f"{limit}=5000000 would lose state.*{limit}=-1"):
+        provide_as(as_user(kafka))
+    provide_as(pipe.connection)
+    wait_for(lambda: kafka.config_of(found)[limit] == "-1", "the repair")
 
 
 @pytest.mark.parametrize("kind", ["changelog", "output"])
@@ -259,7 +280,7 @@ def test_a_compacted_transactional_source_is_read_across_gaps_and_emptied_marker
 
     wait_for(marker_is_empty, "the cleaner")
     managed.configure(pipe.topic, min_compaction_lag_ms=10**9)
-    with closing(PartitionReader(pipe.connection, pipe.topic, 0, ())) as reader:
+    with closing(range_reader(pipe.connection, pipe.topic)) as reader:
         assert next(reader.batches(0, 402)).offsets == [*range(252, 402)]
     with pipe.worker() as worker:
         pipe.wait_caught_up(worker)

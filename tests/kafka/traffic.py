@@ -1,30 +1,43 @@
-"""Records to send, and the comparison of what workers made of them with an uninterrupted run."""
+"""Records to send, and the topics of the workers that read them."""
 
+import heapq
 import json
 import random
-from collections import defaultdict
+import time
 from contextlib import closing
+from itertools import count
+from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Producer, TopicPartition
 
-from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.kafka import cluster
+from cmdrift_worker.kafka.aiokafka_fetch import SourceFetcher
+from cmdrift_worker.kafka.range_reader import PartitionReader
 from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.topics import TopicAdmin
-from cmdrift_worker.processing.messages import to_messages
-from cmdrift_worker.processing.processor import Processor
+from cmdrift_worker.processing.topology import Topology
 from cmdrift_worker.settings.options import build, flag_of
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.topics import Topics
-from cmdrift_worker.state.changelogs import read_changelogs
-from cmdrift_worker.state.checkpointer import Partition
+from cmdrift_worker.state.changelogs import read_changelogs, read_waiting
+from cmdrift_worker.state.checkpointer import task_as_saved
 from cmdrift_worker.state.checkpoints import newest
 from tests.kafka.apache import wait_for
-from tests.kafka.memory import HOOKS
+from tests.kafka.oracle import assert_as_if_uninterrupted
 from tests.kafka.workers import Worker
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200, "publish_every": 700}
+JOINED = {"label_wait": "1000s", "default_label": 0}  # for `labelled_apart`
+DAY = 86_400_000
+
+
+class Sent(NamedTuple):
+    timestamp: int
+    is_label: bool
+    partition: int
+    key: bytes
+    value: bytes
 
 
 def flipping(seed=0, period=600, features=2):
@@ -34,6 +47,40 @@ def flipping(seed=0, period=600, features=2):
         values = {f"x{n + 1}": round(rng.random(), 4) for n in range(features)}
         label = (values["x1"] > 0.5) ^ bool(period and row // period % 2)
         yield json.dumps({"id": f"s{seed}-{row}", "features": values, "label": int(label)}).encode()
+
+
+def keyed_streams(seed, partitions):
+    """Two drifting keys on each partition, with a bad record now and then."""
+    rng = random.Random(seed)
+    streams = [flipping(seed * 100 + n, period=400) for n in range(2 * len(partitions))]
+    while True:
+        key = rng.randrange(len(streams))
+        value = b"{not json" if rng.random() < 0.01 else next(streams[key])
+        yield Sent(0, False, partitions[key // 2], b"key%d" % key, value)
+
+
+def labelled_apart(seed=0, partitions=(0,), period=None, faults=0.0, age=6 * DAY):
+    """A record a second, from `age` ago. Only class 1 gets a label, up to 800 seconds later.
+
+    A share of `faults` each are unreadable, have a label too early or too late, or have two.
+    """
+    rng, labels = random.Random(seed), []
+    times = count(int(time.time()) * 1000 - age, 1000)
+    for now, line in zip(times, flipping(seed, period), strict=False):
+        record = json.loads(line)
+        name, value = record["id"].encode(), b'{"label": 1}'
+        delays = [[rng.randrange(800_000)], [-500], [1_300_000], [1000, 5000]]
+        if record.pop("label"):
+            for delay in rng.choices(delays, [1, faults, faults, faults])[0]:
+                heapq.heappush(labels, Sent(now + delay, True, rng.randrange(2), name, value))
+        while labels and labels[0].timestamp < now:
+            yield heapq.heappop(labels)
+        value = b"{not json" if rng.random() < faults else json.dumps(record).encode()
+        yield Sent(now, False, rng.choice(partitions), b"shop%d" % rng.randrange(2), value)
+
+
+def range_reader(connection, topic):
+    return PartitionReader(connection, SourceFetcher({topic}), topic, 0)
 
 
 class Pipe:
@@ -49,16 +96,42 @@ class Pipe:
 
     @property
     def settings(self):
-        return build(Settings, self.chosen)
+        return build(Settings, {"stream_by": "topic"} | self.chosen)
+
+    @property
+    def labels(self):
+        return self.chosen["labels_topic"]
+
+    @property
+    def flags(self):
+        return [f"{flag_of(name)}={value}" for name, value in self.chosen.items()]
 
     @property
     def partitions(self):
         return sorted(cluster.require(self.admin, self.topic).partitions)
 
     def worker(self, *flags, **options):
-        chosen = [f"{flag_of(name)}={value}" for name, value in self.chosen.items()]
-        quick = ["--checkpoint-interval", 0.2, "--session-timeout", 6]  # the least that Kafka takes
-        return Worker(self.brokers, self.topic, *chosen, *quick, *flags, **options)
+        quick = ["--checkpoint-interval", 0.2, "--session-timeout", 6]  # Kafka's default least
+        return Worker(self.brokers, self.topic, *self.flags, *quick, *flags, **options)
+
+    def run_through(self, *flags, **options):
+        with self.worker(*flags, **options) as worker:
+            worker.wait_ready().wait(self.is_settled, "the topic's end")
+            worker.stop()
+
+    def refusal(self, *flags, **options):
+        with self.worker(*flags, **options) as worker:
+            return worker.failure()
+
+    def is_shared(self, workers):
+        shares = [worker.is_ready() and worker.partitions() for worker in workers]
+        return all(shares) and sum(map(len, shares)) == len(self.partitions)
+
+    def relays_in_use(self):
+        """Each topic, with its partitions."""
+        size = len(self.partitions)
+        topology = Topology.of(self.settings, size, "labels_topic" in self.chosen, size)
+        return [(self.topics.relay(s), range(topology.partitions(s))) for s in topology.stages]
 
     def send(self, records, partition=0):
         """Each record is a value, or a key and a value."""
@@ -68,17 +141,46 @@ class Pipe:
                 sender.send(self.topic, partition, key, value)
             sender.flush()
 
-    def ends(self):
-        found = cluster.bounds(self.admin, self.topic, self.partitions)
-        return {number: bounds.end for number, bounds in found.items()}
+    def produce(self, messages):
+        """Each is a `Sent`."""
+        config = {"bootstrap.servers": self.brokers, "enable.idempotence": True, "log_level": 0}
+        producer, failures = Producer(config | {"reconnect.backoff.max.ms": 500}), []
+        for timestamp, is_label, partition, key, value in messages:
+            place = self.labels if is_label else self.topic, value, key, partition
+            producer.produce(*place, lambda error, _: failures.append(error), timestamp=timestamp)
+        assert producer.flush(120) == 0
+        assert not any(failures)
 
-    def committed(self):
-        return cluster.group_offsets(self.group, self.topic, self.partitions)
+    def bounds(self, topic=None):
+        topic = topic or self.topic
+        return cluster.bounds(self.admin, topic, cluster.require(self.admin, topic).partitions)
+
+    def ends(self, topic=None):
+        return {number: bounds.end for number, bounds in self.bounds(topic).items()}
+
+    def committed(self, topic=None):
+        return cluster.group_offsets(self.group, topic or self.topic, self.ends(topic))
+
+    def is_caught_up(self):
+        topics = filter(None, (self.topic, self.chosen.get("labels_topic")))
+        pairs = ((self.ends(topic), self.committed(topic)) for topic in topics)
+        return all(done.get(n, 0) >= ends[n] for ends, done in pairs for n in ends)
+
+    def is_settled(self):
+        """Behind a join stage, the group's offsets tell only how far records have been relayed."""
+        if not (self.is_caught_up() and self.settings.records.joins_first):
+            return self.is_caught_up()
+        time.sleep(1)
+        try:
+            counts = [self.saved(number).counts for number in self.partitions]
+        except ValueError:  # A snapshot was replaced while it was read.
+            return False
+        topics = filter(None, (self.topic, self.chosen.get("labels_topic")))
+        sent = sum(end - start for topic in topics for start, end in self.bounds(topic).values())
+        return sum(each.read for each in counts) >= sent and not sum(c.forwarded for c in counts)
 
     def wait_caught_up(self, worker=None):
-        ends = self.ends()
-        wait = worker.wait if worker else wait_for
-        wait(lambda: all(self.committed().get(n, 0) >= ends[n] for n in ends), f"offsets {ends}")
+        (worker.wait if worker else wait_for)(self.is_caught_up, "the topic's end")
 
     def read(self, topic):
         """Every committed record of a topic."""
@@ -95,46 +197,23 @@ class Pipe:
                     unfinished.discard(record.partition())
         return records
 
+    def until(self, topic, partition, end):
+        return [r for r in self.read(topic) if r.partition() == partition and r.offset() < end]
+
     def outputs(self, kind):
         records = self.read(self.topics.output(kind))
         return [json.loads(record.value()) for record in records if record.value()]
 
+    def checkpoint(self, partition=0):
+        return newest(partition, read_changelogs(self.connection, self.topics, partition))
+
+    def recovered(self, partition=0):
+        """The task that a new owner would recover."""
+        waiting = read_waiting(self.connection, self.topics, partition)
+        return task_as_saved(self.checkpoint(partition), waiting, self.settings)
+
     def saved(self, partition=0):
-        """The processor that a new owner would recover."""
-        checkpoint = newest(partition, read_changelogs(self.connection, self.topics, partition))
-        return Partition(checkpoint, self.settings, HOOKS).processor
+        return self.recovered(partition).processor
 
     def assert_as_if_uninterrupted(self):
-        """Gives how many distinct outputs there are of each kind, and how many duplicates."""
-        by_partition, expected, live_models = defaultdict(list), defaultdict(set), {}
-        for record in self.read(self.topic):
-            row = record.offset(), record.key(), record.value(), record.timestamp()[1]
-            by_partition[record.partition()].append(row)
-        for number, rows in by_partition.items():
-            processor = Processor(self.settings, number, source=self.topic)
-            outputs = processor.process(Batch(*map(list, zip(*rows, strict=True))))
-            for message in to_messages(outputs):
-                expected[message.kind].add(message.value)
-                if message.kind == "models":
-                    live_models[message.key] = message.value
-            saved = self.saved(number)
-            assert saved.counts.read == processor.counts.read, (
-                f"{saved.counts.read} records read of {processor.counts.read}"
-            )
-            assert list(saved.snapshot()) == list(processor.snapshot()), (
-                f"State of {number} differs"
-            )
-        counts = {"duplicates": 0}
-        for kind in ("events", "regions", "dead_letters", "models"):
-            records = self.read(self.topics.output(kind))
-            values = [record.value() for record in records if record.value()]
-            found, wanted = set(values), expected[kind] - {None}
-            assert not found - wanted, f"{len(found - wanted)} {kind} are wrong"
-            if kind == "models":  # Compaction may have removed replaced versions.
-                found = {record.key(): record.value() for record in records}.values()
-                found, wanted = set(found), set(live_models.values()) - {None}
-            assert not wanted - found, f"{len(wanted - found)} {kind} are missing"
-            assert len({json.loads(value)["id"] for value in values}) == len(set(values))
-            counts[kind] = len(set(values))
-            counts["duplicates"] += len(values) - len(set(values))
-        return counts
+        return assert_as_if_uninterrupted(self)

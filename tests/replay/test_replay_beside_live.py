@@ -18,7 +18,7 @@ from tests.replay.history import Replay, cmdrift, read_csv, rows
 @pytest.fixture(scope="module")
 def live(kafka):
     """Partition 2 stays empty."""
-    pipe = Pipe(kafka.address, kafka.create_topic(partitions=4))
+    pipe = Pipe(kafka.address, kafka.create_topic(partitions=4), stream_by="partition")
     for partition in (0, 1, 3):
         values = rows(1500 + 200 * partition, seed=partition)
         values[700 + partition] = b"not JSON"
@@ -27,6 +27,10 @@ def live(kafka):
         pipe.wait_caught_up(worker)
         worker.stop()
     return pipe
+
+
+def replayed(pipe, out, *flags):
+    return Replay.of_topic(pipe.brokers, pipe.topic, out, "--stream-by", "partition", *flags)
 
 
 def traces(pipe):
@@ -42,7 +46,7 @@ def traces(pipe):
 
 def test_replay_gives_the_live_outputs_and_leaves_no_trace(live, tmp_path):
     before = traces(live)
-    replay = Replay.of_topic(live.brokers, live.topic, tmp_path)
+    replay = replayed(live, tmp_path)
     assert traces(live) == before
     assert before[2] == set()
     for kind in ("events", "regions", "dead_letters"):
@@ -54,8 +58,7 @@ def test_replay_gives_the_live_outputs_and_leaves_no_trace(live, tmp_path):
 
 def test_partitions_in_parallel_write_the_same_bytes(live, tmp_path):
     serial, parallel = (
-        Replay.of_topic(live.brokers, live.topic, tmp_path / jobs, "--jobs", jobs, "--from", 400)
-        for jobs in "12"
+        replayed(live, tmp_path / jobs, "--jobs", jobs, "--from", 400) for jobs in "12"
     )
     assert len(serial.files()) == 10
     assert parallel.files() == serial.files()
@@ -63,7 +66,7 @@ def test_partitions_in_parallel_write_the_same_bytes(live, tmp_path):
 
 @pytest.mark.parametrize("flags", [("--from", 1), ("--to", 1400), ("--partition", 1)])
 def test_a_partial_replay_reuses_no_live_id(live, tmp_path, flags):
-    events = Replay.of_topic(live.brokers, live.topic, tmp_path, *flags).lines("events")
+    events = replayed(live, tmp_path, *flags).lines("events")
     assert events
     assert not {e["id"] for e in events} & {e["id"] for e in live.outputs("events")}
 
@@ -74,7 +77,7 @@ def test_outputs_go_to_topics_only_when_asked_and_never_to_the_live_ones(live, t
     assert "live worker's topics" in refusal
 
     prefix = live.topic.replace("test", "copy")
-    replay = Replay(tmp_path, *source, "--publish-to", prefix, "--partition", 0, "--generation", 2)
+    replay = replayed(live, tmp_path, "--publish-to", prefix, "--partition", 0, "--generation", 2)
     published = [json.loads(record.value()) for record in live.read(f"{prefix}.drift-events")]
     assert published == replay.lines("events")
     with ModelClient.follow(live.brokers, live.topic, prefix) as client:

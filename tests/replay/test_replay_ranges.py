@@ -13,6 +13,7 @@ from cmdrift_worker.client import ModelClient
 from cmdrift_worker.kafka import cluster, range_reader
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.replay import parse_point
+from tests.kafka import traffic
 from tests.kafka.apache import PASSWORD, USER, wait_for
 from tests.kafka.test_security import allow_only
 from tests.replay.history import Replay, cmdrift, ids_of, rows, send
@@ -149,7 +150,7 @@ def test_a_range_partly_lost_to_retention_gives_the_rest_and_says_so(kafka, repl
     assert "deleted" not in replay(topic, "--from", 300).printed
 
     # As if retention had struck after the range was fixed.
-    late = range_reader.PartitionReader(Connection((kafka.address,)), topic, 0, ())
+    late = traffic.range_reader(Connection((kafka.address,)), topic)
     with closing(late):
         assert [at for batch in late.batches(0, 500) for at in batch.offsets] == [*range(250, 500)]
     assert "offsets 0 to 249 were deleted" in late.notes[0]
@@ -157,7 +158,7 @@ def test_a_range_partly_lost_to_retention_gives_the_rest_and_says_so(kafka, repl
 
 def test_batches_end_by_count_or_size_alone(kafka, timed, monkeypatch):
     monkeypatch.setattr(range_reader, "BATCH_RECORDS", 700)
-    with closing(range_reader.PartitionReader(Connection((kafka.address,)), timed, 0, ())) as each:
+    with closing(traffic.range_reader(Connection((kafka.address,)), timed)) as each:
         assert [len(batch.offsets) for batch in each.batches(0, 1900)] == [700, 700, 500]
         monkeypatch.setattr(range_reader, "BATCH_BYTES", sum(map(len, VALUES[:300])))
         batches = list(each.batches(0, 1900))

@@ -23,10 +23,9 @@ def traced(marks, cuts, first=0):
     trace = Trace(Place(first, 3 * first, 3000 * first), window=100)
     for start, stop in zip([0, *cuts], [*cuts, len(marks)], strict=True):
         rows = range(first + start, first + stop)
-        run = Predictions(
-            "s", rows, range(3 * rows[0], 3 * rows.stop, 3), [], [], [], marks[start:stop]
-        )
-        trace.add(run, lambda offset: 1000 * offset)
+        offsets = range(3 * rows[0], 3 * rows.stop, 3)
+        places = offsets, [1000 * offset for offset in offsets], None
+        trace.add(Predictions("s", rows, offsets, [], [], [], marks[start:stop], *places))
         trace.thin()
     return trace
 
