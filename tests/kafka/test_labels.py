@@ -62,7 +62,7 @@ def test_old_records_are_relayed_and_saved_under_todays_time(live):
 def test_a_range_of_both_topics_is_replayed_by_time(live, tmp_path):
     start, stop = time_of(live, 1500), time_of(live, 3600)
     first, last = (datetime.fromtimestamp(at / 1000, UTC).isoformat() for at in (start, stop))
-    done = replayed(live, tmp_path, "--from", first, "--to", last, "--lead-in", 1500)
+    done = replayed(live, tmp_path, "--from", first, "--to", last, "--lead-in", 5000)
     (change,) = changes(done.lines("events"))
     assert change["record_id"] == changes(live.outputs("events"))[0]["record_id"]
     summary = done.summary
