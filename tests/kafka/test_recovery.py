@@ -91,9 +91,10 @@ def test_a_record_that_crashes_the_worker_is_named_and_can_be_skipped(kafka, las
     records = list(islice(flipping(), 9))
     records[4] = json.dumps(json.loads(records[4]) | {"id": "poison"}).encode()
     pipe.send(records, last)
-    assert f"--skip-records {last}:4" in pipe.refusal(prepare=_crash_on_poison)
+    place = f"{last}:4" + ":joined" * (share < 1)
+    assert f"--skip-records {place}." in pipe.refusal(prepare=_crash_on_poison)
 
-    pipe.run_through("--skip-records", f"{last}:4", prepare=_crash_on_poison)
+    pipe.run_through("--skip-records", place, prepare=_crash_on_poison)
     counts = pipe.saved().counts
     assert (counts.waiting, counts.dead_letters) == (8, {"skipped": 1})
     assert [letter["id"] for letter in pipe.outputs("dead_letters")] == [f"g1-p{last}-d4"]

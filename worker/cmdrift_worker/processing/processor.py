@@ -71,7 +71,7 @@ class Processor:
     def learn(self, joined: Records) -> Outputs:
         collector = self._collector()
         self.counts.forwarded -= len(joined.labels) - joined.labels.count(None)
-        skipped = self._skipped(joined)
+        skipped = self._skipped(joined, is_joined=True)
         for at in skipped:
             if joined.labels[at] is not None:  # Else it is only to be predicted, and still waits.
                 collector.dead_letter(joined.source(at), SKIPPED, None)
@@ -168,9 +168,9 @@ class Processor:
             collector.dead_letter(source, problem, None)
         return records.without(set(skipped))
 
-    def _skipped(self, records: Records) -> list[int]:
+    def _skipped(self, records: Records, is_joined: bool = False) -> list[int]:
         """The rows of `skip_records` that were relayed before that was set."""
-        if not (records.origins and (skipped := self.settings.skipped())):
+        if not (records.origins and (skipped := self.settings.skipped(is_joined))):
             return []
         places = enumerate(zip(records.origins, records.offsets, strict=True))
         return [at for at, place in places if place in skipped]

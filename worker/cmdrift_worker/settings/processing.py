@@ -10,6 +10,9 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift.config.join import JoinConfig
 from cmdrift.config.method import Config
 
+JOINED = ":joined"  # ends a value of `skip_records` that is for the stream behind a join stage
+_PLACE = re.compile(rf"\d+:\d+({JOINED})?")
+
 
 @dataclass(frozen=True)
 class RecordSettings:
@@ -83,7 +86,7 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
-        if bad := [item for item in self.skip_records if not re.fullmatch(r"\d+:\d+", item)]:
+        if bad := [item for item in self.skip_records if not _PLACE.fullmatch(item)]:
             raise ValueError(f"skip_records takes PARTITION:OFFSET, such as 0:1234, not {bad[0]!r}")
         for_labels = self.records.labels_topic, self.join.label_wait, self.records.sample_share < 1
         if self.fields.task == "unlabelled" and any(for_labels):
@@ -92,9 +95,13 @@ class Settings:
                 "If labels come later, leave the task out: records are watched as they arrive"
             )
 
-    def skipped(self) -> set[tuple[int, ...]]:
-        """The partition and the offset of each of `skip_records`."""
-        return {tuple(map(int, item.split(":"))) for item in self.skip_records}
+    def skipped(self, is_joined: bool = False) -> set[tuple[int, ...]]:
+        """The partition and the offset of each of `skip_records`.
+
+        One that has left a join stage must pass it again, or that would number other rows alike.
+        """
+        items = (item for item in self.skip_records if item.endswith(JOINED) == is_joined)
+        return {tuple(map(int, item.split(":")[:2])) for item in items}
 
     def with_records(self, **changes: Any) -> "Settings":
         return replace(self, records=replace(self.records, **changes))

@@ -23,7 +23,7 @@ from cmdrift_worker.processing.outputs import Message, Outputs, SnapshotPart, St
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.processing.task import Task
 from cmdrift_worker.processing.topology import DIRECT, Input, Topology
-from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.settings.processing import JOINED, Settings
 from cmdrift_worker.state import settings_change
 from cmdrift_worker.state.checkpoints import RELEASE, Checkpoint, Header, for_journal
 from cmdrift_worker.state.renumbering import Revision, turn_of
@@ -278,14 +278,14 @@ class Partition:
             if not (culprit := next(filter(None, map(self._find_culprit, self._unsaved)), None)):
                 raise
             raise ProcessingError(
-                "The record at offset {1} of partition {0} stops the worker ({2}). To dead-letter "
-                "it and go on, restart with --skip-records {0}:{1}.".format(
+                "The record at offset {1} of partition {0} stops the worker ({3}). To dead-letter "
+                "it and go on, restart with --skip-records {0}:{1}{2}.".format(
                     *culprit, type(error).__name__
                 )
             ) from error
 
-    def _find_culprit(self, input: Input) -> tuple[int, int] | None:
-        """The partition and offset of an unsaved record that can't be applied, sent or saved."""
+    def _find_culprit(self, input: Input) -> tuple[int, int, str] | None:
+        """An unsaved record that can't be applied, sent or saved, as `skip_records` names it."""
         parts = self.checkpoint.parts() if self.checkpoint.sections else None
         task = self._restore(parts, self._settings, self._topology)
         for block in self._journal():
@@ -297,7 +297,7 @@ class Partition:
                 len(suspects.offsets),
                 lambda copy, rows: self._process(copy, input, suspects.cut(rows.start, rows.stop)),
             )
-            return None if at is None else (self.number, suspects.offsets[at])
+            return None if at is None else (self.number, suspects.offsets[at], "")
         read = list(task.inboxes[input].receive(suspects))
         records = concatenated([decoded.records for decoded in read])
         at = self._bisect(
@@ -309,7 +309,8 @@ class Partition:
         )
         if at is None or (source := records.source(at)).is_from_labels:
             return None
-        return source.origin or 0, source.offset
+        is_joined = input == "learn" and "join" in self._topology.stages
+        return source.origin or 0, source.offset, JOINED * is_joined
 
     def _bisect(
         self, task: Task, count: int, apply: Callable[[Task, range], Outputs]
