@@ -132,6 +132,7 @@ class Chaos:
                 return value
             for worker in self.workers:
                 assert worker.process.is_alive(), f"A worker exited:\n{worker.text()[-3000:]}"
+            time.sleep(0.15)  # Asking too often takes the processor from the workers.
             return None
 
         return wait_for(

@@ -124,8 +124,12 @@ class Pipe:
             return worker.failure()
 
     def is_shared(self, workers):
-        shares = [worker.is_ready() and worker.partitions() for worker in workers]
-        return all(shares) and sum(map(len, shares)) == len(self.partitions)
+        """By their logs, since a scrape costs them more than their work does."""
+        shares = [entry["offsets"] for each in workers for entry in each.logged("Ready")[-1:]]
+        is_whole = sorted(int(number) for share in shares for number in share) == self.partitions
+        return is_whole and sum(map(bool, shares)) == sum(w.is_ready() for w in workers) == len(
+            workers
+        )
 
     def relays_in_use(self):
         """Each topic, with its partitions."""
@@ -159,7 +163,8 @@ class Pipe:
         return {number: bounds.end for number, bounds in self.bounds(topic).items()}
 
     def committed(self, topic=None):
-        return cluster.group_offsets(self.group, topic or self.topic, self.ends(topic))
+        numbers = cluster.require(self.admin, topic := topic or self.topic).partitions
+        return cluster.group_offsets(self.group, topic, numbers)
 
     def is_caught_up(self):
         topics = filter(None, (self.topic, self.chosen.get("labels_topic")))
@@ -168,8 +173,8 @@ class Pipe:
 
     def is_settled(self):
         """Behind a join stage, the group's offsets tell only how far records have been relayed."""
-        if not (self.is_caught_up() and self.settings.records.joins_first):
-            return self.is_caught_up()
+        if not (is_caught_up := self.is_caught_up()) or not self.settings.records.joins_first:
+            return is_caught_up
         time.sleep(1)
         try:
             counts = [self.saved(number).counts for number in self.partitions]
