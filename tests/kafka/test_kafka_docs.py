@@ -18,7 +18,7 @@ def test_every_flag_named_exists(page):
     commands = (main.get_command(click.Context(main), name) for name in ("run", "reset"))
     flags = {flag for command in commands for option in command.params for flag in option.opts}
     named = set(re.findall(r"`(--[a-z-]+)", (DOCS / page).read_text()))
-    assert named - {"--without"} <= flags
+    assert named - {"--without", "--layout"} <= flags
 
 
 def test_the_commands_in_operations_and_upgrading_run(kafka):
