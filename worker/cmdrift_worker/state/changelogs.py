@@ -15,7 +15,7 @@ def read_changelogs(
     with reader(connection, topics.group_id) as consumer:
         latest = {
             Slot(name, key): value
-            for name in tables
+            for name in sorted(tables)  # `model` first: its commit then counts only stored chunks
             for key, value in read_all(consumer, topics.changelog(name), partition)
         }
     return {slot: value for slot, value in latest.items() if value is not None}
