@@ -72,7 +72,9 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         )
         wait_for(lambda: server.numbers('cmdrift_score_rows{scope="estimate"}'), "an estimate")
         queries = [*QUERIES, *ANNOTATIONS.values()]
-        assert [query for query in queries if not server.numbers(filled(query))] == []
+        # The last region holds one class alone, so it has no ROC AUC.
+        [empty] = [query for query in queries if not server.numbers(filled(query))]
+        assert "roc_auc" in empty and 'scope="region"' in empty
         for variable in BOARD["templating"]["list"][1:]:
             found = re.fullmatch(r"label_values\((.+), (\w+)\)", filled(variable["query"]))
             options = server.ask(f"label/{found[2]}/values", **{"match[]": found[1]})
