@@ -22,7 +22,7 @@ DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
 
 
 def test_outputs_metrics_and_logs_of_a_drifting_topic(brokers, topic):
-    pipe = Pipe(brokers, topic, stream_by="partition")
+    pipe = Pipe(brokers, topic, stream_by="partition", score="p")
     theirs = (record[:-1] + b', "prediction": 1, "p": 0.5}' for record in flipping(period=1000))
     with pipe.worker("--predictions") as worker:
         pipe.send(chain(islice(theirs, 1900), [b"{not json", None]))
