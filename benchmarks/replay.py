@@ -62,7 +62,7 @@ def topic_of(kafka, streams):
     pipe = Pipe(kafka.address, kafka.create_topic(partitions=len(streams)))
     for partition, (X, y) in enumerate(streams):
         pipe.send(messages(X, y), partition)
-    return "--brokers", kafka.address, "--topic", pipe.topic
+    return "--brokers", kafka.address, "--topic", pipe.topic, "--stream-by", "partition"
 
 
 def small(replayer):
