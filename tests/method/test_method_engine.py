@@ -41,7 +41,7 @@ def summary(parts):
     updates = [update for found in parts for update in found.publications]
     return (
         np.concatenate([found.predictions for found in parts]).tolist(),
-        [event for found in parts for event in found.transitions],
+        [e._replace(inside=e.inside.tolist()) for found in parts for e in found.transitions],
         [reading for found in parts for reading in found.readings],
         [(r.in_previous.tolist(), r.in_current.tolist(), r.boxes, r.columns) for r in regions],
         [STREAM.encode(vars(update)) for update in updates],
