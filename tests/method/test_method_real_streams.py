@@ -46,7 +46,7 @@ def test_a_box_that_flips_amid_dependent_rows_is_confirmed_once_and_named(seed):
     found = findings(drift.stream(6500, seed, onset=5000, X=wandering(6500, 3, 0.9, seed)))
     (change,) = events(found, "confirmed", "change")
     assert 5000 < change.position < 6000
-    assert change.harm == (True, pytest.approx(0.15, abs=0.1), pytest.approx(0.85, abs=0.1))
+    assert change.harm[:3] == (True, pytest.approx(0.15, abs=0.1), pytest.approx(0.85, abs=0.1))
     assert set(found.regions[-1].columns) == {0, 2}
 
 

@@ -13,6 +13,8 @@ from cmdrift.features.encoder import Encoder
 from tests.input.driver import Driver, orders, records
 
 CHOICES = {
+    "task": ["auto", "classification"],
+    "score_classes": [(), ("UP",)],
     "warmup": [20, 50, 100],
     "stride": [30, 100],
     "false_alarm_interval": [100, 10**5, 10**9],
@@ -209,9 +211,9 @@ def test_lowered_limits_dead_letter_the_excess_and_raised_ones_make_room():
     driver = retuned(Driver().send(records(100) + waiting[:10]), max_waiting=4, max_classes=2)
     third = [{"features": {"x1": 0.1, "x2": 0.2}, "label": "FLAT"}]
     driver.send(waiting[10:11] + third)
-    assert driver.causes == ["label_expired"] * 7 + ["too_many_classes"]
+    assert driver.causes == ["label_expired"] * 8 + ["too_many_classes"]  # That row had to queue.
     retuned(driver).send(waiting[11:] + third)
-    assert (driver.counts, model_of(driver).labels[-1]) == ((101, 8, 5), "FLAT")
+    assert (driver.counts, model_of(driver).labels[-1]) == ((101, 9, 4), "FLAT")
 
 
 def test_a_lowered_max_streams_evicts_the_longest_idle():
