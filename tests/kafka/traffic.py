@@ -152,6 +152,7 @@ class Pipe:
         for timestamp, is_label, partition, key, value in messages:
             place = self.labels if is_label else self.topic, value, key, partition
             producer.produce(*place, lambda error, _: failures.append(error), timestamp=timestamp)
+            producer.poll(0)  # Unread reports fill its queue.
         assert producer.flush(120) == 0
         assert not any(failures)
 
