@@ -120,19 +120,24 @@ def test_tail_shows_every_event_with_its_region(live):
     assert "Stream" not in cmdrift("tail", *source, "--no-follow", "--from", "now")
 
 
-def test_the_manuals_examples_run(live, tmp_path, monkeypatch):
+def test_the_manuals_examples_run(live, kafka, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     records = map(json.loads, rows(300))
     lines = [f"{r['features']['x1']},{r['features']['x2']},{r['label']}\n" for r in records]
     (tmp_path / "orders.csv").write_text("".join(["x1,x2,label\n", *lines]))
+    payments = (f"p{n},{1_700_000_000 + 86_400 * n},{n % 7}\n" for n in range(200))
+    (tmp_path / "payments.csv").write_text("".join(["id,paid_at,amount\n", *payments]))
+    (tmp_path / "chargebacks.csv").write_text("id,label\np3,true\np10,true\n")
+    topics = f"--topic {live.topic} --labels-topic {kafka.create_topic()}"
 
     def here(code):
+        code = code.replace("--topic payments --labels-topic chargebacks", topics)
         code = code.replace("kafka:9092", live.brokers).replace("\\\n", "")
         return re.sub(r"orders(?!\.csv)", live.topic, code)
 
     pages = "".join((DOCS / page).read_text("utf-8") for page in ("replay.md", "model.md"))
     commands = here("".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL))).splitlines()
-    assert len(commands) == 7
+    assert len(commands) == 9
     for command in commands:
         cmdrift(*shlex.split(command)[1:])
     names = {}
