@@ -1,6 +1,7 @@
 """Passes decoded records on to another worker, through a topic whose log then fixes their order."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,12 +9,11 @@ import msgspec
 import numpy as np
 
 from cmdrift.features.values import Problem
-from cmdrift.numeric.arrays import Ints
 from cmdrift.state.formats import RELAY
 from cmdrift.stream.fingerprints import id_hashes
 from cmdrift.stream.packing import packed
 from cmdrift.stream.record_log import join_ids
-from cmdrift.stream.records import NO_RECORDS, Records, Source
+from cmdrift.stream.records import NO_RECORDS, Source
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.processing.merge import from_origin
@@ -55,14 +55,23 @@ class Outbox(NamedTuple):
     origins: tuple[int, int]
     ends: list[int | None]  # by partition, of the last chunk
 
-    def chunks(
-        self, partition: int, records: Records, times: Ints, is_current: bool
-    ) -> Iterator[Relayed]:
-        for start in range(0, len(times), _CHUNK_ROWS):
-            rows = range(start, min(start + _CHUNK_ROWS, len(times)))
-            part, is_last = records.take(rows), rows.stop == len(times)
-            content = {"records": packed(part), "times": times[start : rows.stop]}
-            yield from self.send(partition, part.order[-1] + 1, is_current and is_last, **content)
+    def chunks(self, partition: int, decoded: Decoded, is_current: bool) -> Iterator[Relayed]:
+        """In the order of the offsets, since the reader drops all below the highest it has had."""
+        records, refused, tombstones, _, times = decoded
+        assert times is not None
+        offsets = sorted([*records.order, *(each.offset for each, _ in refused), *tombstones])
+        for at in range(0, len(offsets), _CHUNK_ROWS):
+            span = range(offsets[at], offsets[at : at + _CHUNK_ROWS][-1] + 1)
+            start, stop = (bisect_left(records.order, edge) for edge in (span.start, span.stop))
+            yield from self._send(
+                partition,
+                span.stop,
+                is_current and offsets[-1] in span,
+                records=packed(records.take(range(start, stop))),
+                times=times[start:stop],
+                refused=[pair for pair in refused if pair[0].offset in span],
+                tombstones=[offset for offset in tombstones if offset in span],
+            )
 
     def heartbeats(self, position: int | None = None) -> list[Relayed]:
         """Say that the origin has nothing more, so that no other waits for it.
@@ -81,7 +90,7 @@ class Outbox(NamedTuple):
         )
         return [Relayed(self.stage, n, None, chunk.encode()) for n, chunk in enumerate(chunks)]
 
-    def send(self, partition: int, end: int, is_current: bool, **content: Any) -> list[Relayed]:
+    def _send(self, partition: int, end: int, is_current: bool, **content: Any) -> list[Relayed]:
         chunk = Chunk(self.origin, self.origins, self.ends[partition], end, is_current, **content)
         data, self.ends[partition] = chunk.encode(), end
         if len(data) <= _PIECE_BYTES:
@@ -106,29 +115,8 @@ class Relay:
         decoded = from_origin(self._decoder.decode(batch), outbox.origin)
         messages: list[Relayed] = []
         for partition, part in enumerate(_by_id(decoded, len(outbox.ends))):
-            messages += self._pass_on(partition, part, is_current)
+            messages += outbox.chunks(partition, part, is_current)
         return messages
-
-    def _pass_on(self, partition: int, decoded: Decoded, is_current: bool) -> Iterator[Relayed]:
-        """In the order of the offsets, since the reader drops all below the highest it has had."""
-        records, refused, tombstones, _, times = decoded
-        assert times is not None
-        if not (refused or tombstones):
-            yield from self.outbox.chunks(partition, records, times, is_current)
-            return
-        offsets = sorted([*records.offsets, *(each.offset for each, _ in refused), *tombstones])
-        for at in range(0, len(offsets), _CHUNK_ROWS):
-            span = range(offsets[at], offsets[at : at + _CHUNK_ROWS][-1] + 1)
-            start, stop = np.searchsorted(records.offsets, [span.start, span.stop]).tolist()
-            yield from self.outbox.send(
-                partition,
-                span.stop,
-                is_current and offsets[-1] in span,
-                records=packed(records.take(range(start, stop))),
-                times=times[start:stop],
-                refused=[pair for pair in refused if pair[0].offset in span],
-                tombstones=[offset for offset in tombstones if offset in span],
-            )
 
 
 def _by_id(decoded: Decoded, partitions: int) -> Iterator[Decoded]:

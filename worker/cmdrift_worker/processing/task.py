@@ -95,5 +95,5 @@ class Task:
         for partition in np.unique(targets).tolist():
             chosen, first = np.flatnonzero(targets == partition), ends[partition] or 0
             part = rows.take(chosen.tolist())._replace(turns=range(first, first + len(chosen)))
-            in_order = np.maximum.accumulate(times[chosen])
-            yield from self._joined.chunks(partition, part, in_order, is_current)
+            decoded = Decoded(part, [], [], merge_times=np.maximum.accumulate(times[chosen]))
+            yield from self._joined.chunks(partition, decoded, is_current)
