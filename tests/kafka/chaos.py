@@ -18,7 +18,7 @@ import click
 
 from cmdrift_worker.settings.topics import TABLES, WAITING
 from tests.kafka.apache import QUICK, ApacheKafka, wait_for
-from tests.kafka.oracle import KINDS, RelayLogs, assert_as_if_uninterrupted
+from tests.kafka.one_pass import KINDS, RelayLogs, assert_as_if_uninterrupted
 from tests.kafka.sabotage import PROTECTIONS, RELAY_STEPS, STEPS, plant
 from tests.kafka.traffic import JOINED, Pipe, keyed_streams, labelled_apart
 

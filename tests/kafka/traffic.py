@@ -24,7 +24,7 @@ from cmdrift_worker.state.changelogs import read_changelogs, read_waiting
 from cmdrift_worker.state.checkpointer import task_as_saved
 from cmdrift_worker.state.checkpoints import newest
 from tests.kafka.apache import wait_for
-from tests.kafka.oracle import assert_as_if_uninterrupted
+from tests.kafka.one_pass import assert_as_if_uninterrupted
 from tests.kafka.workers import Worker
 
 SMALL = {"window": 100, "warmup": 50, "sample_size": 200, "publish_every": 700}
