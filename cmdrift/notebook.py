@@ -45,7 +45,10 @@ def to_frame(output: StreamOutput, table: Table, backend: Any) -> Any:
 def _rows(output: StreamOutput, table: Table) -> tuple[Sequence[str], Iterable[Sequence[Any]]]:
     if table == "events":
         texts = (
-            replace(e, user_metrics=e.user_metrics and e.user_metrics.text) for e in output.events
+            replace(
+                e, rule=e.rule and e.rule.text, user_metrics=e.user_metrics and e.user_metrics.text
+            )
+            for e in output.events
         )
         return Event.__struct_fields__, map(astuple, texts)
     if table == "notices":

@@ -80,52 +80,6 @@ class Estimate(Struct, kw_only=True):
     note: str = "Made without labels, so it can't see a change of concept."
 
 
-class Event(Struct, kw_only=True):
-    """A drift episode opens, is confirmed, or closes."""
-
-    id: str
-    episode: str
-    status: Status
-    stream: str
-    kind: Kind
-    basis: Basis = "learnt"
-    follows: str | None = None  # the episode that told of these rows' fault when they arrived
-    detector: str
-    position: int  # 0-based row of the stream
-    onset: int  # estimated first drifted row
-    evidence: float  # log10 of the odds against "nothing changed"
-    threshold: float
-    confirmed: bool
-    # Whether the model fails in the region, and its error rates there. "The model" is one that
-    # stopped learning before the onset, as a deployed one has.
-    harmful: bool = False
-    error_before: float | None = None
-    error: float | None = None
-    user_metrics: RegionMetrics | None = None  # if the records carry a score
-    # For a numeric target, in place of those rates: the same model's errors, and the user's own.
-    rmse_before: float | None = None
-    rmse: float | None = None
-    mae_before: float | None = None
-    mae: float | None = None
-    user_rmse_before: float | None = None
-    user_rmse: float | None = None
-    user_mae_before: float | None = None
-    user_mae: float | None = None
-    record_id: Id  # of the row at `position`
-    time: int | None = None  # of that record, in milliseconds
-    onset_time: int | None = None  # of the record at `onset`
-    partition: int | None = None  # of that record
-    offset: int | None = None  # of that record in its partition or file
-    # Of the message that set the event off: Kafka's timestamp, and its place in the stream's input.
-    timestamp: int | None = None
-    sequence: int | None = None
-
-    @property
-    def is_harmful_extension(self) -> bool:
-        """The model fails somewhere, and the rows don't tell whether the labels' meaning moved."""
-        return self.kind == "extension" and self.harmful
-
-
 class Condition(Struct, omit_defaults=True):
     """One test of one feature: above < value <= at_most, or a test of its category."""
 
@@ -169,6 +123,63 @@ class Rule(Struct, kw_only=True):
     mean_before: float | None = None  # of a numeric target
     mean: float | None = None
     expected: float | None = None  # the mean since the onset, had nothing changed
+
+
+class Event(Struct, kw_only=True):
+    """A drift episode opens, is confirmed, or closes."""
+
+    id: str
+    episode: str
+    status: Status
+    stream: str
+    kind: Kind
+    basis: Basis = "learnt"
+    follows: str | None = None  # the episode that told of these rows' fault when they arrived
+    detector: str
+    position: int  # 0-based row of the stream
+    onset: int  # estimated first drifted row
+    evidence: float  # log10 of the odds against "nothing changed"
+    threshold: float
+    confirmed: bool
+    # Of the region as it stands, so that one message tells where the drift lies.
+    rule: Rule | None = None  # its first
+    share: float | None = None
+    user_accuracy: float | None = None
+    # Whether the model fails in the region, and its error rates there. "The model" is one that
+    # stopped learning before the onset, as a deployed one has.
+    harmful: bool = False
+    error_before: float | None = None
+    error: float | None = None
+    user_metrics: RegionMetrics | None = None  # if the records carry a score
+    # For a numeric target, in place of those rates: the same model's errors, and the user's own.
+    rmse_before: float | None = None
+    rmse: float | None = None
+    mae_before: float | None = None
+    mae: float | None = None
+    user_rmse_before: float | None = None
+    user_rmse: float | None = None
+    user_mae_before: float | None = None
+    user_mae: float | None = None
+    # For a fault of the inputs, which has no labels: the mean of the user's score on all records.
+    mean_score_before: float | None = None
+    mean_score: float | None = None
+    record_id: Id  # of the row at `position`
+    time: int | None = None  # of that record, in milliseconds
+    onset_time: int | None = None  # of the record at `onset`
+    partition: int | None = None  # of that record
+    offset: int | None = None  # of that record in its partition or file
+    # Of the message that set the event off: Kafka's timestamp, and its place in the stream's input.
+    timestamp: int | None = None
+    sequence: int | None = None
+
+    @property
+    def is_harmful_extension(self) -> bool:
+        """The model fails somewhere, and the rows don't tell whether the labels' meaning moved."""
+        return self.kind == "extension" and self.harmful
+
+    def sum_up(self, region: "Region") -> None:
+        self.rule = region.rules[0] if region.rules else None
+        self.share, self.user_accuracy = region.share, region.user_accuracy
 
 
 class Region(Struct, kw_only=True):

@@ -351,8 +351,8 @@ class Engine:
         event = reading.detector, position - 1, onset, reading.evidence, reading.threshold
         state = episode.confirmed, located.harm, located.inside
         output.transitions.append(Transition(episode.number, status, kind, *event, *state))
-        if status != "confirmed" or (episode.is_change and not config.is_paper):
-            output.regions.append(located)
+        is_sent = status != "confirmed" or (episode.is_change and not config.is_paper)
+        (output.regions if is_sent else output.unsent_regions).append(located)
         if status == "closed":
             self.parts.episode = None
         if not episode.is_change or status == "confirmed" or end < position:

@@ -110,5 +110,6 @@ class EngineOutput:
     predictions: NDArray[Any]  # made before each label was seen; as codes, -1 during warm-up
     transitions: list[Transition] = field(default_factory=list)
     regions: list[LocatedRegion] = field(default_factory=list)
+    unsent_regions: list[LocatedRegion] = field(default_factory=list)  # only their events tell them
     publications: list[Publication] = field(default_factory=list)
     readings: list[DetectorReading] = field(default_factory=list)

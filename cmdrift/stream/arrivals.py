@@ -6,12 +6,12 @@ import numpy as np
 
 from cmdrift.config.features import FeatureConfig
 from cmdrift.config.method import Config
-from cmdrift.inputs.baseline import FIRST_TEST, UNTESTED
-from cmdrift.inputs.columns import score_fields
+from cmdrift.inputs.baseline import FIRST_TEST, UNTESTED, Rows
+from cmdrift.inputs.columns import Column, score_fields
 from cmdrift.inputs.faults import covered
 from cmdrift.inputs.field_test import STEP
 from cmdrift.inputs.recent import KEPT, RecentInputs
-from cmdrift.inputs.watch import InputWatch, Transition
+from cmdrift.inputs.watch import InputEpisode, InputWatch, Transition
 from cmdrift.numeric.arrays import State
 from cmdrift.region.definition import MOST_SEGMENTS
 from cmdrift.results import Event, Id, Notice, Region
@@ -88,6 +88,8 @@ class Arrivals:
             evidence=episode.reading.evidence,
             threshold=episode.reading.threshold,
             confirmed=episode.confirmed,
+            mean_score_before=_mean_score(rows, episode.onset - UNTESTED, episode.onset),
+            mean_score=_mean_score(rows, episode.onset, _end_of(episode, rows)),
             record_id=self._ids[last],
             time=time_of(self._marks[last]),
             onset_time=time_of(told.first),
@@ -95,16 +97,16 @@ class Arrivals:
             offset=records.offsets[at],
             sequence=records.order[at],
         )
+        event.sum_up(region := self._region(step, event))
         output.events.append(event)
-        output.regions.append(self._region(step, event))
+        output.regions.append(region)
 
     def _region(self, step: Transition, event: Event) -> Region:
         """w_c runs from the onset to the end of the faults."""
         rows, faults, onset = self.recent.rows, step.episode.faults, step.episode.onset
         wording, first = InputWording(rows.columns, self.recent.categories), faults[:MOST_SEGMENTS]
-        end = max(fault.ended or rows.end for fault in faults)
         ids, share = [], 0.0
-        for start, stop in (onset - UNTESTED, onset), (onset, end):
+        for start, stop in (onset - UNTESTED, onset), (onset, _end_of(step.episode, rows)):
             values = rows.between(start, stop)
             inside = covered([fault.cuts for fault in first], values)
             names = self._ids[stop - len(inside) - self._first : stop - self._first]
@@ -155,3 +157,14 @@ class Arrivals:
             self.told = restored(ToldFaults, state["told"])
             self._ids, self._marks = list(state["ids"]), state["marks"].cumsum().tolist()
             self._first = self.position - len(self._ids)
+
+
+def _end_of(episode: InputEpisode, rows: Rows) -> int:
+    return max(fault.ended or rows.end for fault in episode.faults)
+
+
+def _mean_score(rows: Rows, start: int, end: int) -> float | None:
+    """None unless the records carry one score each."""
+    scores = rows.between(start, end)[[each == Column("score", "score") for each in rows.columns]]
+    known = scores[scores == scores]
+    return float(known.mean(dtype=float)) if len(known) else None

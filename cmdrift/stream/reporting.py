@@ -51,9 +51,12 @@ class Reporter(NamedTuple):
         by_id = {event.id: event for event in events}
         output.events += events
         output.model_updates += map(self.model_update, found.publications)
-        for view in map(self._view, found.regions):
-            output.regions.append(self._region(view, by_id))
-            output.views.append(view)
+        for at, view in enumerate(map(self._view, found.regions + found.unsent_regions)):
+            event = by_id[f"{self.id.prefix}-e{view.located.episode}-{view.located.status}"]
+            event.sum_up(region := self._region(view, event))
+            if at < len(found.regions):
+                output.regions.append(region)
+                output.views.append(view)
 
     def _event(self, transition: Transition, latest: Records) -> Event:
         episode, position = f"{self.id.prefix}-e{transition.episode}", int(transition.position)
@@ -82,10 +85,8 @@ class Reporter(NamedTuple):
             sequence=latest.order[at],
         )
 
-    def _region(self, view: RegionView, events: dict[str, Event]) -> Region:
-        located, owners = view.located, view.fields
-        episode = f"{self.id.prefix}-e{located.episode}"
-        event = events[f"{episode}-{located.status}"]
+    def _region(self, view: RegionView, event: Event) -> Region:
+        located, owners, episode = view.located, view.fields, event.episode
         values = np.vstack([located.previous.values, located.current.values])
         if values.shape[1] < self.schema.encoder.width:
             values = grown(values, len(values), self.schema.encoder.width)

@@ -64,6 +64,9 @@ def test_a_fault_amid_seasons_is_named_in_words_with_its_records(seasoned, name)
     assert event.record_id == f"p{event.position}"
     assert [each.features for each in result.regions] == [[field]] * 3
     assert re.match(WORDS[name], region.rules[0].text)
+    assert [(e.rule, e.share) for e in result.events] == [
+        (r.rules[0], r.share) for r in result.regions
+    ]
     since = rows.loc[max(event.onset, ONSET) : region.position]
     inside = list(since.id[RegionFilter(region).contains(since)])
     assert len(inside) > 400 and region.current_ids[-len(inside) :] == inside
@@ -74,6 +77,9 @@ def test_a_score_that_follows_a_faulty_field_comes_second(seasoned):
     rows = rows.assign(amount=rows.amount * 100, score=rows.score * 100 / (1 + 99 * rows.score))
     result = watch(copy.deepcopy(pipeline), rows)
     assert {tuple(region.features) for region in result.regions} == {("amount", "score")}
+    event = result.events[1]
+    assert event.mean_score == pytest.approx(rows.score.loc[: event.position].mean(), rel=0.1)
+    assert event.mean_score > 5 * event.mean_score_before > 0
 
 
 def test_nights_and_the_first_weekend_open_nothing(seasoned):

@@ -57,6 +57,7 @@ def test_a_shift_is_confirmed_once_and_told_in_its_units(slower):
     assert rule.mean == pytest.approx(y[is_since].mean())
     assert (RegionFilter(region).contains(X) == (X.city == "C")).all()
     assert (rule.before, rule.rate, rule.error, event.error, region.accuracy) == (None,) * 5
+    assert event.rule.where == "city = C" and event.share == pytest.approx(0.2, abs=0.08)
     assert max(event.mae_before, event.user_mae_before) < 4 < 9 < min(event.mae, event.user_mae)
 
 

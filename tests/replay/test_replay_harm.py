@@ -78,3 +78,30 @@ def test_tail_shows_each_of_a_changes_three_regions_under_its_event():
     change = Driver().send({"x": at % 7, "label": (at % 7 > 3) ^ (at > 400)} for at in range(700))
     words = "opened", "Provisional", "confirmed", "Revised", "closed", "Final"
     assert all(word in line.text for word, line in zip(words, tailed(change), strict=True))
+
+
+def test_a_confirmed_event_says_where_though_no_region_goes_with_it(driver):
+    [event] = [event for event in driver.events if event.status == "confirmed"]
+    assert event.position not in {region.position for region in driver.regions}
+    assert {condition.feature for condition in event.rule.conditions} == {"x1", "x2"}
+    assert (event.share, event.user_accuracy) == pytest.approx((0.5, 0), abs=0.1)
+    [line] = [line for line in tailed(driver) if "confirmed" in line.text]
+    assert f"of traffic, top rule: {event.rule.where}; the model errs on" in line.text
+
+
+def test_each_keys_event_sums_up_its_own_region():
+    def records(column):
+        for at in range(700):
+            features = {column: at % 7, "noise": at % 11}
+            yield {"features": features, "label": (at % 7 > 3) ^ (at > 400 and at % 7 > 4)}
+
+    driver = Driver(stream_by="key")
+    for name in ("a", "b"):
+        driver.send(records(name), [name.encode()] * 700)
+    regions = {(region.episode, region.position): region for region in driver.regions}
+    confirmed = [event for event in driver.events if event.status == "confirmed"]
+    assert [event.rule.conditions[0].feature for event in confirmed] == ["a", "b"]
+    for event in confirmed:
+        region = regions[event.episode, event.position]
+        assert (event.rule, event.share) == (region.rules[0], region.share)
+        assert event.share == pytest.approx(2 / 7, abs=0.03)

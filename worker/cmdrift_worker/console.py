@@ -7,7 +7,7 @@ from rich.console import Console
 
 from cmdrift.regression.amounts import rmse_and_mae
 from cmdrift.results import Event, Region
-from cmdrift_worker.text import harm, printable, when
+from cmdrift_worker.text import harm, percent, printable, when
 
 
 def say(console: Console, text: str, style: str | None = None) -> None:
@@ -78,6 +78,8 @@ def describe_event(event: Event) -> str:
         what += f", from about {began}"
     elif event.status == "closed" and not event.confirmed:
         what += ", unconfirmed"
+    if event.status == "confirmed" and event.rule and event.share is not None:
+        what += f"; in {percent(event.share)} of traffic, top rule: {event.rule.where}"
     if rates := harm(event):
         what += f"; {rates}"
     if event.follows:

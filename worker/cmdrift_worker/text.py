@@ -37,6 +37,9 @@ def percent(share: float) -> str:
 
 def harm(event: Event) -> str:
     """An event's errors in words. Release 0.1.0 sent none."""
+    now, was = event.mean_score, event.mean_score_before
+    if now is not None and was is not None:
+        return f"your model's mean score is {now:.3g}, against {was:.3g} before"
     error, before = event.error, event.error_before
     if error is None or before is None:
         return misses(event.mae, event.mae_before)
