@@ -178,10 +178,11 @@ def fit(
 ) -> None:
     """Train on random rows, and end on the mean weights of the second half, which jitter less."""
     rounds, activations = 16, activations_for(network)
+    by_row = Points(points.columns.T.copy().T, points.labels)  # each row's values side by side
     moving = Network(network.center, network.gain, network.hidden.copy(), network.output.copy())
     for done in range(rounds):
         draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
-        rehearse(moving, points, range(len(points.labels)), draws, learning_rate, activations)
+        rehearse(moving, by_row, range(len(points.labels)), draws, learning_rate, activations)
         if done >= rounds // 2:
             blend(network, moving, 1 / (done + 1 - rounds // 2))
 

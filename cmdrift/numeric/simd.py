@@ -50,29 +50,14 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) ->
     return _repeated(builder, context.cast(builder, value, kind, dtype))
 
 
-def _transfer(context: Any, builder: Any, kind: Any, args: Any, vector: Any, is_load: bool) -> Any:
-    """Load or store at `args`, an array and a place in it. Lanes past its end are left alone."""
+def _span(context: Any, builder: Any, kind: Any, args: Any, vector: Any) -> tuple[Any, Any, Any]:
+    """Of `args`, an array and a place in it: the address, the numbers left, and if they fill it."""
     if (kind.ndim, kind.layout) != (1, "C"):
         raise TypeError(f"a vector needs a contiguous row, not {kind}")
     array = context.make_array(kind)(context, builder, args[0])
     left = builder.sub(array.nitems, args[1])
     address = builder.bitcast(builder.gep(array.data, [args[1]]), vector.type.as_pointer())
-    result, size = cgutils.alloca_once(builder, vector.type), kind.dtype.bitwidth // 8
-    with builder.if_else(builder.icmp_signed(">=", left, left.type(WIDTH))) as (whole, tail):
-        with whole:
-            value = builder.load(address, align=size) if is_load else vector
-            builder.store(value, result if is_load else address, align=size)
-        with tail:
-            places = ir.VectorType(_INDEX, WIDTH)(list(range(WIDTH)))
-            mask = builder.icmp_signed("<", places, _repeated(builder, builder.trunc(left, _INDEX)))
-            where = [address, _INDEX(size), mask]
-            name = f"v{WIDTH}{vector.type.element.intrinsic_name}.p0"
-            if is_load:
-                value = _call(builder, f"masked.load.{name}", vector.type, [*where, vector])
-                builder.store(value, result, align=size)
-            else:
-                _call(builder, f"masked.store.{name}", ir.VoidType(), [vector, *where])
-    return builder.load(result, align=size) if is_load else context.get_dummy_value()
+    return address, left, builder.icmp_signed(">=", left, left.type(WIDTH))
 
 
 def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
@@ -85,7 +70,19 @@ def load(_: Any, array: Any, start: Any, fill: Any) -> Any:
     """`array[start : start + WIDTH]`, with `fill` past the array's end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _transfer(context, builder, array, args, _repeated(builder, args[2]), is_load=True)
+        fills, size = _repeated(builder, args[2]), array.dtype.bitwidth // 8
+        address, left, is_whole = _span(context, builder, array, args, fills)
+        result = cgutils.alloca_once(builder, fills.type)
+        with builder.if_else(is_whole) as (whole, tail):
+            with whole:
+                builder.store(builder.load(address, align=size), result)
+            with tail:
+                places = ir.VectorType(_INDEX, WIDTH)(list(range(WIDTH)))
+                ends = _repeated(builder, builder.trunc(left, _INDEX))
+                name = f"masked.load.v{WIDTH}{fills.type.element.intrinsic_name}.p0"
+                where = [address, _INDEX(size), builder.icmp_signed("<", places, ends), fills]
+                builder.store(_call(builder, name, fills.type, where), result)
+        return builder.load(result)
 
     return _Vector(array.dtype)(array, types.int64, array.dtype), emit
 
@@ -95,7 +92,18 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """Set `array[start : start + WIDTH]`, as far as the array goes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _transfer(context, builder, array, args, args[2], is_load=False)
+        address, left, is_whole = _span(context, builder, array, args, args[2])
+        size = array.dtype.bitwidth // 8
+        with builder.if_else(is_whole) as (whole, tail):
+            with whole:
+                builder.store(args[2], address, align=size)
+            with tail:  # a masked store takes AMD's processors several times as long
+                copy = cgutils.alloca_once_value(builder, args[2])
+                count = builder.select(
+                    builder.icmp_signed(">", left, left.type(0)), left, left.type(0)
+                )
+                cgutils.raw_memcpy(builder, address, copy, count, size)
+        return context.get_dummy_value()
 
     return types.none(array, types.int64, _Vector(array.dtype)), emit
 
@@ -121,14 +129,14 @@ def ones(_: Any, mask: Any) -> Any:
 
 
 @_intrinsic
-def add_where_reached(_: Any, sums: Any, edges: Any, value: Any, amount: Any) -> Any:
-    """`sums`, plus `amount` in the lanes where `value <= edges`."""
+def where_reached(_: Any, edges: Any, value: Any, amount: Any) -> Any:
+    """`amount` in the lanes where `value <= edges`, and 0 in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        reached = _compared(builder, "<=", _repeated(builder, args[2]), args[1])
-        return builder.select(reached, builder.fadd(args[0], _repeated(builder, args[3])), args[0])
+        reached = _compared(builder, "<=", _repeated(builder, args[1]), args[0])
+        return builder.select(reached, _repeated(builder, args[2]), args[0].type(None))
 
-    return sums(sums, edges, types.float32, types.float32), emit
+    return edges(edges, types.float32, types.float32), emit
 
 
 def _compared(builder: Any, relation: str, left: Any, right: Any) -> Any:

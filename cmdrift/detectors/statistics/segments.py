@@ -11,7 +11,7 @@ import numpy as np
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, unsigned
-from cmdrift.numeric.simd import WIDTH, add_where_reached, filled, greatest, highest, load, store
+from cmdrift.numeric.simd import WIDTH, filled, greatest, highest, load, store, where_reached
 
 RISES = (0.07, 0.35, 0.8)  # the shares of non-events that became events; a row has a gain for each
 AT_MOST, ABOVE, MISSING = 0, 1, 2
@@ -34,7 +34,7 @@ class Task(NamedTuple):
     """A search among the rows from `first` up to the last that has gains."""
 
     columns: Singles
-    gains: Singles
+    gains: Singles  # positive for an event, and the same for all other rows
     costs: Floats  # of a condition on each column
     first: int
     is_whole: bool  # or else the search also finds the row from which the segment counts
@@ -108,21 +108,49 @@ def _best_tail(gains: Singles, rows: Ints, is_whole: bool) -> tuple[float, int]:
     return np.float64(best), place
 
 
+class _Split(NamedTuple):
+    """Some rows, by whether they are events."""
+
+    events: Ints
+    others: Ints
+    loss: Singles  # the gains of each of the others
+    totals: Singles  # of all their gains
+
+
+@kernel
+def _split(gains: Singles, rows: Ints) -> _Split:
+    events, others, count = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64), 0
+    for i, row in enumerate(rows):
+        events[unsigned(count)] = others[unsigned(i - count)] = row
+        count += gains[unsigned(row), 0] > 0
+    loss = gains[others[0]] if count < len(rows) else np.zeros(len(RISES), np.float32)
+    totals = np.empty(len(RISES), np.float32)
+    for which in range(len(RISES)):
+        total = np.float32(len(rows) - count) * loss[which]
+        for row in events[:count]:
+            total += gains[unsigned(row), which]
+        totals[which] = total
+    return _Split(events[:count], others[: len(rows) - count], loss, totals)
+
+
 @inner
 def _best_cut(
-    column: Singles, rows: Ints, gains: Singles, totals: Singles, scratch: Singles
+    column: Singles, rows: _Split, gains: Singles, scratch: Singles
 ) -> tuple[float, int, float]:
     """The gain, side and edge of a column's best condition. `scratch[0]` holds the edges to try.
 
     The last edge is infinite, so its lane sums all the rows that have a value.
     """
-    edges, low = load(scratch[0], 0, 0), filled(np.float32(0))
-    middle = high = low
-    for i in range(len(rows)):
-        row = unsigned(rows[i])
-        low = add_where_reached(low, edges, column[row], gains[row, 0])
-        middle = add_where_reached(middle, edges, column[row], gains[row, 1])
-        high = add_where_reached(high, edges, column[row], gains[row, 2])
+    events, others, loss, totals = rows
+    edges, counts = load(scratch[0], 0, 0), filled(np.float32(0))
+    for i in range(len(others)):
+        counts += where_reached(edges, column[unsigned(others[i])], 1)
+    low, middle, high = counts * loss[0], counts * loss[1], counts * loss[2]
+    for i in range(len(events)):
+        row = unsigned(events[i])
+        low += where_reached(edges, column[row], gains[row, 0])
+        middle += where_reached(edges, column[row], gains[row, 1])
+        high += where_reached(edges, column[row], gains[row, 2])
     below = above = filled(np.float32(-np.inf))
     if_missing = np.float32(0)
     for which, sums in enumerate((low, middle, high)):
@@ -144,24 +172,19 @@ def _best_cut(
 def _best_condition(task: Task, rows: Ints, tried: Ints, returns: Floats) -> tuple[int, int, float]:
     """The column, side and edge that add most gain for their cost. Fills in each one's return."""
     columns, gains, costs = task.columns, task.gains, task.costs
-    events, count, totals = np.empty(len(rows), np.int64), 0, np.zeros(len(RISES), np.float32)
-    for row in rows:
-        events[count] = row
-        count += gains[row, 0] > 0
-        for which in range(len(RISES)):
-            totals[which] += gains[row, which]
-    best, most = (UNUSED, AT_MOST, 0.0), 1e-3
+    split, best, most = _split(gains, rows), (UNUSED, AT_MOST, 0.0), 1e-3
+    events, count = split.events, len(split.events)
     if not count:
         return best
     # The best edges lie at events, or just below them.
     picks = np.array([events[lane * count // (WIDTH - 1)] for lane in range(WIDTH - 1)])
-    scratch, plain = np.full((2, WIDTH), np.inf, np.float32), max(totals.max(), 0)
+    scratch, plain = np.full((2, WIDTH), np.inf, np.float32), max(split.totals.max(), 0)
     for column in tried:
         for lane in range(WIDTH - 1):
             value = columns[column, unsigned(picks[lane])]
             step = (abs(value) * np.float32(2e-7) + np.float32(1e-30)) * np.float32(lane & 1)
             scratch[0, lane] = np.float32(np.inf) if np.isnan(value) else value - step
-        gain, side, edge = _best_cut(columns[column], rows, gains, totals, scratch)
+        gain, side, edge = _best_cut(columns[column], split, gains, scratch)
         returns[column] = (gain - plain) / costs[column]
         if returns[column] > most:
             best, most = (column, side, edge), returns[column]
