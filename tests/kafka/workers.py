@@ -25,11 +25,13 @@ _WARM.set_forkserver_preload(["tests.kafka.preload"])
 class Worker:
     """`prepare` is a picklable callable that runs in the worker first, to plant a fault."""
 
+    command = ("run", "--http-port", 0)
+
     def __init__(self, brokers, topic, *flags, env=None, prepare=None, cold=False):
         descriptor, path = tempfile.mkstemp(prefix="cmdrift-worker-", suffix=".log")
         os.close(descriptor)
         self.log_file = Path(path)
-        arguments = ["run", "--brokers", brokers, "--topic", topic, "--http-port", "0", *flags]
+        arguments = [*self.command, "--brokers", brokers, "--topic", topic, *flags]
         context = multiprocessing.get_context("spawn") if cold else _WARM
         self.process = context.Process(
             target=_run, args=(list(map(str, arguments)), env or {}, path, prepare), daemon=True

@@ -17,6 +17,7 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings, ProduceSettings
+from cmdrift_worker.settings.notify import NotifySettings
 from cmdrift_worker.settings.options import Chosen, build, variable_of, with_settings
 from cmdrift_worker.settings.processing import RecordSettings, RegistrySettings, Settings
 from cmdrift_worker.settings.replay import (
@@ -161,16 +162,33 @@ def produce(
 @with_settings(Topics, Connection)
 def tail(start: str, streams: tuple[str, ...], follow: bool, chosen: Chosen) -> None:
     """Show a topic's drift events and regions as they arrive."""
-    try:
-        since = parse_point(start, datetime.now(UTC))
-    except ValueError:
-        since = None
-    if not isinstance(since, datetime):
-        raise click.UsageError("--from takes an ISO time (2025-03-09T14:30Z) or a time ago (7d).")
+    since = _since(start)
     from cmdrift_worker.cli.tail import tail
 
     topics, connection = build(Topics, chosen), build(Connection, chosen)
-    tail(connection, topics, milliseconds(since), streams, follow)
+    tail(connection, topics, since, streams, follow)
+
+
+@main.command(short_help="Post confirmed episodes to a webhook, such as Slack's.")
+@click.option(
+    "--from",
+    "start",
+    default="1h",
+    show_default=True,
+    metavar="WHEN",
+    help="A new group begins with what was published since this ISO time, time ago, or `now`.",
+)
+@with_settings(Topics, Connection, NotifySettings)
+def notify(start: str, chosen: Chosen) -> None:
+    """Post each confirmed episode of a topic to a webhook, in the form that Slack takes.
+
+    The webhook's URL is a secret: put it in CMDRIFT_WEBHOOK_URL, or in a file that
+    CMDRIFT_WEBHOOK_URL_FILE names. A restart goes on with the first episode not yet posted.
+    """
+    since, settings = _since(start), build(NotifySettings, chosen)
+    from cmdrift_worker.notify.notifier import notify
+
+    notify(build(Connection, chosen), build(Topics, chosen), settings, since)
 
 
 @main.command(short_help="Drop the workers' saved state.")
@@ -338,6 +356,16 @@ def replay(
         build(Topics, chosen | {"output_prefix": publish_to}) if publish_to else None,
     )
     replay_topic(request, variants, out)
+
+
+def _since(start: str) -> int:
+    try:
+        since = parse_point(start, datetime.now(UTC))
+    except ValueError:
+        since = None
+    if not isinstance(since, datetime):
+        raise click.UsageError("--from takes an ISO time (2025-03-09T14:30Z) or a time ago (7d).")
+    return milliseconds(since)
 
 
 def _refuse_topic_flags() -> None:

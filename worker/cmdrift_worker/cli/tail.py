@@ -1,6 +1,5 @@
 """Prints drift events and regions as they arrive, each once."""
 
-import time
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
@@ -9,9 +8,8 @@ from rich.console import Console
 
 from cmdrift.results import Event, Region
 from cmdrift_worker.console import describe_event, describe_region, say, stage_of
-from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.kafka.tailer import TopicTailer
+from cmdrift_worker.kafka.tailer import TopicTailer, await_outputs
 from cmdrift_worker.settings.topics import Topics
 from cmdrift_worker.text import printable, when
 
@@ -39,7 +37,7 @@ def tail(
     kinds = {topics.output("events"): Event, topics.output("regions"): Region}
     formatter = _Formatter(streams)
     if follow:
-        _await_topics(connection, topics.topic, list(kinds), status)
+        await_outputs(connection, topics.topic, list(kinds), lambda text: say(status, text, "dim"))
     tailer = TopicTailer(connection, list(kinds), since)
     say(
         status,
@@ -59,18 +57,6 @@ def tail(
             if tailer.is_caught_up or len(formatter.lines) > _MOST_HELD:
                 for line in formatter.take():
                     say(console, line.text, line.style)
-
-
-def _await_topics(connection: Connection, source: str, outputs: list[str], status: Console) -> None:
-    """A worker creates its output topics when it starts. Without a source, none ever will."""
-    with cluster.kafka_errors():
-        admin = cluster.connect(connection)
-        for topic in outputs:
-            if cluster.describe(admin, topic) is None:
-                cluster.require(admin, source)
-                say(status, f"Waiting for a worker to create {topic}.", "dim")
-                while cluster.describe(admin, topic) is None:
-                    time.sleep(0.5)
 
 
 class _Formatter:

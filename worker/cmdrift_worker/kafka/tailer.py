@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +18,20 @@ log = logging.getLogger("cmdrift.client")
 _GROUP = "cmdrift-follow"  # librdkafka wants a name, though the group is never joined
 _REFRESH_SECONDS = 10.0
 _WARNING_SECONDS = 60.0
+
+
+def await_outputs(
+    connection: Connection, source: str, outputs: list[str], tell: Callable[[str], object]
+) -> None:
+    """A worker creates its output topics when it starts. Without a source, none ever will."""
+    with cluster.kafka_errors():
+        admin = cluster.connect(connection)
+        for topic in outputs:
+            if cluster.describe(admin, topic) is None:
+                cluster.require(admin, source)
+                tell(f"Waiting for a worker to create {topic}.")
+                while cluster.describe(admin, topic) is None:
+                    time.sleep(0.5)
 
 
 class TopicTailer:

@@ -14,7 +14,7 @@ import structlog
 from cmdrift_worker.errors import ProcessingError, UserError
 from cmdrift_worker.kafka.cluster import connect, kafka_errors
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.live.logs import configure_logs
+from cmdrift_worker.logs import configure_logs
 from cmdrift_worker.processes import collect_rarely
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.topics import Topics

@@ -199,7 +199,8 @@ def _from_environment(declared: dict[str, Field[Any]]) -> Chosen:
                 chosen[name] = Path(path).read_text(encoding="utf-8").rstrip("\r\n")
             except (OSError, UnicodeError) as error:
                 reason = getattr(error, "strerror", "not UTF-8 text")
-                raise UserError(f"Cannot read {variable}_FILE ({path}): {reason}.") from None
+                # The path is not shown: the secret itself may stand there by mistake.
+                raise UserError(f"Cannot read {variable}_FILE: {reason}.") from None
     return chosen
 
 

@@ -1,4 +1,4 @@
-"""The worker's log: JSON for machines, text on a terminal."""
+"""The log of the worker and of `notify`: JSON for machines, text on a terminal."""
 
 import logging
 import sys
@@ -7,13 +7,13 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from cmdrift_worker.settings.worker import WorkerSettings
+from cmdrift_worker.settings.worker import ServiceSettings
 from cmdrift_worker.text import printable
 
 
-def configure_logs(worker: WorkerSettings) -> None:
+def configure_logs(settings: ServiceSettings) -> None:
     on_terminal = sys.stderr.isatty()
-    if worker.log_format == "json" or (worker.log_format == "auto" and not on_terminal):
+    if settings.log_format == "json" or (settings.log_format == "auto" and not on_terminal):
         render: list[Any] = [structlog.processors.JSONRenderer()]
     else:
         console = structlog.dev.ConsoleRenderer(
@@ -38,10 +38,10 @@ def configure_logs(worker: WorkerSettings) -> None:
         logger_factory=lambda *_: logging.getLogger("cmdrift"),
     )
     # The libraries log each retry as an error, and at DEBUG aiokafka logs passwords.
-    libraries = logging.INFO if worker.log_level == "debug" else logging.CRITICAL
+    libraries = logging.INFO if settings.log_level == "debug" else logging.CRITICAL
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
     logging.captureWarnings(True)
-    logging.getLogger("cmdrift").setLevel(worker.log_level.upper())
+    logging.getLogger("cmdrift").setLevel(settings.log_level.upper())
 
 
 def _escape_controls(_logger: object, _level: str, entry: EventDict) -> EventDict:

@@ -1,0 +1,1 @@
+"""`cmdrift notify`: confirmed episodes, from the events topic to a webhook."""
