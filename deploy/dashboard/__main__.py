@@ -8,7 +8,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as models
 
-from deploy.dashboard.parts import HARMFUL, marks, of_topic, variable
+from deploy.dashboard.parts import FAULTS, HARMFUL, marks, of_topic, variable
 from deploy.dashboard.rows import drift, headlines, labels, latency, model, traffic, workers
 from deploy.dashboard.scores import scores
 
@@ -32,6 +32,7 @@ def build() -> dict[str, Any]:
         .with_variable(streams.multi(True).include_all(True).all_value(".*").current(everything))
         .annotation(marks("Changes", "red", 'kind="change"', 'status="confirmed"'))
         .annotation(marks("Harmful extensions", "orange", metric=HARMFUL))
+        .annotation(marks("Input faults", "purple", 'status="confirmed"', metric=FAULTS))
         .annotation(marks("Extensions", "blue", 'kind="extension"', 'status="confirmed"'))
         .annotation(marks("All alarms", "yellow", 'status="opened"').enable(False))
     )

@@ -7,6 +7,7 @@ from grafana_foundation_sdk.models import dashboard as models
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 TOPIC = 'topic="$topic"'
 HARMFUL = "harmful_extensions_total"
+FAULTS = "input_episodes_total"
 STREAM = f'{TOPIC}, stream=~"$stream"'
 
 

@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.builders import stat, timeseries
 
 from deploy.dashboard.parts import (
+    FAULTS,
     HARMFUL,
     chart,
     each_partition,
@@ -27,12 +28,20 @@ def headlines() -> list[stat.Panel]:
             episodes("15m", 'kind="change"', 'status="confirmed"'),
             "green",
             red=1,
-        ).span(4),
+        ),
         headline(
             "Harmful extensions",
             "Their events in 15 minutes. The model fails somewhere, and the cause can't be told.",
             "none",
             episodes("15m", metric=HARMFUL),
+            "green",
+            orange=1,
+        ),
+        headline(
+            "Input faults",
+            "Confirmed in 15 minutes. A field of the arriving records is unlike what it has been.",
+            "none",
+            episodes("15m", 'status="confirmed"', metric=FAULTS),
             "green",
             orange=1,
         ),
@@ -49,17 +58,13 @@ def headlines() -> list[stat.Panel]:
             "Mean over the streams' last windows. Each row is predicted before it is learnt.",
             "percentunit",
             _with_balanced("{}accuracy_ratio"),
-        )
-        .no_value("No model yet")
-        .span(4),
+        ).no_value("No model, or no classes"),
         headline(
             "Your model's accuracy",
             "The same for your own model, if records carry its prediction.",
             "percentunit",
             _with_balanced("user_{}accuracy_ratio"),
-        )
-        .no_value("Not sent")
-        .span(4),
+        ).no_value("Not sent"),
         headline(
             "Keeping up? Lag",
             "Records not yet read, on all partitions.",
@@ -89,7 +94,8 @@ def drift() -> list[timeseries.Panel]:
     closeness = f"{of_streams('detector_evidence')} / ({of_streams('detector_threshold')} > 0)"
     events = episodes("$__rate_interval", 'status!="closed"', by="kind, status, detector")
     harmful = episodes("$__rate_interval", by="status", metric=HARMFUL)
-    return [
+    faults = episodes("$__rate_interval", by="status", metric=FAULTS)
+    panels = [
         chart(
             "Evidence, as a share of the threshold",
             "A detector alarms at 100%. A peak between two scrapes is not shown.",
@@ -113,7 +119,22 @@ def drift() -> list[timeseries.Panel]:
             "percentunit",
             each_stream("region_share_ratio"),
         ).min(0),
+        sparse(
+            chart(
+                "Faults of the inputs",
+                "Found before labels come. `cmdrift tail` and the log name the field.",
+                "none",
+                {"{{status}}": f"{faults} > 0"},
+            )
+        ),
     ]
+    return [panel.span(12) for panel in panels]
+
+
+def _numeric_error(metric: str, title: str) -> timeseries.Panel:
+    lines = each_stream(metric) | each_stream(f"user_{metric}", "{{stream}}, yours")
+    panel = chart(title, "Over each stream's last window, in the target's units.", "short", lines)
+    return panel.no_value("No numeric target").min(0).span(12)
 
 
 def model() -> list[timeseries.Panel]:
@@ -135,6 +156,8 @@ def model() -> list[timeseries.Panel]:
         )
         .max(1)
         .span(12),
+        _numeric_error("rmse", "RMSE of a numeric target"),
+        _numeric_error("mae", "MAE of a numeric target"),
         chart("Model version", "The last published.", "none", each_stream("model_version")).span(
             12
         ),

@@ -123,7 +123,6 @@ CASES = {
     "harmful extensions of a former run": ({HARMFUL: "4x19 0x100"}, SILENT),
     "an idle topic": (IDLE, SILENT),
     "one confirmed change": (CHANGE, CHANGE_FIRES),
-    "one change at 50,000 rows a second": (CHANGE | {OPENED: "0+30x120"}, CHANGE_FIRES),
     "one change and no false alarm": (CHANGE | {OPENED: "0x19 1x100"}, CHANGE_FIRES),
     "a counter that starts again": ({CONFIRMED: "4x19 0x100"}, SILENT),
     "accuracy falls and stays down": (
@@ -304,28 +303,44 @@ def test_one_drift_on_twelve_partitions_pages_once_and_only_for_its_topic(expect
     )
 
 
-def test_at_a_million_rows_a_second_chance_is_silent_and_a_drift_is_not(expect):
-    """40 partitions. Chance confirms 1 false alarm in 1,000; at minute 100 all of them drift."""
-    inputs = worker()
-    for number in range(40):
-        chance = [round(0.015 * minute + number / 40 - 0.49) for minute in range(121)]
-        confirmed = " ".join(str(n + (minute >= 100)) for minute, n in enumerate(chance))
-        inputs += partition(number=number, healthy={OPENED: "0+15x120", CONFIRMED: confirmed})
-    expect(inputs, dict.fromkeys(range(100), "") | {100: "ConceptChange"})
+OLD, RESTARTED = "-86400x120", "-86400x19 1190x100"
+# The process's start, and the count of confirmed changes. Prometheus first sees it in minute 20.
+FIRST_SEEN = {
+    "it rises": (OLD, "0x19 1x100"),
+    "a new worker's first sample": ("_x20 1190x100", "_x20 1x100"),
+    "the first sample after a rebalance": (OLD, "_x20 1x100"),
+    "a restart that lowers the count": (RESTARTED, "4x19 1x100"),
+    "a restart that reaches the old count": (RESTARTED, "1x120"),
+    "scrapes had failed for 17 minutes": (OLD, "0x2 stale _x16 1x100"),
+    "the worker ends after one scrape": (OLD, "_x20 1 stale"),
+}
+
+
+@pytest.mark.parametrize("case", FIRST_SEEN)
+def test_one_confirmed_change_pages_at_a_million_rows_a_second(expect, case):
+    """On 40 partitions, chance opens 9,000 episodes in 15 minutes."""
+    started, confirmed = FIRST_SEEN[case]
+    busy = {"records_read_total": "0+1500000x120", OPENED: "0+15x120", CONFIRMED: "0x120"}
+    inputs = worker() + worker("b", started=started)
+    inputs += partition(number=39, instance="b", healthy=busy | {CONFIRMED: confirmed})
+    for number in range(39):
+        inputs += partition(number=number, healthy=busy)
+    expect(inputs, {19: "", 20: "ConceptChange", 34: "ConceptChange", 55: ""})
 
 
 @pytest.mark.parametrize(
     ("process", "firing"),
     [
-        ({"up": "_x20 1x100", "started": "_x20 1190x100"}, "ConceptChange HarmfulExtension"),
-        ({}, "ConceptChange HarmfulExtension"),
+        ({"up": "_x20 1x100", "started": "_x20 1190x100"}, "HarmfulExtension InputFault"),
+        ({}, "HarmfulExtension InputFault"),
         ({"up": "_x20 1x100", "started": "_x20 -86400x100"}, ""),
         ({"up": "0x19 1x100", "started": "_x20 -86400x100"}, ""),
     ],
-    ids=["a new worker", "a partition that moved here", "a new Prometheus", "failed scrapes"],
+    ids=["a new worker", "a partition that moved here", "a new Prometheus", "it never got through"],
 )
-def test_drift_counted_before_the_first_scrape(expect, process, firing):
-    counters = partition(healthy=dict.fromkeys((OPENED, CONFIRMED, HARMFUL), "_x20 1x100"))
+def test_warnings_count_before_the_first_scrape_too_but_old_counts_do_not(expect, process, firing):
+    names = [HARMFUL, 'input_episodes_total{status="confirmed"}', *[CONFIRMED] * (not firing)]
+    counters = partition(healthy=dict.fromkeys(names, "_x20 1x100"))
     expect(worker(**process) + counters, {19: "", 22: firing, 60: ""})
 
 

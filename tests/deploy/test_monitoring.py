@@ -19,6 +19,7 @@ from tests.kafka.workers import Worker
 from tests.replay.test_replay_harm import new_market
 
 BOARD = json.loads(DASHBOARD.read_text())
+AUC = "score_roc_auc_ratio"
 ANNOTATIONS = {each["name"]: each["expr"] for each in BOARD["annotations"]["list"]}
 QUERIES = [target["expr"] for panel in BOARD["panels"] for target in panel.get("targets", [])]
 
@@ -72,9 +73,12 @@ def test_every_panel_gets_data_and_a_drift_fires_the_alert(kafka, tmp_path):
         )
         wait_for(lambda: server.numbers('cmdrift_score_rows{scope="estimate"}'), "an estimate")
         queries = [*QUERIES, *ANNOTATIONS.values()]
-        # The last region holds one class alone, so it has no ROC AUC.
-        [empty] = [query for query in queries if not server.numbers(filled(query))]
-        assert "roc_auc" in empty and 'scope="region"' in empty
+        empty = "\n".join(query for query in queries if not server.numbers(filled(query)))
+        # The last region holds one class alone, the target is no number, and no field broke.
+        names = re.findall(r"cmdrift_(\w+)", empty)
+        assert names == ["input_episodes_total", "rmse", "user_rmse", "mae", "user_mae", AUC]
+        assert 'scope="region"' in empty
+        assert all(f"# TYPE cmdrift_{name} " in worker.get("/metrics")[1] for name in names)
         for variable in BOARD["templating"]["list"][1:]:
             found = re.fullmatch(r"label_values\((.+), (\w+)\)", filled(variable["query"]))
             options = server.ask(f"label/{found[2]}/values", **{"match[]": found[1]})

@@ -69,9 +69,9 @@ class Receiver(ThreadingHTTPServer):
         return [each.payload for each in self.requests if each.status == 200]
 
     def episodes(self):
-        """Their numbers, once for each accepted message that names them."""
-        found = (set(re.findall(r"-o0-e(\d+)", each["text"])) for each in self.accepted())
-        return sorted(int(number) for numbers in found for number in numbers)
+        """Their numbers, once for each time that an accepted message tells of them."""
+        text = "\n".join(each["text"] for each in self.accepted())
+        return sorted(map(int, re.findall(r"(?<!--episode )g1-p0-o0-e(\d+)", text)))
 
 
 class _Hook(BaseHTTPRequestHandler):

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from cmdrift_worker.cli.tail import _Formatter
-from cmdrift_worker.live.metrics import PartitionMetrics
+from cmdrift_worker.live.metrics import Metrics, PartitionMetrics
+from cmdrift_worker.live.probes import Health
 from cmdrift_worker.processing.outputs import Counts
 from tests.input.driver import Driver
 from tests.replay.history import Replay
@@ -60,6 +61,23 @@ def test_the_metric_counts_each_harmful_event_of_an_extension_and_none_of_a_chan
     assert metrics.values["harmful_extensions_total", "opened"] == 1
     counts = [n for (name, *_), n in metrics.values.items() if name == "harmful_extensions_total"]
     assert sum(counts) == sum(event.harmful for event in driver.events)
+
+
+def test_a_rebalance_before_the_next_scrape_hides_no_episode(driver):
+    metrics = Metrics("orders", (), 20, Health(1))
+
+    def scraped(name, **labels):
+        place = {"topic": "orders", "partition": "3"}
+        return metrics.registry.get_sample_value(f"cmdrift_{name}_total", place | labels)
+
+    for times in (1, 2):
+        metrics.take(3, Counts())
+        assert scraped("input_bytes") == 0
+        metrics.partitions[3].observe(driver.outputs, Counts(), 9)
+        assert scraped("harmful_extensions", status="opened") == times
+        del metrics.partitions[3]
+        assert scraped("harmful_extensions", status="opened") == times
+        assert scraped("input_bytes") is None
 
 
 def tailed(driver):

@@ -3,44 +3,39 @@
 groups:
   - name: cmdrift-model
     rules:
-      # Chance opens episodes, but seldom confirms one. One confirmed change is enough until a
-      # topic opens 500 episodes in 15 minutes, as a stable one does at 55,000 rows a second.
-      # increase() misses what a new series counted before its first scrape. So a series that
-      # is newer than the window counts in full, unless it is only Prometheus that is new.
+      # One confirmed change is enough, at any rate. increase() misses what was counted before a
+      # series' first scrape, after a restart that reaches the old count, or while scrapes failed.
+      # So a young process counts in full. So does a count that Prometheus had not seen 15 minutes
+      # ago, unless it is Prometheus that is new.
       - alert: CmdriftConceptChange
         expr: |
           sum by (topic) (
-            (
-              cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}
-              unless cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"} offset 15m
-              and on (instance) (
-                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
-                or up{job="cmdrift"} offset 15m == 1
-              )
-            )
-            or increase(cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}[15m])
+            increase(cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}[15m]) > 0
+            or cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"} > 0
+              and on (instance) time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+            or cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"} > 0
+              unless cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}
+                == last_over_time(cmdrift_episodes_total{job="cmdrift", kind="change", status="confirmed"}[1d] offset 15m)
+              and on () max_over_time(up{job="cmdrift"}[1d] offset 15m) == 1
           )
-          > sum by (topic) (increase(cmdrift_episodes_total{job="cmdrift", status="opened"}[15m])) / 500
         keep_firing_for: 15m
         labels: {severity: critical}
         annotations:
           summary: "The labels' meaning changed on {{ $labels.topic }}."
           runbook_url: docs/runbook.md#cmdriftconceptchange
 
-      # New series count as above.
+      # Counted as above.
       - alert: CmdriftHarmfulExtension
         expr: |
           sum by (topic) (
-            (
-              cmdrift_harmful_extensions_total{job="cmdrift"}
-              unless cmdrift_harmful_extensions_total{job="cmdrift"} offset 15m
-              and on (instance) (
-                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
-                or up{job="cmdrift"} offset 15m == 1
-              )
-            )
-            or increase(cmdrift_harmful_extensions_total{job="cmdrift"}[15m])
-          ) > 0
+            increase(cmdrift_harmful_extensions_total{job="cmdrift"}[15m]) > 0
+            or cmdrift_harmful_extensions_total{job="cmdrift"} > 0
+              and on (instance) time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+            or cmdrift_harmful_extensions_total{job="cmdrift"} > 0
+              unless cmdrift_harmful_extensions_total{job="cmdrift"}
+                == last_over_time(cmdrift_harmful_extensions_total{job="cmdrift"}[1d] offset 15m)
+              and on () max_over_time(up{job="cmdrift"}[1d] offset 15m) == 1
+          )
         keep_firing_for: 15m
         labels: {severity: warning}
         annotations:
@@ -133,20 +128,18 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the records on {{ $labels.topic }} are dead-lettered."
           runbook_url: docs/runbook.md#cmdriftdeadletters
 
-      # New series count as for CmdriftConceptChange. Chance seldom confirms a fault.
+      # Counted as for CmdriftConceptChange. Chance seldom confirms a fault.
       - alert: CmdriftInputFault
         expr: |
           sum by (topic) (
-            (
-              cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}
-              unless cmdrift_input_episodes_total{job="cmdrift", status="confirmed"} offset 15m
-              and on (instance) (
-                time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
-                or up{job="cmdrift"} offset 15m == 1
-              )
-            )
-            or increase(cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}[15m])
-          ) > 0
+            increase(cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}[15m]) > 0
+            or cmdrift_input_episodes_total{job="cmdrift", status="confirmed"} > 0
+              and on (instance) time() - process_start_time_seconds{job="cmdrift"} < 15 * 60
+            or cmdrift_input_episodes_total{job="cmdrift", status="confirmed"} > 0
+              unless cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}
+                == last_over_time(cmdrift_input_episodes_total{job="cmdrift", status="confirmed"}[1d] offset 15m)
+              and on () max_over_time(up{job="cmdrift"}[1d] offset 15m) == 1
+          )
         keep_firing_for: 15m
         labels: {severity: warning}
         annotations:

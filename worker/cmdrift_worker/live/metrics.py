@@ -220,6 +220,12 @@ def _set_scores(values: Values, scope: str, figures: UserMetrics | Estimate | No
             values[metric, scope] = value
 
 
+def _episode_counts(values: Values) -> Values:
+    """They outlast a rebalance, which would else hide an episode that no scrape has yet seen."""
+    names = "episodes_total", "harmful_extensions_total", "input_episodes_total"
+    return {key: count for key, count in values.copy().items() if key[0] in names and count}
+
+
 def _new_stream() -> Values:
     return {("region_share_ratio",): 0.0}
 
@@ -233,7 +239,8 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.partitions: dict[int, PartitionMetrics] = {}
-        self._topic, self._named_streams = topic, named_streams
+        self._ever_held: dict[int, Values] = {}  # each partition's latest values
+        self._topic, self._detectors, self._named_streams = topic, detectors, named_streams
         ours: dict[str, Any] = {"namespace": "cmdrift", "registry": self.registry}
 
         def by_detector(name: str, text: str, buckets: tuple[float, ...]) -> Callable[[str], Any]:
@@ -262,6 +269,12 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
+    def take(self, number: int, restored: Counts) -> None:
+        """Begin a partition's series. Its counts of episodes go on from when it was last held."""
+        partition = PartitionMetrics(self._detectors, restored)
+        partition.values.update(_episode_counts(self._ever_held.get(number, {})))
+        self.partitions[number], self._ever_held[number] = partition, partition.values
+
     def timer(self, detector: str) -> AbstractContextManager[Any]:
         timer: AbstractContextManager[Any] = self._test_duration(detector).time()
         return timer
@@ -276,7 +289,10 @@ class Metrics:
                     value = time.monotonic() - value
                 samples[name].setdefault((self._topic, *place, *labels), []).append(value)
 
-        for number, partition in self.partitions.copy().items():
+        held = self.partitions.copy()
+        for number in self._ever_held.copy().keys() - held.keys():
+            gather(_episode_counts(self._ever_held[number]), str(number))
+        for number, partition in held.items():
             gather(partition.values, str(number))
             for index, (name, values) in enumerate(partition.streams.copy().items()):
                 named = index < self._named_streams

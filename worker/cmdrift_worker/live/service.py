@@ -21,7 +21,7 @@ from cmdrift_worker.decode.batch import Batch
 from cmdrift_worker.errors import RESET, UserError
 from cmdrift_worker.live.cleaner import Cleaner
 from cmdrift_worker.live.labels import LabelPartition
-from cmdrift_worker.live.metrics import Metrics, PartitionMetrics
+from cmdrift_worker.live.metrics import Metrics
 from cmdrift_worker.live.probes import Health
 from cmdrift_worker.live.publisher import Publisher
 from cmdrift_worker.live.source import Place, SourceTopic
@@ -317,8 +317,7 @@ class Service:
             Partition, claimed, source.settings, hooks, ends, topology, changelog
         )
         self.partitions[number] = partition
-        detectors, counts = source.settings.method.detectors, partition.processor.counts
-        self.metrics.partitions[number] = PartitionMetrics(detectors, counts)
+        self.metrics.take(number, partition.processor.counts)
 
     def _recover_spool(self, number: int) -> SpoolChangelog:
         def entries() -> Iterator[tuple[bytes, bytes | None]]:
