@@ -78,6 +78,17 @@ services:
     environment: [CMDRIFT_SASL_PASSWORD, CMDRIFT_OAUTH_CLIENT_SECRET, CMDRIFT_REGISTRY_PASSWORD]
     stop_grace_period: 15s
 
+  # Export CMDRIFT_WEBHOOK_URL, and start with --profile notify.
+  notify:
+    <<: *cmdrift
+    profiles: [notify]
+    command: [notify, --config=/etc/cmdrift/worker.toml]
+    volumes:
+      - ./worker.toml:/etc/cmdrift/worker.toml:ro
+    tmpfs: [/tmp]
+    environment: [CMDRIFT_WEBHOOK_URL, CMDRIFT_SASL_PASSWORD, CMDRIFT_OAUTH_CLIENT_SECRET]
+    stop_grace_period: 15s
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped

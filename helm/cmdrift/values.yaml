@@ -108,7 +108,7 @@ prometheusRule: # files/alerts.yaml, for this release's workers.
   enabled: false
   labels: {}
   alertLabels: {} # Added to each alert, for routing.
-  runbookUrl: docs/runbook.md # Where you keep that page.
+  runbookUrl: docs/runbook.md # Where you keep that page. Given a URL, notify links to it too.
   disabled: [] # Names of alerts.
   overrides: {} # By alert, such as `CmdriftLag: {for: 30m}`.
 
@@ -129,6 +129,15 @@ keda: # Scales on the group's lag, in place of replicaCount. Needs KEDA 2.13, or
   # The same for the relay topics that all workers read. A message holds up to 2,000 records.
   relayLagThreshold: 25000
   scaleDownSeconds: 900 # Each change of size is a rebalance.
+
+notify: # Posts each confirmed episode to a webhook, such as Slack's. docs/notify.md explains it.
+  enabled: false
+  existingSecret: "" # It holds the webhook's URL. Only this pod gets it.
+  key: url
+  args: [] # More flags of `cmdrift notify`, such as --page-on=change.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 512Mi}
 
 replay: # A Job that replays the topic with the workers' settings.
   enabled: false

@@ -9,6 +9,8 @@ from tests.deploy.sandbox import IS_ROOT, shared_folder, started
 from tests.deploy.tools import get, run
 from tests.kafka.apache import PASSWORD, USER, free_ports, wait_for
 from tests.kafka.traffic import Pipe, flipping
+from tests.notify.receiver import SECRET, Receiver, encoded, event
+from tests.replay.history import send
 
 ROWS = 2000
 
@@ -123,3 +125,19 @@ def assert_the_replay_job_runs(image, kafka, folder):
     assert json.loads((out / "summary.json").read_text())["applied"] == ROWS
     assert (out / "report.html").exists()
     return pod
+
+
+def assert_notify_runs(image, kafka, folder):
+    """Start it as rendered, with the SCRAM example's login, and see it post."""
+    topic = kafka.create_topic()
+    send(kafka.address, kafka.create_topic(f"{topic}.drift-events"), encoded([event()]))
+    place = {"brokers": [kafka.addresses["SASL"]], "topic": topic}
+    manifests = render("scram", kafka=place, notify={"enabled": True, "existingSecret": "hook"})
+    with Receiver() as receiver:
+        secrets = secrets_of(kafka) | {"hook": {"url": receiver.url}}
+        command = Pod(image, manifests, "Notify", secrets, folder).command()
+        with started(command, folder / "notify.log") as notify:
+            wait_for(lambda: receiver.requests or notify.process.poll(), "a post")
+            notify.stop()
+    assert receiver.episodes() == [1]
+    assert SECRET not in f"{command}{notify.log.read_text()}"

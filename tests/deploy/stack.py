@@ -18,7 +18,8 @@ def compose_services():
     for command in (["docker-compose"], ["docker", "compose"]):
         found = shutil.which(command[0])
         if found and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
-            return json.loads(run(*command, "-f", COMPOSE, "config", "--format=json"))["services"]
+            command += ["-f", COMPOSE, "--profile=notify", "config", "--format=json"]
+            return json.loads(run(*command))["services"]
     return lacking("Docker Compose is not on PATH")
 
 

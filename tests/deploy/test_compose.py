@@ -48,6 +48,14 @@ def test_the_producer_and_the_worker_meet_on_the_topics():
     assert f"//{broker}" in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
 
 
+def test_only_notify_gets_the_webhook_and_it_has_the_workers_settings(monkeypatch):
+    monkeypatch.setenv("CMDRIFT_WEBHOOK_URL", "hunter2")
+    services = compose_services()
+    assert [name for name in services if "hunter2" in str(services[name])] == ["notify"]
+    assert services["notify"]["command"][1] in services["worker"]["command"]
+    assert mounts("notify") == mounts("worker")
+
+
 def test_records_wait_on_a_disk():
     worker = compose_services()["worker"]
     assert "tmpfs" not in worker

@@ -7,7 +7,7 @@ import pytest
 from numba.core.caching import UserProvidedCacheLocator
 
 from cmdrift.precompile import compile_kernels
-from tests.deploy.pods import assert_the_replay_job_runs, assert_the_worker_runs
+from tests.deploy.pods import assert_notify_runs, assert_the_replay_job_runs, assert_the_worker_runs
 from tests.deploy.sandbox import Image, require_sandbox, shared_folder
 from tests.deploy.tools import ROOT, program
 
@@ -34,3 +34,7 @@ def test_the_worker_runs_as_rendered_without_root_or_a_writable_install(checkout
 
 def test_the_replay_job_runs_as_rendered(checkout, kafka, tmp_path):
     assert_the_replay_job_runs(checkout, kafka, tmp_path)
+
+
+def test_notify_runs_as_rendered(checkout, kafka, tmp_path):
+    assert_notify_runs(checkout, kafka, tmp_path)

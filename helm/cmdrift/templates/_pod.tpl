@@ -1,4 +1,4 @@
-{{/* What the workers and the replay Job share. Each list is left open, for them to add to. */}}
+{{/* What the workers, notify and the replay Job share. Each list is left open, for them to add to. */}}
 
 {{- define "cmdrift.pod" -}}
 automountServiceAccountToken: false
@@ -47,6 +47,11 @@ volumes:
   {{- range .Values.extraVolumes }}
   - {{ toJson . }}
   {{- end }}
+{{- end }}
+
+{{/* A changed setting restarts a pod. So does a cloud role, which a pod gets only when it is created. */}}
+{{- define "cmdrift.podAnnotations" -}}
+{{ merge (dict "checksum/config" (list (include "cmdrift.settings" .) .Values.serviceAccountAnnotations | toJson | sha256sum)) .Values.podAnnotations | toJson }}
 {{- end }}
 
 {{- define "cmdrift.container" -}}

@@ -46,8 +46,8 @@
   {{- if not (has (toJson $value) (list "null" "\"\"")) }}{{ $_ := set $settings $name $value }}{{ end -}}
 {{- end -}}
 {{- range $name, $value := .Values.settings -}}
-  {{- if regexMatch "_(password|secret)$" $name -}}
-    {{- fail (printf "settings.%s would show in a ConfigMap. Name an existingSecret under kafka or registry." $name) -}}
+  {{- if regexMatch "_(password|secret)$|^webhook_url$" $name -}}
+    {{- fail (printf "settings.%s would show in a ConfigMap. Name an existingSecret under kafka, registry or notify." $name) -}}
   {{- else if hasKey $settings $name -}}
     {{- fail (printf "settings.%s has a value of its own in this chart: see values.yaml." $name) -}}
   {{- end -}}

@@ -15,8 +15,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "cmdrift.workers" . | fromYaml) .Values.podLabels | toJson }}
-      {{- /* A pod gets its account's cloud role only when it is created. */}}
-      annotations: {{ merge (dict "checksum/config" (list (include "cmdrift.settings" .) .Values.serviceAccountAnnotations | toJson | sha256sum)) .Values.podAnnotations | toJson }}
+      annotations: {{ include "cmdrift.podAnnotations" . }}
     spec:
       {{- include "cmdrift.pod" . | nindent 6 }}
       containers:
