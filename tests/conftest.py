@@ -1,4 +1,4 @@
-"""Brokers for every test folder."""
+"""Brokers and a webhook for every test folder."""
 
 import os
 import uuid
@@ -7,6 +7,7 @@ import pytest
 
 from cmdrift_worker.kafka.embedded import embedded_broker
 from tests.kafka.apache import QUICK, ApacheKafka, unavailable
+from tests.notify.receiver import Receiver
 
 
 def pytest_collection_modifyitems(items):
@@ -39,3 +40,10 @@ def topic(request, brokers):
     if unavailable():
         return f"test-{uuid.uuid4().hex[:8]}"
     return request.getfixturevalue("kafka").create_topic(partitions=4)
+
+
+@pytest.fixture
+def receiver():
+    """A webhook on loopback."""
+    with Receiver() as server:
+        yield server

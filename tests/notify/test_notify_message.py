@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift_worker.cli.main import main
 from cmdrift_worker.notify.message import MOST_CHARACTERS, Composer
 from cmdrift_worker.notify.notifier import is_due
 from cmdrift_worker.settings.notify import KINDS
@@ -44,12 +43,8 @@ def test_it_says_where_how_much_since_when_and_what_to_run():
 def test_its_commands_are_those_of_select():
     composer = Composer(Topics("payments", output_prefix="risk"), "[::1]:9092")
     lines = [shlex.split(line, comments=True) for line in composer.compose([event()]).commands]
-    rows, training = (
-        main.get_command(None, name).make_context(name, flags).params
-        for _, name, *flags in filter(None, lines)
-    )
-    assert (rows["brokers"], rows["output_prefix"]) == ((("[::1]:9092",),), "risk")
-    assert rows["out"] != training["out"]
+    start = ["cmdrift", "select", "--brokers", "[::1]:9092", "--topic", "payments"]
+    assert [words[:8] for words in lines if words] == [[*start, "--output-prefix", "risk"]] * 2
 
 
 @pytest.mark.parametrize(

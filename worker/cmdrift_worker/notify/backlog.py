@@ -4,6 +4,7 @@ The group's offset never passes an episode that has not been posted.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
@@ -25,6 +26,7 @@ MOST_HELD = 500  # episodes; more wait in Kafka
 LOOK_BACK = 10_000  # events of a partition that are read again, to know a repeat of one
 _REMEMBERED = 100_000  # episodes
 _WARNING_SECONDS = 60.0
+_LEAVE_SECONDS = 4.0
 
 Key = tuple[str, int, int | None]
 
@@ -111,7 +113,12 @@ class Backlog:
         self._store()
 
     def close(self) -> None:
-        self._consumer.close()
+        """Commit and leave the group. The client would wait for an absent broker without end."""
+        leaving = threading.Thread(target=self._consumer.close, daemon=True)
+        leaving.start()
+        leaving.join(_LEAVE_SECONDS)
+        if leaving.is_alive():
+            log.warning("Kafka does not answer; the last posts may come again at the next start")
 
     def _take(self, message: Any) -> None:
         partition, offset = message.partition(), message.offset()

@@ -133,7 +133,7 @@ def _in_full(event: Event) -> Iterator[str]:
         "Harm": harm(event),
         "Your model": _users_harm(event),
         "Began": f"about {_moment(event, event.onset_time, event.onset)}",
-        "Confirmed": f"by {_moment(event, event.time, event.position)}",
+        "Confirmed": f"by the records up to {_moment(event, event.time, event.position)}",
         "Stream": inert(event.stream, 80),
         "Episode": _episode(event),
         "Follows the input fault": event.follows and inert(event.follows, 80),

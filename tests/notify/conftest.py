@@ -1,9 +1,0 @@
-import pytest
-
-from tests.notify.receiver import Receiver
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
