@@ -10,7 +10,7 @@ import numpy as np
 
 from cmdrift.config.features import FeatureConfig, matches
 from cmdrift.features.infer import STOPPED, Field, is_dropped, listed
-from cmdrift.features.rows import Block, Features, Row, named, positional_names
+from cmdrift.features.rows import Block, Features, Row, named, positional_names, row_at
 from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted, to_category, to_number
 from cmdrift.numeric.arrays import Flags, Floats, State
 
@@ -140,6 +140,8 @@ class Encoder:
         problems: dict[int, Problem] = {}
         novel: set[int] = set()
         uncoded: set[int] = set()
+        if isinstance(features, Block) and self._has_strangers(features):
+            features = [row_at(features, at) for at in range(len(features))]
         if isinstance(features, list):
             features = self._same_shape(features, problems)
         if isinstance(features, Block):
@@ -172,6 +174,13 @@ class Encoder:
 
     def _few_numbers(self, row: dict[str, Any]) -> list[Any]:
         return [row[name] for name in self._names]
+
+    def _has_strangers(self, block: Block) -> bool:
+        """Whether some row lacks so many of a block's fields that it must be judged alone."""
+        if block.absent is None:
+            return False
+        is_expected = np.array([name in self.expected for name in block.names], bool)
+        return bool(block.absent[:, is_expected].all(axis=1).any())
 
     def _same_shape(self, rows: list[Row], problems: dict[int, Problem]) -> Features:
         """Rows as dicts, or as a block if they are all lists of numbers."""

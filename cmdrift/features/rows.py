@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from cmdrift.features.values import MAX_TEXT, BadRow, is_missing, quoted, to_number
-from cmdrift.numeric.arrays import Floats
+from cmdrift.numeric.arrays import Flags, Floats
 
 Row = dict[str, Any] | list[Any]
 """Flat, with values that are None, bool, int, float or str. A list's fields are x1, x2, ..."""
@@ -20,13 +22,14 @@ SCALARS = frozenset({type(None), bool, int, float, str})
 
 @dataclass
 class Block:
-    """Rows that all have the same fields, held by column."""
+    """Rows that have much the same fields, held by column."""
 
     names: tuple[str, ...]
     numbers: Floats  # (rows, names); NaN in the columns of `others`
     others: dict[str, list[Any]] = field(default_factory=dict)  # columns that are not all numbers
     positional: bool = False  # the names are only x1, x2, ...
     categorical: frozenset[str] = frozenset()  # columns that the source declares as categories
+    absent: Flags | None = None  # (rows, names): a row lacks that field, so its value is missing
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -57,6 +60,8 @@ def row_at(features: Features, index: int) -> Row:
         return features[index]
     row = dict(zip(features.names, features.numbers[index].tolist(), strict=True))
     row.update((name, values[index]) for name, values in features.others.items())
+    if features.absent is not None and features.absent[index].any():
+        return dict(compress(row.items(), ~features.absent[index]))
     return list(row.values()) if features.positional else row
 
 
@@ -81,6 +86,8 @@ def pick(values: Sequence[Any], indices: range | list[int]) -> Any:
     """Some of a column's values."""
     if isinstance(indices, range):
         return values[indices.start : indices.stop]
+    if len(indices) > 1:
+        return list(itemgetter(*indices)(values))
     return [values[index] for index in indices]
 
 
@@ -91,9 +98,12 @@ def take(features: Features, indices: range | list[int]) -> Features:
     if isinstance(features, list):
         rows: list[Row] = pick(features, indices)
         return rows
-    where = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
+    is_run = isinstance(indices, range)
+    where = slice(indices[0], indices[-1] + 1) if is_run and indices else np.array(indices, np.intp)
     others = {name: pick(values, indices) for name, values in features.others.items()}
-    return replace(features, numbers=features.numbers[where], others=others)
+    absent = None if features.absent is None else features.absent[where]
+    absent = absent if absent is not None and absent.any() else None
+    return replace(features, numbers=features.numbers[where], others=others, absent=absent)
 
 
 def blank_rows(features: Features) -> set[int]:
@@ -102,7 +112,9 @@ def blank_rows(features: Features) -> set[int]:
         rows = (row.values() if isinstance(row, dict) else row for row in features)
         return {at for at, values in enumerate(rows) if all(map(is_missing, values))}
     blank = np.flatnonzero(~np.isfinite(features.numbers).any(axis=1)).tolist()
-    return {at for at in blank if all(is_missing(c[at]) for c in features.others.values())}
+    for column in features.others.values():
+        blank = [at for at in blank if column[at] is None or is_missing(column[at])]
+    return set(blank)
 
 
 def present(row: Row) -> dict[str, Any]:

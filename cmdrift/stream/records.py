@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from cmdrift.features.rows import Block, Features, pick, row_at, take
+from cmdrift.features.rows import Block, Features, pick, take
 from cmdrift.results import NO_TIME, Id, Label, UserScore
+from cmdrift.stream.blocks import stacked
 
 Value = TypeVar("Value")
 
@@ -135,33 +135,15 @@ def concatenated(parts: Sequence[Records]) -> Records:
     columns: list[Any] = []
     for name, pieces in zip(Records._fields, zip(*parts, strict=True), strict=True):
         if name == "features":
-            columns.append(_stacked(pieces))
+            columns.append(stacked(pieces))
         elif any(pieces):
             pairs = zip(pieces, parts, strict=True)
-            filled = (piece or [NO_VALUES.get(name)] * len(part.ids) for piece, part in pairs)
-            columns.append(list(chain.from_iterable(filled)))
+            columns.append(column := list[Any]())
+            for piece, part in pairs:
+                column += piece or [NO_VALUES.get(name)] * len(part.ids)
         else:
             columns.append(None)
     return Records._make(columns)
-
-
-def _stacked(parts: Sequence[Any]) -> Features:
-    """A block, if all parts are blocks that have the same fields or none."""
-    blocks = [part for part in parts if isinstance(part, Block)]
-    widest = max(blocks, key=lambda block: len(block.names), default=None)
-    shapes = {(block.names, block.positional) for block in blocks if block.names}
-    if widest is None or len(blocks) < len(parts) or len(shapes) > 1:
-        return [row_at(part, at) for part in parts for at in range(len(part))]
-    width = len(widest.names)
-    numbers = np.vstack(
-        [b.numbers if b.names else np.full((len(b), width), np.nan) for b in blocks]
-    )
-    others = {}
-    for place, name in enumerate(widest.names):
-        if any(name in block.others for block in blocks):
-            others[name] = list(chain.from_iterable(block.column(name) for block in blocks))
-            numbers[:, place] = np.nan
-    return Block(widest.names, numbers, others, widest.positional, widest.categorical)
 
 
 def any_of(values: list[Value | None]) -> list[Value | None] | None:

@@ -107,8 +107,8 @@ def test_each_branch_and_each_later_use_of_a_type_is_converted_as_its_own(regist
 def test_a_damaged_length_of_an_array_whose_items_take_no_bytes_is_refused(item):
     read = avro_reader(json.dumps(record("Row", x={"type": "array", "items": item})), [])
     with pytest.raises(ValueError, match="take no bytes"):
-        read(avro_bytes("long", 10**6) + b"\0")
-    assert len(read(avro_bytes("long", 3) + b"\0")["x"]) == 3
+        read([avro_bytes("long", 10**6) + b"\0"])
+    assert len(read([avro_bytes("long", 3) + b"\0"])[0]["x"]) == 3
 
 
 def test_a_union_of_references_that_share_one(registry):
@@ -138,4 +138,5 @@ def test_ordinary_values_read_as_fastavro_reads_them(data):
     schema = record("Row", **{name: kind for name, (kind, _) in columns.items()})
     body = avro_bytes(schema, {name: data.draw(values) for name, (_, values) in columns.items()})
     theirs = fastavro.schemaless_reader(BytesIO(body), schema)
-    assert avro_reader(json.dumps(schema), [])(body) == {k: plain(v) for k, v in theirs.items()}
+    (ours,) = avro_reader(json.dumps(schema), [])([body])
+    assert ours == {name: plain(value) for name, value in theirs.items()}

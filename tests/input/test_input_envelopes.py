@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.features.rows import flatten
+from cmdrift.features.rows import flatten, row_at
 from tests.input.driver import Driver, orders, replay
 from tests.input.registry import (
     CAPTURES,
@@ -167,8 +167,8 @@ def test_a_record_that_only_resembles_an_envelope_stays_whole(message):
 def test_paths_that_lead_through_an_envelope_keep_its_names(form, prefix):
     records = read(*map(FORMS[form], ROWS), label=f"{prefix}label", id=f"{prefix}id").records
     assert (records.ids[0], records.labels[0]) == (ROWS[0]["id"], ROWS[0]["label"])
-    assert records.features[0][f"{prefix}price"] == ROWS[0]["price"]
-    assert not any(name.startswith("schema") for name in records.features[0])
+    assert row_at(records.features, 0)[f"{prefix}price"] == ROWS[0]["price"]
+    assert not any(name.startswith("schema") for name in row_at(records.features, 0))
 
 
 def test_connect_types_inside_lists_and_maps():

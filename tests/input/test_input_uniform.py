@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.features.rows import Block
+from cmdrift.features.rows import Block, canonical
+from cmdrift.stream.blocks import as_rows
 from cmdrift_worker.decode import decoder
 from cmdrift_worker.decode.batch import Batch
 from tests.input.driver import Driver, orders, records
+from tests.input.registry import Registry, decode, decoder_for
 from tests.input.test_input_properties import anything, quick, scalars
 
 ROWS = 70
@@ -56,7 +58,7 @@ def outcome(messages, chosen):
 
 def assert_same_either_way(messages, chosen):
     found = outcome(messages, chosen)
-    with patch.object(decoder, "WORTH_A_SHAPE", ROWS + 1):
+    with patch.object(decoder, "WORTH_A_SHAPE", 10 * ROWS):
         assert found == outcome(messages, chosen)
 
 
@@ -93,6 +95,36 @@ def test_odd_values_and_messages_give_the_same_outputs_and_state(shape, edits, s
     for row, stranger in strangers:
         messages[row] = stranger
     assert_same_either_way(messages, chosen)
+
+
+@settings(quick, max_examples=60)
+@given(st.sampled_from(list(SHAPES)), st.integers(0, 99), st.integers(0, 3))
+def test_omitted_fields_and_labels_of_their_own_give_the_same_outputs_and_state(shape, seed, late):
+    """The few messages of a shape are read alone, and the many by column."""
+    make, chosen = SHAPES[shape]
+    rng, messages = random.Random(seed), []
+    for message in make(ROWS):
+        if rng.random() < 0.5:
+            part, key = rng.choice(list(leaves(message)))
+            del part[key]
+        if late and {"id", "label"} <= message.keys():
+            messages.append({"id": message["id"], "label": message.pop("label")})
+        messages.insert(max(len(messages) - late, 0), message)
+    with patch.object(decoder, "WORTH_A_SHAPE", 3):
+        assert_same_either_way(messages, chosen)
+
+
+@pytest.mark.parametrize("kind", ["avro", "protobuf", "json-schema"])
+def test_framed_messages_are_read_by_column_around_a_damaged_one(kind):
+    with Registry() as registry:
+        values = registry.serialize(kind, orders(300))
+        values[7], values[280] = values[7][:-9], b'{"price": 1, "label": "keep"}'
+        reader = decoder_for(registry)
+        together, alone = decode(reader, values), [decode(reader, [value]) for value in values]
+    assert isinstance(together.records.features, Block)
+    assert [problem for _, problem in together.refused] == [alone[7].refused[0][1]]
+    rows = [canonical(row) for each in alone for row in each.records.features]
+    assert list(map(canonical, as_rows(together.records.features))) == rows
 
 
 def test_a_name_that_no_type_can_have_is_still_read():

@@ -2,15 +2,17 @@
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from cmdrift.features.rows import pick
 from cmdrift.features.values import MAX_TEXT, BadRow, Problem, quoted
 from cmdrift.numeric.arrays import Ints
 from cmdrift.stream.records import Records, Source
 
 NO_KEY = "(no key)"
+AT_ONCE = 256  # messages that are read together, and then stay in the processor's cache
 
 
 class Batch(NamedTuple):
@@ -25,6 +27,11 @@ class Batch(NamedTuple):
     def joined(cls, batches: list["Batch"]) -> "Batch":
         columns = range(len(cls._fields))
         return cls._make(list(chain.from_iterable(b[at] for b in batches)) for at in columns)
+
+    def take(self, rows: range | list[int]) -> "Batch":
+        if len(rows) == len(self.offsets):
+            return self
+        return Batch._make(column and pick(column, rows) for column in self)
 
     def original(self, offset: int) -> bytes:
         return self.values[bisect_left(self.offsets, offset)] or b""
@@ -41,6 +48,29 @@ class Decoded(NamedTuple):
     tombstones: list[int]  # their offsets
     last_offset: int | None = None  # None if it is of several partitions
     merge_times: Ints | None = None  # where a merge is not to go by the records' own times
+
+
+def salvaged(read: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]) -> list[Any]:
+    """Read some items together. In the place of each that cannot be read stands its error.
+
+    >>> failures(salvaged(lambda some: [1 / each for each in some], [2, 0, 4]))
+    [1]
+    """
+    try:
+        return read(items)
+    except Exception as error:  # Each format's library has errors of its own.
+        if len(items) == 1:
+            return [error.with_traceback(None)]
+    step = -(-len(items) // 16)
+    parts = (items[start : start + step] for start in range(0, len(items), step))
+    return [each for part in parts for each in salvaged(read, part)]
+
+
+def failures(results: list[Any]) -> list[int]:
+    """The places of the errors among what was `salvaged`."""
+    if not any(issubclass(kind, Exception) for kind in set(map(type, results))):
+        return []
+    return [at for at, each in enumerate(results) if isinstance(each, Exception)]
 
 
 def to_id(value: Any, path: str) -> str | None:

@@ -1,48 +1,70 @@
 """Messages as records: parses each, and finds its label, its ID and its features."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import zip_longest
-from operator import methodcaller
-from typing import Any, NamedTuple
+from itertools import compress, repeat, zip_longest
+from operator import methodcaller, not_
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 
-from cmdrift.features.rows import SCALARS, Features, Row, flatten, pick, plain
-from cmdrift.features.values import BadRow, Problem, lacks_label, quoted
+from cmdrift.features.rows import SCALARS, Row, flatten, pick, plain
+from cmdrift.features.values import MAX_TEXT, BadRow, Problem, lacks_label, quoted
 from cmdrift.performance.scores import to_score
 from cmdrift.results import NO_TIME, Label
-from cmdrift.stream.records import Records, Source, any_of, no_features
+from cmdrift.stream.records import Records, Source, any_of, concatenated, no_features
 from cmdrift.stream.times import to_time
-from cmdrift_worker.decode.batch import Batch, Decoded, stream_name, to_id
+from cmdrift_worker.decode.batch import (
+    AT_ONCE,
+    NO_KEY,
+    Batch,
+    Decoded,
+    salvaged,
+    stream_name,
+    to_id,
+)
 from cmdrift_worker.decode.columnar import Roles, Shape, marked
-from cmdrift_worker.decode.formats.envelopes import may_be_envelope, unwrap
+from cmdrift_worker.decode.formats.envelopes import DELETION, may_be_envelope, read_json, unwrap
 from cmdrift_worker.decode.formats.json import parse_json
 from cmdrift_worker.decode.score_fields import gathered, score_fields
 from cmdrift_worker.settings.processing import Settings
 
 JsonObject = dict[str, Any]
 _CONTAINERS = (dict, list)
-WORTH_A_SHAPE = 32  # records in a batch
-_LONGEST_UNIFORM = 2**16  # bytes; a longer message may have too many fields to make a type of
+WORTH_A_SHAPE = 32  # messages in a batch
+_MOST_SHAPES = 4  # that one batch may ask for
+_LONGEST_PROBE = 2**17  # bytes; a longer one may have too many fields to make a type of
 _is_flat = SCALARS.issuperset
 SKIPPED = Problem("skipped", None, "it is listed in skip_records")
+_NO_OBJECT = BadRow("undecodable", None, "it must be an object, with a name for each field")
+_NO_REGISTRY = BadRow(
+    "undecodable",
+    None,
+    "it is not JSON, and begins like Schema Registry's framing: set --registry-url",
+)
+
+Rows = range | list[int]
+"""Places in a batch."""
 
 
-class _Parts(NamedTuple):
-    """Those of a batch's records, by column."""
+class _Reading:
+    """What has been found in a batch so far."""
 
-    offsets: Sequence[int]
-    own_ids: list[Any]
-    features: Features
-    labels: list[Label | None]
-    predictions: list[Any]
-    times: list[int]
-    keys: Sequence[Any]
-    scores: list[Any]
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.received = batch, time.monotonic()
+        # Their `offsets` are rows of the batch, and their other columns are as in the messages.
+        self.pieces: list[Records] = []
+        self.refused: dict[int, Problem] = {}  # by row
+        self.shapes: list[Shape | None] = []
+
+    def records(self) -> Records:
+        records = concatenated(self.pieces)
+        if len(self.pieces) < 2:
+            return records
+        return records.take(np.argsort(records.offsets, kind="stable").tolist())
 
 
 class Decoder:
@@ -69,106 +91,149 @@ class Decoder:
         parts = self._label_path, paths.id, paths.prediction, paths.time, stream_path
         self._score_path = paths.score or None
         self._takers = list(map(_taker, (*parts, paths.features_path)))
-        self._registry: Callable[[bytes, float], Any] | None = None
-        self._shape_of = lru_cache(maxsize=4)(self._learn_shape)
+        self._registry: Callable[[Sequence[bytes], float], list[Any]] | None = None
+        self._shape_of = lru_cache(maxsize=4 * _MOST_SHAPES)(self._learn_shape)
 
     def decode(self, batch: Batch) -> Decoded:
-        """Raises RegistryUnavailable, and nothing else."""
-        is_plain = not (self._skipped or self._is_labels) and all(batch.values)
-        if len(batch.values) >= WORTH_A_SHAPE and is_plain:
-            with suppress(ValueError, RecursionError):
-                return self._decode_uniform(batch)
-        return self._decode_each(batch)
+        """Raises RegistryUnavailable, and nothing else.
 
-    def _decode_uniform(self, batch: Batch) -> Decoded:
-        """Raises ValueError unless all messages are good, and shaped like the first."""
+        Plain JSON is read by its shape. What is left is parsed, and then read by shape or alone.
+        """
+        reading = _Reading(batch)
+        rows = self._readable(reading)
+        if len(rows) >= WORTH_A_SHAPE and _is_plain(batch.values[rows[0]]):
+            values = pick(batch.values, rows)
+            sizes = map(bytes.count, values, repeat(b'":'))
+            rows = pick(rows, self._read_by_shape(reading, rows, values, sizes))
+        bare = self._label_path if self._is_labels else ""
+        messages = self._parse_all(pick(batch.values, rows), reading.received, bare)
+        if not {dict}.issuperset(map(type, messages)):
+            pairs = zip(rows, messages, strict=True)
+            reading.refused |= {at: m.problem for at, m in pairs if isinstance(m, BadRow)}
+            kept = [at for at, message in enumerate(messages) if type(message) is dict]
+            rows, messages = pick(rows, kept), pick(messages, kept)
+        if len(rows) >= WORTH_A_SHAPE:
+            left = self._read_by_shape(reading, rows, messages, map(len, messages))
+            rows, messages = pick(rows, left), pick(messages, left)
+        self._read_each(reading, rows, messages)
+        return self._decoded(reading)
+
+    def _readable(self, reading: _Reading) -> Rows:
+        batch, limit = reading.batch, self._settings.records.max_message_bytes
         values: Sequence[Any] = batch.values
-        if max(map(len, values)) > min(self._settings.records.max_message_bytes, _LONGEST_UNIFORM):
-            raise ValueError("a message is too large")
-        first = parse_json(values[0])
-        if not isinstance(first, dict) or may_be_envelope(first):
-            raise ValueError("how a message is read depends on its values")
-        shape = self._shape_of(msgspec.json.encode(marked(first)))
-        features, labels, ids, predictions, times, streams, scores = shape.columns(values)
-        nothing: list[Any] = [None] * len(values)
-        if labels and any(to_label(y, self._label_path) is None for y in set(labels) - {None}):
-            labels = [to_label(label, self._label_path) for label in labels]
-        parts = _Parts(
-            batch.offsets,
-            list(map(self._own_id, ids)) if ids else nothing,
-            features,
-            labels or list(nothing),
-            predictions or [],
-            [to_time(when, self._settings.records.time or "") for when in times or ()],
-            streams or batch.keys,
-            scores or [],
-        )
-        return self._decoded(batch, parts, [])
+        if not self._skipped and all(values) and max(map(len, values), default=0) <= limit:
+            return range(len(values))
+        rows = [at for at, value in enumerate(values) if value is not None]
+        reading.refused |= {at: too_large(limit).problem for at in rows if len(values[at]) > limit}
+        reading.refused |= {at: SKIPPED for at in rows if batch.offsets[at] in self._skipped}
+        return [at for at in rows if at not in reading.refused]
+
+    def _read_by_shape(
+        self, reading: _Reading, rows: Rows, messages: Sequence[Any], sizes: Iterator[int]
+    ) -> list[int]:
+        """Gives the places of those left. The largest go first, as their shape may fit others."""
+        counts = np.fromiter(sizes, np.int64, len(rows))
+        kinds, totals = np.unique(counts, return_counts=True)
+        left: list[int] = np.flatnonzero(np.isin(counts, kinds[totals < WORTH_A_SHAPE])).tolist()
+        for size in kinds[totals >= WORTH_A_SHAPE][::-1]:
+            group = np.flatnonzero(counts == size).tolist() if len(kinds) > 1 else range(len(rows))
+            for _ in range(_MOST_SHAPES):
+                if len(group) < WORTH_A_SHAPE:
+                    break
+                if shape := self._shape_for(reading, messages[group[0]]):
+                    try:
+                        own = pick(rows, group), pick(messages, group)
+                        group = pick(group, self._read_columns(reading, shape, *own))
+                    except BadRow:
+                        break
+                else:
+                    left.append(group[0])
+                    group = group[1:]
+            left += group
+        return sorted(left)
+
+    def _shape_for(self, reading: _Reading, message: Any) -> Shape | None:
+        shapes = reading.shapes
+        if shape := next((each for each in shapes[::-1] if each and each.fits(message)), None):
+            return shape
+        if len(shapes) == _MOST_SHAPES:
+            return None
+        shapes.append(None)
+        with suppress(ValueError, RecursionError):
+            fields = parse_json(message) if isinstance(message, bytes) else message
+            if type(fields) is dict and not may_be_envelope(fields):
+                probe = msgspec.json.encode(marked(fields))
+                shapes[-1] = self._shape_of(probe) if len(probe) <= _LONGEST_PROBE else None
+        return shapes[-1]
 
     def _learn_shape(self, probe: bytes) -> Shape:
-        name, row, label, theirs, when, stream, score = self._parts(self.parse(probe) or {}, None)
-        if not row or (self._stream_path and stream is None):
-            raise ValueError("the first message lacks features or a stream")
+        name, row, label, theirs, when, stream, score = self._parts(parse_json(probe))
         parts = label, name, theirs, when, stream
-        if any(part is not None and type(part) is not str for part in parts):
-            raise ValueError("a part of the first message is not a single value")
+        if row == [] or any(part is not None and type(part) is not str for part in parts):
+            raise ValueError("a part of the message is not a single value")
         return Shape(parse_json(probe), Roles(row, *parts, score))
 
-    def _decode_each(self, batch: Batch) -> Decoded:
-        paths, skipped, received = self._settings.records, self._skipped, time.monotonic()
+    def _read_columns(
+        self, reading: _Reading, shape: Shape, rows: Rows, messages: Sequence[Any]
+    ) -> list[int]:
+        """Gives the places of the misfits. Raises BadRow if any other message is bad."""
+        (features, labels, ids, theirs, times, streams, scores), misfits = shape.columns(messages)
+        rows = np.delete(rows, misfits).tolist() if misfits else rows
+        labels, ids = labels or [None] * len(rows), self._own_ids(ids) or [None] * len(rows)
+        if any(to_label(label, self._label_path) is None for label in set(labels) - {None}):
+            labels = [to_label(label, self._label_path) for label in labels]
+        if self._is_labels and (None in labels or None in ids):
+            ids = list(map(partial(self._label_id, reading), rows, ids, labels))
+        times = times and list(map(to_time, times, repeat(self._settings.records.time or "")))
+        found = Records(rows, ids, features, labels, theirs, ())
+        reading.pieces.append(found._replace(times=times, streams=streams, scores=scores))
+        return misfits
+
+    def _read_each(self, reading: _Reading, rows: Rows, messages: list[JsonObject]) -> None:
         found: list[Any] = []  # flat, since a tuple for each record keeps the collector busy
-        refused: list[tuple[Source, Problem]] = []
-
-        for offset, key, value in zip(batch.offsets, batch.keys, batch.values, strict=True):
-            if value is None:
-                continue
+        for at, message in zip(rows, messages, strict=True):
             try:
-                if offset in skipped:
-                    raise BadRow(*SKIPPED)
-                if len(value) > paths.max_message_bytes:
-                    raise too_large(paths.max_message_bytes)
+                name, row, label, theirs, when, stream, score = self._parts(message)
                 if self._is_labels:
-                    parts = self._label_parts(key, value, received)
-                else:
-                    message = self.parse(value, received)
-                    parts = None if message is None else self._parts(message, key)
-                if parts:
-                    name, row, label, theirs, when, key, score = parts
-                    when = NO_TIME if when is None else to_time(when, paths.time or "")
-                    found += offset, name, row, label, theirs, when, key, score
+                    name = self._label_id(reading, at, name, label)
+                when = NO_TIME if when is None else to_time(when, self._settings.records.time or "")
+                found += at, name, row, label, theirs, when, stream, score
             except BadRow as error:
-                refused.append((Source(offset, value), error.problem))
-        return self._decoded(batch, _Parts._make(found[at::8] for at in range(8)), refused)
+                reading.refused[at] = error.problem
+        if found:
+            rows, ids, features, labels, theirs, times, streams, scores = (
+                found[at::8] for at in range(8)
+            )
+            piece = Records(rows, ids, features, labels, theirs, ())
+            reading.pieces.append(piece._replace(times=times, streams=streams, scores=scores))
 
-    def _parts(self, message: JsonObject, key: bytes | None) -> tuple[Any, ...]:
+    def _parts(self, message: JsonObject) -> tuple[Any, ...]:
         """A record's ID, features, label, prediction, time, stream and score."""
         score = self._score_path and _take_score(message, self._score_path)
         label, name, theirs, when, stream, row = [take(message) for take in self._takers]
         if type(label) is not int and label is not None:
             label = to_label(label, self._label_path)
         name = self._own_id(name)
+        if self._is_labels:
+            return name, {}, label, theirs, when, None, score
         if message or type(row) not in _CONTAINERS:
             row = self._features(message, row)
         values = row.values() if type(row) is dict else row
         if len(row) > self._limits[1] or not _is_flat(map(type, values)):
             row = flatten(row, *self._limits)
-        return name, row, label, theirs, when, stream if self._stream_path else key, score
+        return name, row, label, theirs, when, stream, score
 
-    def _label_parts(self, key: bytes | None, value: bytes, received: float) -> Any:
-        """As `_parts`. The message may be a bare label, and its key the ID."""
-        paths = self._settings.records
-        if (message := self.parse(value, received, self._label_path)) is None:
-            return None
-        label, name, theirs, when = [take(message) for take in self._takers[:4]]
-        if name is None and key:
-            name = self._id_in(key, received)
-        if (name := self._own_id(name)) is None:
-            raise BadRow("bad_id", paths.id, f"it has no ID, in {quoted(paths.id)} or as its key")
-        if (label := to_label(label, self._label_path)) is None:
+    def _label_id(self, reading: _Reading, at: int, name: str | None, label: Label | None) -> str:
+        """A message on the labels' topic needs a label, and an ID, which may be its key."""
+        path = self._settings.records.id
+        if name is None and (key := reading.batch.keys[at]):
+            name = self._own_id(self._id_in(key, reading.received))
+        if name is None:
+            raise BadRow("bad_id", path, f"it has no ID, in {quoted(path)} or as its key")
+        if label is None:
             detail = f"it has no label in {quoted(self._label_path)}; see --label"
             raise BadRow("bad_label", self._label_path, detail)
-        score = self._score_path and _take_score(message, self._score_path)
-        return name, [], label, theirs, when, None, score
+        return name
 
     def _id_in(self, key: bytes, received: float) -> Any:
         """A key is text, or JSON or a framed message that holds one value."""
@@ -182,21 +247,36 @@ class Decoder:
             return value
         return None if value is None else to_id(value, self._settings.records.id)
 
-    def _decoded(
-        self, batch: Batch, parts: "_Parts", refused: list[tuple[Source, Problem]]
-    ) -> Decoded:
-        offsets, own_ids, features, labels, predictions, times, keys, scores = parts
+    def _own_ids(self, values: list[Any] | None) -> list[Any] | None:
+        if not values:
+            return None
+        kinds = set(map(type, values))
+        names = list(map(str, values)) if kinds == {int} else values
+        if kinds in ({int}, {str}) and all(names) and max(map(len, names)) <= MAX_TEXT:
+            return names
+        return list(map(self._own_id, values))
+
+    def _decoded(self, reading: _Reading) -> Decoded:
+        whole, found = reading.batch, reading.records()
+        rows: Any = found.offsets
+        batch, tombstones = whole.take(rows), []
+        if len(rows) < len(whole.offsets):
+            others = {*rows, *reading.refused}
+            tombstones = [offset for at, offset in enumerate(whole.offsets) if at not in others]
+        refused = [
+            (Source(whole.offsets[at], whole.values[at] or b""), problem)
+            for at, problem in sorted(reading.refused.items())
+        ]
+        own_ids, features, times = list(found.ids), found.features, list(found.times or ())
+        predictions, scores = found.user_predictions or [], found.scores or []
         theirs = any_of(predictions) and any_of(list(map(to_prediction, predictions)))
-        pairs = zip(own_ids, offsets, strict=True)
+        pairs = zip(own_ids, batch.offsets, strict=True)
         ids = own_ids if all(own_ids) else [name or f"{self._id_prefix}{at}" for name, at in pairs]
         stamps: Any = batch.timestamps
         values: Any = batch.values
-        tombstones = []
-        if len(offsets) < len(batch.offsets):
-            rows = np.searchsorted(batch.offsets, offsets).tolist()
-            stamps, values = stamps and pick(stamps, rows), pick(values, rows)
-            others = {*offsets, *(source.offset for source, _ in refused)}
-            tombstones = [offset for offset in batch.offsets if offset not in others]
+        keys: Sequence[Any] = batch.keys
+        if self._stream_path:
+            keys = found.streams or [NO_KEY] * len(ids)
         stamps = [NO_TIME if at is None else at for at in stamps] if None in stamps else stamps
         is_timed, merge_times = times.count(NO_TIME) < len(times), None
         if is_timed and stamps and NO_TIME in times:
@@ -205,14 +285,14 @@ class Decoder:
             features = no_features(len(ids))
             if self._settings.records.time and not is_timed:  # The two clocks may be far apart.
                 merge_times = np.full(len(ids), NO_TIME)
-        records = Records(offsets, ids, features, labels, theirs, values)._replace(
+        records = Records(batch.offsets, ids, features, found.labels, theirs, values)._replace(
             own_ids=own_ids if any(own_ids) else None,
             times=times if is_timed else stamps or None,
             timestamps=stamps or None,
             streams=self._streams(keys),
             scores=_to_scores(scores, predictions),
         )
-        last = batch.offsets[-1] if batch.offsets else None
+        last = whole.offsets[-1] if whole.offsets else None
         return Decoded(records, refused, tombstones, last, merge_times)
 
     def _streams(self, keys: Sequence[Any]) -> list[str] | None:
@@ -243,32 +323,61 @@ class Decoder:
 
         If `bare` is given, a single value is taken for a field of that name.
         """
-        try:
-            is_framed = value and value[0] == 0
-            message = self._parse_framed(value, received) if is_framed else parse_json(value)
-            is_envelope = type(message) is dict and may_be_envelope(message)
-            if is_envelope and (message := unwrap(message, self._label_path)) is None:
-                return None
-        except RecursionError:
-            raise self._too_deep() from None
-        if bare and not isinstance(message, _CONTAINERS):
-            return {bare: message}
-        if type(message) is not dict:
-            raise BadRow("undecodable", None, "it must be an object, with a name for each field")
-        return message
+        (message,) = self._parse_all([value], received, bare)
+        if isinstance(message, BadRow):
+            raise BadRow(*message.problem)
+        return None if message is DELETION else cast(JsonObject, message)
 
-    def _parse_framed(self, value: bytes, received: float) -> Any:
-        if not self._settings.registry.registry_url:
-            detail = "it is not JSON, and begins like Schema Registry's framing: set --registry-url"
-            raise BadRow("undecodable", None, detail)
+    def _parse_all(self, values: list[bytes], received: float, bare: str) -> list[Any]:
+        """For each message its fields, or DELETION, or a BadRow."""
+        messages: list[Any] = []
+        for start in range(0, len(values), AT_ONCE):
+            some = values[start : start + AT_ONCE]
+            are_framed = [value[:1] == b"\0" for value in some]
+            framed = self._parse_framed(list(compress(some, are_framed)), received)
+            if len(framed) < len(some):
+                texts = list(compress(some, map(not_, are_framed)))
+                parsed = salvaged(partial(read_json, label_path=self._label_path), texts)
+                sources = iter(parsed), iter(framed)
+                messages += [next(sources[each]) for each in are_framed] if framed else parsed
+            else:
+                messages += framed
+        return [each if type(each) is dict else self._fields(each, bare) for each in messages]
+
+    def _parse_framed(self, values: list[bytes], received: float) -> list[Any]:
+        if not (values and self._settings.registry.registry_url):
+            return [_NO_REGISTRY] * len(values)
         if self._registry is None:
             from cmdrift_worker.decode.registry import Registry
 
             self._registry = Registry(self._settings.registry, self._topic).decode
-        return self._registry(value, received)
+        messages = self._registry(values, received)
+        for at, message in enumerate(messages):
+            try:
+                messages[at] = unwrap(message, self._label_path)
+            except (BadRow, RecursionError) as error:
+                messages[at] = error
+        return messages
+
+    def _fields(self, other: Any, bare: str) -> Any:
+        """In the place of what is no object."""
+        if isinstance(other, RecursionError):
+            return self._too_deep()
+        if other is DELETION or isinstance(other, BadRow):
+            return other
+        if isinstance(other, Exception):
+            raise other
+        return {bare: other} if bare and not isinstance(other, list) else _NO_OBJECT
 
     def _too_deep(self) -> BadRow:
         return BadRow("too_deep", None, f"it is nested past max_depth ({self._limits[0]})")
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is a JSON object outside any envelope."""
+    with suppress(ValueError, RecursionError):
+        return type(message := parse_json(value)) is dict and not may_be_envelope(message)
+    return False
 
 
 def too_large(limit: int) -> BadRow:

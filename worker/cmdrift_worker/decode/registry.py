@@ -1,7 +1,8 @@
-"""Reads a framed message with its writer's schema, which it fetches from Schema Registry."""
+"""Reads framed messages with their writers' schemas, which it fetches from Schema Registry."""
 
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from cachetools import LRUCache
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
+from cmdrift.features.rows import pick
 from cmdrift.features.values import BadRow, quoted
+from cmdrift_worker.decode.batch import failures, salvaged
 from cmdrift_worker.decode.formats.avro import avro_reader
 from cmdrift_worker.decode.formats.json import json_reader
 from cmdrift_worker.decode.formats.protobuf import protobuf_reader
@@ -17,13 +20,14 @@ from cmdrift_worker.decode.formats.protoc import compile_proto, is_built_in
 from cmdrift_worker.errors import RegistryUnavailable
 from cmdrift_worker.settings.processing import RegistrySettings
 
-Reader = Callable[[bytes], Any]
+Reader = Callable[[Sequence[bytes]], list[Any]]
 REPLICA_LAG = 3.0  # seconds that a replica is given to learn of a new schema
 REMEMBERED_FOR = 10.0  # seconds, after which a refused ID is asked for again
 MOST_IDS = 1000  # kept, both of those that were found and of those that were refused
 _HEADER = 5  # a zero, then the schema's ID
 # No such subject, version or schema. A bare 404 may come from a proxy, or from a wrong URL.
 _NOT_FOUND = 40401, 40402, 40403
+_TOO_SHORT = BadRow("undecodable", None, "it is too short to be a framed message")
 
 
 class _Rejected(RegistryUnavailable):
@@ -52,22 +56,37 @@ class Registry:
         self._readers: dict[bytes, Reader] = {}
         self._refusals: LRUCache[int, _Refusal] = LRUCache(MOST_IDS)
 
-    def decode(self, value: bytes, received: float) -> Any:
-        """`received` is when the message's batch came. Raises BadRow or RegistryUnavailable."""
-        header = value[:_HEADER]
-        if len(value) <= _HEADER:
-            raise BadRow("undecodable", None, "it is too short to be a framed message")
+    def decode(self, values: Sequence[bytes], received: float) -> list[Any]:
+        """Each message, or its error. `received` is when they came. Raises RegistryUnavailable."""
+        headers = [value[:_HEADER] for value in values]
+        if min(map(len, values)) > _HEADER and len(set(headers)) == 1:
+            return self._decode(headers[0], values, received)
+        found: list[Any] = [_TOO_SHORT] * len(values)
+        groups: defaultdict[bytes, list[int]] = defaultdict(list)
+        for at, header in enumerate(headers):
+            if len(values[at]) > _HEADER:
+                groups[header].append(at)
+        for header, rows in groups.items():
+            messages = self._decode(header, pick(values, rows), received)
+            for at, message in zip(rows, messages, strict=True):
+                found[at] = message
+        return found
+
+    def _decode(self, header: bytes, values: Sequence[bytes], received: float) -> list[Any]:
+        schema_id = int.from_bytes(header)
         if header not in self._readers:
             if len(self._readers) >= MOST_IDS:
                 self._readers.clear()
-            self._readers[header] = self._reader(int.from_bytes(header), received)
-        try:
-            return self._readers[header](value[_HEADER:])
-        except (BadRow, RecursionError):
-            raise
-        except Exception as error:  # Each format's library has errors of its own.
-            detail = f"it does not fit schema {int.from_bytes(header)} ({_reason(error)})"
-            raise BadRow("undecodable", None, detail) from None
+            try:
+                self._readers[header] = self._reader(schema_id, received)
+            except BadRow as error:
+                return [error] * len(values)
+        messages = salvaged(self._readers[header], [value[_HEADER:] for value in values])
+        for at in failures(messages):
+            if not isinstance(messages[at], BadRow | RecursionError):
+                detail = f"it does not fit schema {schema_id} ({_reason(messages[at])})"
+                messages[at] = BadRow("undecodable", None, detail)
+        return messages
 
     def _reader(self, schema_id: int, received: float) -> Reader:
         if schema_id >= 2**31:  # IDs are signed, and a registry answers these with a bare 404.
@@ -164,4 +183,5 @@ def _context(subject: str) -> str:
 
 
 def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"[:200]
+    """fastavro names its buffer's address, which would make a dead letter differ between runs."""
+    return f"{type(error).__name__}: {error}".partition(" from <_io.")[0][:200]

@@ -7,9 +7,10 @@ types raise on valid values. So it sees none of them, and calls our converters a
 import itertools
 import json
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 from uuid import UUID
@@ -28,14 +29,14 @@ from cmdrift_worker.decode.formats.numbers import (
 )
 
 _EPOCH = datetime(1970, 1, 1)
-_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_MINUTES = [f"{second // 60:02}:{second % 60:02}" for second in range(3600)]
 # The types that may have a converter.
 _TYPES = ("null", "int", "long", "string", "bytes", "fixed", "enum", "record", "error")
-_MOST_EMPTY = 100_000  # values that take no bytes, in one message
+_MOST_EMPTY = 100_000  # values that take no bytes, in the messages that are read together
 _empty_values: ContextVar[Iterator[int]] = ContextVar("empty_values")
 
 
-def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any]:
+def avro_reader(schema: str, references: Iterable[str]) -> Callable[[Sequence[bytes]], list[Any]]:
     """Each of the `references` comes after those that it uses."""
     named: dict[str, Any] = {}
     for text in references:
@@ -44,10 +45,10 @@ def avro_reader(schema: str, references: Iterable[str]) -> Callable[[bytes], Any
     field = {"name": "value", "type": _for_reading(json.loads(schema))}
     root = parse_schema({"type": "record", "name": "cmdrift_root", "fields": [field]}, named)
 
-    def read(value: bytes) -> Any:
+    def read(values: Sequence[bytes]) -> list[Any]:
         _empty_values.set(itertools.count())
-        message: Any = schemaless_reader(BytesIO(value), root, None)
-        return message["value"]
+        parse: Any = schemaless_reader
+        return [parse(source, root)["value"] for source in map(BytesIO, values)]
 
     return read
 
@@ -82,9 +83,9 @@ def _converter(schema: dict[str, Any]) -> Convert | None:
         return _empty
     match schema["type"], schema.get("logicalType"):
         case "long", "timestamp-millis" | "timestamp-micros" as name:
-            return _time(lambda since: _UTC_EPOCH + since, name)
+            return _timestamp(name, "+00:00")
         case "long", "local-timestamp-millis" | "local-timestamp-micros" as name:
-            return _time(lambda since: _EPOCH + since, name)
+            return _timestamp(name, "")
         case ("int", "time-millis" as name) | ("long", "time-micros" as name):
             return _time(lambda since: (_EPOCH + since).time(), name)
         case "int", "date":
@@ -122,6 +123,23 @@ def _time(after: Callable[[timedelta], Any], unit_name: str) -> Convert:
             return after(count * unit).isoformat()
         except OverflowError:  # Outside the years 1 to 9999, which is how "never" is written.
             return None
+
+    return convert
+
+
+def _timestamp(unit_name: str, zone: str) -> Convert:
+    """As `isoformat` writes it. That is slow, so it is asked only once for each hour."""
+    per_second = 1000 if unit_name.endswith("millis") else 10**6
+    per_hour, micros = 3600 * per_second, 10**6 // per_second
+    hour_of = lru_cache(maxsize=1024)(_time(lambda since: _EPOCH + since, unit_name))
+
+    def convert(count: int) -> str | None:
+        rest = count % per_hour
+        if (hour := hour_of(count - rest)) is None:
+            return None
+        if fraction := rest % per_second:
+            return f"{hour[:14]}{_MINUTES[rest // per_second]}.{fraction * micros:06}{zone}"
+        return f"{hour[:14]}{_MINUTES[rest // per_second]}{zone}"
 
     return convert
 

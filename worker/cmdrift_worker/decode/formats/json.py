@@ -1,7 +1,7 @@
 """JSON: plain, or with a schema of Kafka Connect's or a JSON Schema that says what is a number."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,10 +25,17 @@ def parse_json(value: bytes) -> Any:
             raise BadRow("undecodable", None, f"it is not JSON: {str(error)[:200]}") from None
 
 
-def json_reader(schema: str) -> Callable[[bytes], Any]:
+def parse_all(values: Sequence[bytes]) -> list[Any]:
+    try:
+        return list(map(_decode, values))
+    except ValueError:
+        return list(map(parse_json, values))
+
+
+def json_reader(schema: str) -> Callable[[Sequence[bytes]], list[Any]]:
     """Messages are not validated: the schema only tells which of their values are numbers."""
     convert = converter(json.loads(schema))
-    return (lambda value: convert(parse_json(value))) if convert else parse_json
+    return (lambda values: list(map(convert, parse_all(values)))) if convert else parse_all
 
 
 def converter(schema: Any) -> Convert | None:

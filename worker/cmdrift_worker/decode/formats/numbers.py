@@ -48,6 +48,8 @@ def variable_scale(value: Any) -> Any:
 
 def _scaled(scale: Any, value: Any) -> Any:
     """JSON carries the bytes as Base64, unless `decimal.format` made them a number already."""
+    if not isinstance(value, str | bytes):
+        return value
     try:
         unscaled = value if isinstance(value, bytes) else b64decode(value, validate=True)
         return decimal(unscaled, int(scale)) if unscaled else value

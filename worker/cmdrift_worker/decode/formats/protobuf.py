@@ -1,26 +1,32 @@
-"""Protobuf messages as dicts. Unlike `MessageToDict`, keeps zeros, large integers and NaN."""
+"""Protobuf messages as dicts. Unlike `MessageToDict`, keeps zeros, large integers and NaN.
 
-from collections.abc import Callable
-from functools import lru_cache
+Messages are converted together, a field at a time, which spares a Python call for each value.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from io import BytesIO
-from operator import attrgetter
+from itertools import chain, compress, islice, repeat
+from operator import attrgetter, methodcaller
 from typing import Any
 
 from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
-from cmdrift.features.rows import plain
+from cmdrift.features.rows import pick, plain
 from cmdrift_worker.decode.formats.numbers import Convert, decimal
 
+ConvertAll = Callable[[Sequence[Any]], list[Any]]
 _DECIMAL_FIELDS = {"value": 12, "scale": 5}  # and their types: bytes and int32
 
 
-def protobuf_reader(file: Any) -> Callable[[bytes], Any]:
+def protobuf_reader(file: Any) -> ConvertAll:
     """A value begins with the path of indexes to its message in the file; 0 is the first."""
 
     @lru_cache(maxsize=64)
-    def reader_at(*indexes: int) -> Callable[[bytes], Any]:
+    def reader_at(path: bytes) -> ConvertAll:
+        indexes = _framing(path)[0]
         descriptor = list(file.message_types_by_name.values())[indexes[0]]
         for index in indexes[1:]:
             nested = descriptor.nested_types
@@ -28,59 +34,105 @@ def protobuf_reader(file: Any) -> Callable[[bytes], Any]:
                 nested = [each for each in nested if not each.GetOptions().map_entry]
             descriptor = nested[index]
         parse, convert = GetMessageClass(descriptor).FromString, _message_converter(descriptor)
-        return lambda value: convert(parse(value))
+        start = len(path)
+        return lambda values: convert([parse(value[start:]) for value in values])
 
-    def read(value: bytes) -> Any:
-        if value[0] == 0:
-            return reader_at(0)(value[1:])
-        framing = SchemaId("PROTOBUF")
-        rest = framing.from_bytes(BytesIO(bytes(5) + value)).read()
-        return reader_at(*framing.message_indexes or ())(rest)
+    def read(values: Sequence[bytes]) -> list[Any]:
+        found: list[Any] = [None] * len(values)
+        rows: Sequence[int] = range(len(values))
+        while rows:
+            path = _framing(values[rows[0]])[1]
+            alike = [at for at in rows if values[at].startswith(path)]
+            if len(alike) == len(values):
+                return reader_at(path)(values)
+            for at, message in zip(alike, reader_at(path)(pick(values, alike)), strict=True):
+                found[at] = message
+            rows = [at for at in rows if not values[at].startswith(path)]
+        return found
 
     return read
 
 
+def _framing(value: bytes) -> tuple[list[int], bytes]:
+    """The indexes at the start of a value, and their bytes."""
+    framing = SchemaId("PROTOBUF")
+    rest = framing.from_bytes(BytesIO(bytes(5) + value)).read()
+    return framing.message_indexes or [], value[: len(value) - len(rest)]
+
+
+def _each(convert: Convert, values: Sequence[Any]) -> list[Any]:
+    return list(map(convert, values))
+
+
+def _from_messages(messages: Sequence[Any]) -> list[Any]:
+    """Of one type, which may hold itself."""
+    return _message_converter(messages[0].DESCRIPTOR)(messages) if messages else []
+
+
 def _from_message(message: Any) -> Any:
-    return _message_converter(message.DESCRIPTOR)(message)
+    return _from_messages([message])[0]
 
 
 @lru_cache(maxsize=1024)
-def _message_converter(descriptor: Any) -> Convert:
+def _message_converter(descriptor: Any) -> ConvertAll:
     types = {field.name: field.type for field in descriptor.fields}
     is_decimal = descriptor.full_name == "confluent.type.Decimal" or (
         descriptor.name == "VariableScaleDecimal" and types == _DECIMAL_FIELDS
     )
     if is_decimal:
-        return lambda message: decimal(message.value, message.scale)
+        return partial(_each, lambda message: decimal(message.value, message.scale))
     if descriptor.full_name.startswith("google.protobuf."):
-        return _WELL_KNOWN.get(descriptor.name, _as_json)
+        return partial(_each, _WELL_KNOWN.get(descriptor.name, _as_json))
     fields = [(field.name, _field_reader(field)) for field in descriptor.fields]
-    return lambda message: {name: read(message) for name, read in fields}
+
+    def convert(messages: Sequence[Any]) -> list[Any]:
+        rows = list(map(dict.copy, repeat(dict.fromkeys(types), len(messages))))
+        for name, read in fields:
+            for row, value in zip(rows, read(messages), strict=True):
+                row[name] = value
+        return rows
+
+    return convert
 
 
-def _field_reader(field: Any) -> Convert:
-    name = field.name
-    get = attrgetter(name)
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        convert = _value_converter(field.message_type.fields_by_name["value"])
-        return lambda message: {str(k): convert(v) for k, v in sorted(get(message).items())}
-    convert = _value_converter(field)
+def _field_reader(field: Any) -> ConvertAll:
+    get, has = attrgetter(field.name), methodcaller("HasField", field.name)
+    is_map = field.message_type and field.message_type.GetOptions().map_entry
+    convert = _value_converter(field.message_type.fields_by_name["value"] if is_map else field)
+
+    def maps(messages: Sequence[Any]) -> list[Any]:
+        entries = [sorted(get(message).items()) for message in messages]
+        values = iter(convert([value for pairs in entries for _, value in pairs]))
+        return [{str(key): next(values) for key, _ in pairs} for pairs in entries]
+
+    def lists(messages: Sequence[Any]) -> list[Any]:
+        groups = _each(get, messages)
+        values = iter(convert(list(chain.from_iterable(groups))))
+        return [list(islice(values, len(group))) for group in groups]
+
+    def optionals(messages: Sequence[Any]) -> list[Any]:
+        are_set = _each(has, messages)
+        values = iter(convert(list(map(get, compress(messages, are_set)))))
+        return [next(values) if is_set else None for is_set in are_set]
+
     if field.is_repeated:
-        return lambda message: list(map(convert, get(message)))
-    if field.has_presence:
-        return lambda message: convert(get(message)) if message.HasField(name) else None
-    if convert is plain and field.type != field.TYPE_BYTES:
-        return get
-    return lambda message: convert(get(message))
+        return maps if is_map else lists
+    return optionals if field.has_presence else lambda messages: convert(_each(get, messages))
 
 
-def _value_converter(field: Any) -> Convert:
+def _value_converter(field: Any) -> ConvertAll:
     if field.message_type:
-        return _from_message
+        return _from_messages
     if field.enum_type:
         names = {number: each.name for number, each in field.enum_type.values_by_number.items()}
-        return lambda number: names.get(number, number)
-    return plain
+        return lambda numbers: list(map(names.get, numbers, numbers))
+    # A string that is not UTF-8 comes as bytes too, in proto2.
+    is_text = field.type in (field.TYPE_BYTES, field.TYPE_STRING)
+    return _texts if is_text else list
+
+
+def _texts(values: Sequence[Any]) -> list[Any]:
+    return _each(plain, values) if bytes in map(type, values) else list(values)
 
 
 def _as_json(message: Any) -> Any:
