@@ -79,6 +79,7 @@ def locate(
         Harm(is_harmful, float(next(rates)), float(next(rates))),
         weights,
         np.append(before.positions[inside[0]], after.positions[inside[1]]),
+        float(np.average(inside[1], weights=weights[after.labels])),
     )
 
 

@@ -74,6 +74,7 @@ class LocatedRegion:
     harm: Harm
     class_weights: Floats
     inside: Ints  # as in a transition; they reach beyond both windows
+    traffic: float  # its share of all rows since the onset, as for its boxes
 
     @property
     def final(self) -> bool:

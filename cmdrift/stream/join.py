@@ -194,6 +194,7 @@ class LabelJoin:
         """A label, or a record that brings its own."""
         is_awaited = UNLABELLED in (self.records.find(key)[1], self.overdue.find(key)[1])
         if is_awaited or self._is_label(step):
+            step.output.labels += 1
             try:
                 label = step.label()
             except BadRow as error:

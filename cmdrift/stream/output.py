@@ -47,6 +47,7 @@ class StreamOutput:
     applied: int = 0  # records; a row whose label came late is two
     repeats: list[Id] = field(default_factory=list)  # the IDs of exact repeats
     left_out: dict[LeftOut, int] = field(default_factory=dict)  # messages, by reason
+    labels: int = 0  # messages that were only a label
     joined: int = 0  # labels that met their record
     defaulted: int = 0  # records that got the default label
 

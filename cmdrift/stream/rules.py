@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 
+from cmdrift.engine.locating import FEWEST_ROWS
 from cmdrift.features.infer import Field
 from cmdrift.features.values import shown
 from cmdrift.numeric.arrays import Floats
@@ -46,9 +48,11 @@ def bare_rule(box: Box, view: RegionView, values: Floats) -> Rule:
         else:
             found = [_number_condition(field, bound) for bound in group]
         conditions += found
-        tests += [
-            worded(condition, values[:, field.columns[0]] * field.spread) for condition in found
-        ]
+        words = [worded(each, values[:, field.columns[0]] * field.spread) for each in found]
+        rest = _remaining(field, group, values) if field.kind == "category" else []
+        # The conditions stay as they are, since they also hold for categories that come later.
+        is_shorter = 1 < len(rest) <= len(found)
+        tests += [f"{field.name} in ({', '.join(map(shown, rest))})"] if is_shorter else words
     return Rule(
         text="",
         where=" and ".join(tests) or "everywhere",
@@ -69,7 +73,8 @@ def to_rule(box: Box, view: RegionView, values: Floats) -> Rule:
         was, now = (np.array(side.labels) / sum(side.labels) for side in (box.before, box.after))
         gainer = int((now - was).argmax())
         rule.rate = Rate(view.labels[gainer], float(was[gainer]), float(now[gainer]))
-    rule.text = f"{rule.where}: {_story(rule, view)}"
+    has_past = sum(box.before.labels) >= FEWEST_ROWS  # or else its error rate says nothing
+    rule.text = f"{rule.where}: {_story(rule, view, has_past)}"
     return rule
 
 
@@ -83,11 +88,11 @@ def _error(side: Tally) -> float | None:
     return side.errors / sum(side.labels) if any(side.labels) else None
 
 
-def _story(rule: Rule, view: RegionView) -> str:
+def _story(rule: Rule, view: RegionView, has_past: bool) -> str:
     """What happened inside a rule: to the labels in a change, and to the traffic otherwise."""
     before, after, rate, traffic = rule.before, rule.after, rule.rate, percent(rule.traffic)
     errors = f"the model errs on {percent(rule.error or 0)}"
-    if rule.error_before is not None:
+    if rule.error_before is not None and has_past:
         errors += f", against {percent(rule.error_before)} before"
     if not (before and after and rate):
         story = f"had no rows, now {traffic} of traffic"
@@ -101,7 +106,8 @@ def _story(rule: Rule, view: RegionView) -> str:
     share = view.located.share(previous, previous.labels == view.labels.index(rate.label))
     story = f"was mostly {_with_share(before)}, now mostly {_with_share(after)}"
     if before.label == after.label or 0 < share < RARE / len(view.labels):
-        story = f"{shown(rate.label)} was {percent(rate.before)}, now {percent(rate.after)}"
+        name = "label " * (not shown(rate.label)[:1].isalpha()) + shown(rate.label)
+        story = f"{name} was {percent(rate.before)}, now {percent(rate.after)}"
     return f"{story}, {traffic} of traffic"
 
 
@@ -152,13 +158,20 @@ def _category_conditions(field: Field, bounds: list[Bound], values: Floats) -> l
     excluded = [bound.column for bound in bounds if bound.high < 1]
     if len(excluded) == len(categories):
         return [Condition(field.name, missing=True)]
-    if not required:
-        # "Not red" is better said as "blue" when the rows have nothing else.
-        rest = values[~(values[:, excluded] > 0.5).any(axis=1)]
-        required = [c for c in field.columns if len(rest) and (rest[:, c] > 0.5).all()]
     if required:
         return [Condition(field.name, equals=categories[required[0]])]
+    # "Not red" is better said as "blue" when the rows have nothing else.
+    if len(rest := _remaining(field, bounds, values)) == 1:
+        return [Condition(field.name, equals=rest[0])]
     return [Condition(field.name, differs_from=categories[column]) for column in excluded]
+
+
+def _remaining(field: Field, bounds: list[Bound], values: Floats) -> list[Label]:
+    """The categories of the rows that no bound excludes. Empty if one of those rows has none."""
+    excluded = [bound.column for bound in bounds if bound.high < 1]
+    rest = values[~(values[:, excluded] > 0.5).any(axis=1)][:, field.columns] > 0.5
+    found = compress(field.categories, rest.sum(axis=0).tolist())
+    return sorted(found, key=shown) if rest.any(axis=1).all() else []
 
 
 def worded(condition: Condition, column: Floats) -> str:

@@ -94,7 +94,7 @@ def test_a_file_needs_no_label_column(tmp_path, kind):
         1,
     ]
     assert result.summary["streams"][0]["watched_fields"] == list(frame.columns)
-    assert "input fault opened" in result.text and "amount: was about 3" in result.text
+    assert "input fault confirmed" in result.text and "amount: was about 3" in result.text
     page = (tmp_path / "out/report.html").read_text()
     assert "The inputs changed once." in page and "&lt;b&gt;amount: was about 3" in page
 

@@ -58,6 +58,11 @@ class Replay:
         (folder / "input.jsonl").write_bytes(b"\n".join(lines))
         return cls(folder / "out", folder / "input.jsonl", *flags)
 
+    @classmethod
+    def of_frame(cls, frame, path, *flags):
+        frame.to_csv(path, index=False)
+        return cls(path.parent / "out", path, *flags)
+
     def lines(self, name):
         return [json.loads(line) for line in (self.out / f"{name}.jsonl").read_bytes().splitlines()]
 

@@ -22,7 +22,9 @@ def draw(driver, picture):
         table = np.column_stack([X, y])
         np.savetxt("sea.csv", table, "%.5g", ",", header="x1,x2,x3,label", comments="")
         cmdrift("replay", "sea.csv", "--out", "out")
-        driver.get(Path("out/report.html").resolve().as_uri())
+        report = Path("out/report.html").absolute()
+        report.write_text(report.read_text().replace(f"{Path.cwd()}/", ""))  # no temporary folder
+        driver.get(report.as_uri())
     page, episode = (driver.find_element("css selector", s).rect for s in ("body", ".episode"))
     clip = {"x": page["x"], "y": 12, "width": page["width"], "scale": 1}
     clip["height"] = episode["y"] + episode["height"] - 8
@@ -32,6 +34,6 @@ def draw(driver, picture):
 
 
 if __name__ == "__main__":
-    with chromium() as browser:
+    with chromium(tempfile.gettempdir()) as browser:
         draw(browser, PICTURE)
     print(f"Wrote {PICTURE}", file=sys.stderr)

@@ -3,9 +3,8 @@ import json
 import pytest
 
 from cmdrift_worker.report.comparison import _take_alarm
-from cmdrift_worker.report.episodes import Episode
-from cmdrift_worker.report.trace import Place
 from tests.replay.history import Replay, cmdrift, rows, send
+from tests.replay.situations import episode
 
 VALUES = rows(2000)
 
@@ -41,7 +40,7 @@ def test_each_variant_gives_what_it_would_alone(source, request, tmp_path):
     assert table[0]["confirmed_changes"] == table[1]["caught"] == 3
     leads = sorted(a - b for a, b in zip(alarms(first), alarms(second), strict=True))
     assert table[1]["rows_sooner"] == leads[1] < 0
-    assert f"3 ({-leads[1]} rows later)" in both.report
+    assert f"3 of 3 ({-leads[1]} rows later)" in both.report
     assert "detectors=aadd" in both.printed
 
 
@@ -56,10 +55,7 @@ def test_a_later_replay_removes_an_earlier_comparison_and_nothing_else(tmp_path)
     ("alarm", "is_same_change"), [(800, False), (990, True), (1200, True), (1400, False)]
 )
 def test_an_alarm_counts_from_the_onset_up_to_the_next_change(alarm, is_same_change):
-    change, following = (
-        Episode("e", "change", "aadd", 9, 3, Place(onset, 0, 0), Place(onset + 50, 0, 0))
-        for onset in (1000, 1400)
-    )
+    change, following = episode(1, 1000, 1050), episode(2, 1400, 1450)
     assert (_take_alarm([alarm], change, [following], 500) == alarm) == is_same_change
 
 

@@ -38,12 +38,11 @@ def driver():
 def test_the_replay_leads_with_it(tmp_path):
     done = replayed(True, tmp_path)
     assert (done.summary["harmful_extensions"], done.summary["confirmed_changes"]) == (1, 0)
-    assert "harmful extension opened" in done.printed
-    assert "the model failed in 1 harmful extension" in done.printed
+    assert "The model failed once" in done.printed and "then retrain" in done.printed
     assert '<h1 class="harmful">The model failed once' in done.report
     last = [event for event in done.lines("events") if event["harmful"]][-1]
-    assert f"The model errs on {last['error']:.0%} of the region" in done.report
-    assert "In 1 episode the inputs moved, with no sign" not in done.report
+    assert f"model errs on {last['error']:.0%}" in done.report
+    assert "with no clear harm" not in done.report
 
 
 def test_an_extension_that_costs_nothing_is_calm(tmp_path):

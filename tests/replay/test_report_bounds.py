@@ -14,13 +14,14 @@ from cmdrift.engine.output import DetectorReading
 from cmdrift.results import Predictions
 from cmdrift.stream.scores import CORRECT, SCORED, score
 from cmdrift_worker.replay import results
+from cmdrift_worker.report.timeline import scale_of
 from cmdrift_worker.report.trace import Place, Trace
 from tests.replay.history import Replay, rows
 
 
 def traced(marks, cuts, first=0):
     """A stream that has every third offset, and a record a second."""
-    trace = Trace(Place(first, 3 * first, 3000 * first), window=100)
+    trace = Trace(Place(first, 3 * first, 3000 * first))
     for start, stop in zip([0, *cuts], [*cuts, len(marks)], strict=True):
         rows = range(first + start, first + stop)
         offsets = range(3 * rows[0], 3 * rows.stop, 3)
@@ -36,8 +37,10 @@ def test_every_tick_holds_the_true_totals(count, first, rng):
     marks = bytes(rng.choices([0, SCORED, SCORED + CORRECT], k=count))
     trace = traced(marks, sorted(rng.sample(range(1, count), min(count - 1, 20))), first)
     assert (trace.rows, trace.score) == (count, score(marks))
-    for row, offset, _, *totals in rng.choices(trace.ticks()[:-1].tolist(), k=20):
-        assert (offset, tuple(totals)) == (3 * row, score(marks[: row - first]))
+    for row, *totals in rng.choices(trace.ticks().tolist(), k=20):
+        assert tuple(totals) == score(marks[: row - first])
+    for row in map(round, scale_of(trace).round_values(8, least_step=1)):
+        assert trace.time_at(row) == 3000 * min(row, first + count - 1)
 
 
 def test_a_long_stream_keeps_few_points_and_its_one_peak():
@@ -47,15 +50,14 @@ def test_a_long_stream_keeps_few_points_and_its_one_peak():
     assert 250 < len(trace.ticks()) < 1500
     assert len(trace.evidence["cmdd"].peaks) <= 512
     assert max(trace.evidence["cmdd"].peaks.values()) == (9.0, 123_450)
-    assert trace.places([999_803]) == [Place(999_803, 3 * 999_803, 3000 * 999_803)]
 
 
 @pytest.mark.parametrize(("streams", "episodes"), [(1000, 1), (3000, 10), (1, 5000)])
 def test_many_streams_or_episodes_fit_in_10_mb(tmp_path, monkeypatch, streams, episodes):
-    write_report = results.write_report
+    summarize = results.summarize
 
-    def multiplied(path, subjects, *rest):
-        (recording,) = subjects[0].recordings
+    def multiplied(source, settings, parts):
+        ((*_, recording),) = parts
         (history,) = recording.histories
         long_ids = [f"{row:0250}" for row in range(2000)]
         for episode in history.episodes:
@@ -70,9 +72,10 @@ def test_many_streams_or_episodes_fit_in_10_mb(tmp_path, monkeypatch, streams, e
             )
             for number in range(streams)
         ]
-        write_report(path, subjects, *rest)
+        recording.streams = {history.stream: True for history in recording.histories}
+        return summarize(source, settings, parts)
 
-    monkeypatch.setattr(results, "write_report", multiplied)
+    monkeypatch.setattr(results, "summarize", multiplied)
     report = Replay.of_lines(rows(1000), tmp_path).report
     assert len(report.encode()) < 10_000_000
     assert f"changed {streams * episodes:,} times" in report
@@ -122,16 +125,5 @@ def test_streams_that_are_evicted_and_return_are_told_apart(tmp_path):
     ]
     done = Replay.of_lines(lines, tmp_path, "--stream-column", "site", "--max-streams", 1)
     assert (done.summary["applied"], done.summary["evicted_streams"]) == (3600, 3)
-    assert "changed 4 times, in 4 of 4 streams" in done.report
-
-
-@pytest.mark.parametrize(
-    ("lines", "words"),
-    [
-        (rows(1000, period=None), "No drift was found."),
-        (rows(30), "Nothing can be said about drift."),
-        ([*rows(300), *[b"{"] * 300], "50% of the records could not be learnt"),
-    ],
-)
-def test_the_answer_claims_no_more_than_was_seen(tmp_path, lines, words):
-    assert words in Replay.of_lines(lines, tmp_path).report
+    assert "changed 4 times, in 2 of 2 streams" in done.report
+    assert "Stream b, start 2" in done.report

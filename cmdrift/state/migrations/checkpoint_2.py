@@ -12,6 +12,6 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         return state | {"revision": revision, "unsent": [], "topology": [[], 1, 0, 1, False]}
     if "counts" in state:  # the partition's totals
         counts = state["counts"] | {"repeats": 0, "left_out": {}}
-        counts |= {"joined": 0, "defaulted": 0, "forwarded": 0}
+        counts |= {"labels": 0, "joined": 0, "defaulted": 0, "forwarded": 0}
         return state | {"counts": counts, "join": None}
     return state | {"input": "source"}  # a block of the journal

@@ -22,6 +22,7 @@ class OutputCollector:
         counts = self.counts
         counts.applied += output.applied
         counts.repeats += len(output.repeats)
+        counts.labels += output.labels
         counts.joined += output.joined
         counts.defaulted += output.defaulted
         for reason, count in output.left_out.items():

@@ -97,6 +97,7 @@ class Counts(Struct):
     left_out: dict[LeftOut, int] = {}
     dead_letters: dict[str, int] = {}  # by cause
     forwarded: int = 0  # rows that its join passed on, less those that its streams were passed
+    labels: int = 0  # those of `read` that were only a label
     joined: int = 0  # labels that met their record
     defaulted: int = 0  # records that got the default label
     tombstones: int = 0  # not part of `read`

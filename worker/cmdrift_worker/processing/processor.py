@@ -87,6 +87,13 @@ class Processor:
             stream.finish(collector)
         return collector.outputs
 
+    def close_episodes(self) -> Outputs:
+        """After a replay's end: the last events and regions of those that are still open."""
+        collector = self._collector()
+        for stream in self.streams.values():
+            stream.close_episodes(collector)
+        return collector.outputs
+
     def waiting(self) -> Iterator[Source]:
         """Every message that has been read, and is not yet settled."""
         if self.join_stage:
@@ -162,6 +169,7 @@ class Processor:
     def _count(self, decoded: Decoded, collector: OutputCollector) -> Records:
         records, refused = decoded.records, decoded.refused
         self.counts.read += len(records.offsets) + len(refused)
+        self.counts.labels += sum(source.is_from_labels for source, _ in refused)
         self.counts.tombstones += len(decoded.tombstones)
         skipped = self._skipped(records)
         for source, problem in refused + [(records.source(at), SKIPPED) for at in skipped]:

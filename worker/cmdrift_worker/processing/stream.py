@@ -56,6 +56,10 @@ class Stream:
         self.learner.user_model.finish(output)
         self._send(output, collector)
 
+    def close_episodes(self, collector: OutputCollector) -> None:
+        self.learner.close_episode(_record_at(self.offset), output := StreamOutput())
+        self._send(output, collector)
+
     def evict(self, cause: Records, collector: OutputCollector) -> None:
         """Close the episode, dead-letter what is held or waiting, and withdraw the model."""
         output = self._output(cause)
@@ -115,8 +119,7 @@ class Stream:
             stream_id = StreamId(*state["id"])
             stream, closing = cls(settings, stream_id, spool, timer), StreamOutput()
             if not stream.learner.restore(state["learner"], state["w_p"], state["w_c"]):
-                last = Records([state["offset"]], [None], [], [None], None, [b""])
-                stream.learner.close_episode(last, closing)
+                stream.learner.close_episode(_record_at(state["offset"]), closing)
                 # It begins again as an evicted stream does, so that no ID is given twice.
                 stream = cls(
                     settings, stream_id._replace(first_offset=state["offset"] + 1), spool, timer
@@ -186,3 +189,8 @@ class Stream:
                 f"{problem.detail}. If the records changed for good, reset the stream."
             )
             collector.outputs.notices.append(Notice(self.name, "error", "all_refused", text))
+
+
+def _record_at(offset: int) -> Records:
+    """Stands for a stream's last record, where no record is at hand."""
+    return Records([offset], [None], [], [None], None, [b""])

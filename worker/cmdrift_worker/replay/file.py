@@ -19,6 +19,7 @@ from cmdrift_worker.replay.folder import writing_to
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import conclude, folder_of, prepare, write_results
+from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.replay import Variant
 
@@ -62,7 +63,9 @@ def replay_file(
         notes = _notes(source, labels)  # with those that came up while reading
         say_notes(console, [note for note in notes if note not in said])
         outcomes = [[replayer.outcome()] for replayer in replayers]
-        results = write_results(out, source.name, notes, variants, outcomes)
+        results = write_results(
+            out, source.name, notes, variants, outcomes, SelectCommands.of_file(path)
+        )
     conclude(printer, results, out)
 
 

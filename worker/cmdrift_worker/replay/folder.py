@@ -13,17 +13,23 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from cmdrift.features.values import shown
-from cmdrift.results import Label, ModelUpdate, Predictions
+from cmdrift.results import Label, ModelUpdate, Predictions, Region
 from cmdrift_worker.client.model_client import MODEL_FILES
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.processing.messages import to_json
 from cmdrift_worker.processing.outputs import Outputs, as_decided
 from cmdrift_worker.text import FORMULA_STARTS, spreadsheet_cell
 
-_LOGS = ("events.jsonl", "regions.jsonl", "dead-letters.jsonl", "model/history.log")
+_LOGS = (
+    "events.jsonl",
+    "regions.jsonl",
+    "open-regions.jsonl",
+    "dead-letters.jsonl",
+    "model/history.log",
+)
 FILES = (*_LOGS, "predictions.csv", "summary.json", "comparison.json", "report.html")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
@@ -54,7 +60,9 @@ class OutputFolder:
         (path / "model").mkdir(parents=True, exist_ok=True)
         self._files = ExitStack()
         self._logs = [self._files.enter_context((path / name).open("wb")) for name in _LOGS]
-        self._events, self._regions, self._dead_letters, self._history = self._logs
+        self._events, self._regions, self._open_regions, self._dead_letters, self._history = (
+            self._logs
+        )
         self._table = self._files.enter_context((path / "predictions.csv").open("wb"))
         self._table.write(b"stream,position,id,label,prediction\r\n")
 
@@ -71,6 +79,11 @@ class OutputFolder:
         self._dead_letters.write(_json_lines(outputs.dead_letters))
         self._write_models(outputs)
         self._write_predictions(outputs.predictions)
+
+    def write_open_regions(self, regions: list[Region]) -> None:
+        """Apart from the others, as no worker sends them."""
+        latest = (replace(each, id=f"{each.episode}-latest", final=False) for each in regions)
+        self._open_regions.write(_json_lines(latest))
 
     def append(self, other: Path) -> None:
         """Add all that another folder holds, but for its models."""
@@ -91,7 +104,7 @@ class OutputFolder:
             if part.part == 0:
                 latest[part.stream] = []
             latest[part.stream].append(part)
-            entry = msgspec.structs.asdict(part)
+            entry = asdict(part)
             del entry["data"]
             self._history.write(_json_lines([entry]))
         for stream, parts in latest.items():

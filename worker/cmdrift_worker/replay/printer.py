@@ -7,11 +7,15 @@ from rich.console import Console
 
 from cmdrift.performance.wording import NAMES, basis
 from cmdrift.regression.amounts import rmse_and_mae
-from cmdrift_worker.console import describe_event, describe_region, kind_of, say
-from cmdrift_worker.processing.outputs import Outputs
+from cmdrift.results import Notice
+from cmdrift_worker.console import kind_of, say
+from cmdrift_worker.processing.outputs import DeadLetter, Outputs
+from cmdrift_worker.report import wording
+from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.report.comparison import Comparison
-from cmdrift_worker.report.summary import Summary
-from cmdrift_worker.text import counted, harm, printable
+from cmdrift_worker.report.conclusion import next_steps, streams_of
+from cmdrift_worker.report.summary import Summary, VariantResult
+from cmdrift_worker.text import counted, printable
 
 _STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
 _FIGURES = "roc_auc", "average_precision", "log_loss"
@@ -24,50 +28,68 @@ class ReplayPrinter:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._told: Counter[str] = Counter()
-        self._open: dict[str, list[str]] = {}  # the lines of each episode that is not yet over
-        self._harmful: set[str] = set()  # episodes whose lines already say so
+        self._routine: set[str] = set()  # texts that were shown
 
     def show(self, outputs: Outputs) -> None:
-        for notice in outputs.notices:
-            # Routine notices must not crowd out the others.
-            if self._has_room("notices", notice.level):
+        """Episodes' figures change while they are open, so only the conclusion gives them."""
+        self.show_input(outputs.notices, outputs.dead_letters)
+        for event in outputs.events:
+            is_grave = event.harmful or event.kind == "change" or event.basis == "arrivals"
+            if event.status == "confirmed" and is_grave and self._has_room("episodes"):
+                where = f"Stream {event.stream}, {wording.unit(event)} {event.position:,}"
+                say(self._console, printable(f"{where}: {kind_of(event)} confirmed"), "dim")
+
+    def show_input(self, notices: list[Notice], dead_letters: list[DeadLetter]) -> None:
+        for notice in notices:
+            # Routine notices must not crowd out the others, and many streams have the same.
+            if notice.text not in self._routine and self._has_room("notices", notice.level):
+                self._routine.update([notice.text] * (notice.level == "info"))
                 text = printable(f"Stream {notice.stream}: {notice.text}")
                 say(self._console, text, _STYLES[notice.level])
-        for letter in outputs.dead_letters:
+        for letter in dead_letters:
             if self._has_room("dead letters", letter.cause):
                 where = f" of partition {letter.partition}" * bool(letter.partition)
                 text = f"Record {letter.offset:,}{where} was dead-lettered: {letter.detail}."
                 say(self._console, printable(text), "yellow")
-        for event in outputs.events:
-            if event.status == "opened" and self._has_room("episodes"):
-                self._open[event.episode] = [describe_event(event), ""]
-            elif lines := self._open.get(event.episode):
-                if event.status == "confirmed":
-                    lines[0] += f"; {kind_of(event)} confirmed at {event.position:,}"
-                if event.is_harmful_extension and event.episode not in self._harmful:
-                    lines[0] += f"; it did harm: {harm(event)}"
-            if event.is_harmful_extension and event.episode in self._open:
-                self._harmful.add(event.episode)
-        for region in outputs.regions:
-            if region.episode in self._open:
-                self._open[region.episode][1] = describe_region(region)
-                if region.final:
-                    say(self._console, "\n".join(self._open.pop(region.episode)))
 
-    def conclude(self, summary: Summary, comparison: list[Comparison], out: Path) -> None:
-        for lines in self._open.values():
-            say(self._console, "\n".join(lines))
-        if (untold := summary.episodes - _MOST_LINES["episodes"]) > 0:
-            say(self._console, f"... and {untold:,} more episodes.")
+    def conclude(
+        self,
+        result: VariantResult,
+        comparison: list[Comparison],
+        commands: SelectCommands | None,
+        out: Path,
+    ) -> None:
+        conclusion = result.conclusion
+        say(self._console, f"\n{conclusion.headline}", "bold")
+        for line in describe_findings(result):
+            say(self._console, printable(line))
+        say(self._console, f"\n{conclusion.advice} {conclusion.reason}".rstrip(), "bold")
+        for purpose, command in (steps := next_steps(result, commands)):
+            say(self._console, f"  {printable(purpose)}:\n    {command}")
+        if steps and commands and commands.note:
+            say(self._console, f"  {commands.note}")
         if comparison:
             say(self._console, f"\n{describe_comparison(comparison)}")
-        say(self._console, f"\n{describe_summary(summary)}")
+        say(self._console, f"\n{describe_summary(result.summary)}")
         say(self._console, printable(f"Outputs   {out}"))
         say(self._console, printable(f"Report    {out / 'report.html'}"))
 
     def _has_room(self, kind: str, detail: str = "") -> bool:
         self._told[kind + detail] += 1
         return self._told[kind + detail] <= _MOST_LINES[kind]
+
+
+def describe_findings(result: VariantResult) -> list[str]:
+    lines = []
+    for episode in result.findings:
+        name = wording.name(episode, result.summary.stream_count > 1)
+        when = wording.began(episode) + wording.noticed(episode)
+        lines.append(f"  {name[0].upper()}{name[1:]}. {when}.")
+        texts = [*(rule.text for rule in episode.region.rules), *wording.effects(episode)]
+        lines += [f"    {text}" for text in texts]
+    if more := result.conclusion.more_episodes:
+        lines.append(f"  ... and {more:,} more.")
+    return lines + [f"  {sentence}" for sentence in result.conclusion.details]
 
 
 def describe_comparison(rows: list[Comparison]) -> str:
@@ -91,7 +113,7 @@ def describe_summary(summary: Summary) -> str:
     if summary.default_labels:
         records += f"; {summary.default_labels:,} got the default label"
     accuracy = "no model: there were too few labelled rows to end the warm-up"
-    if summary.is_watched:
+    if any(stream.is_watched for stream in summary.streams):
         accuracy = "none: without labels, only the inputs were watched"
     if not summary.read:
         accuracy = "none: the range holds no records"
@@ -101,19 +123,14 @@ def describe_summary(summary: Summary) -> str:
     if summary.user_accuracy is not None:
         accuracy += f"; your own model's is {summary.user_accuracy:.1%}"
         accuracy += f" ({summary.user_balanced_accuracy:.1%} balanced)"
-    episodes = counted(summary.episodes, "episode")
-    extensions = summary.confirmed_episodes - summary.confirmed_changes
-    kinds = f" ({counted(summary.confirmed_changes, 'change')}, {counted(extensions, 'extension')})"
-    kinds *= bool(extensions)
-    if summary.harmful_extensions:
-        kinds += f"; the model failed in {counted(summary.harmful_extensions, 'harmful extension')}"
-    if summary.input_faults:
-        kinds += f"; {counted(summary.input_faults, 'input fault')}"
-    lines = {
-        "Records": records,
-        "Drift": f"{episodes}, {summary.confirmed_episodes:,} confirmed{kinds}",
-        "Accuracy": accuracy,
-    }
+    lines = {"Records": records}
+    if summary.labels:
+        parts = f"{summary.records:,}, and {counted(summary.labels, 'label')} apart"
+        lines = {
+            "Records": f"{parts}; {counted(summary.learnt, 'row')} learnt",
+            "Messages": records,
+        }
+    lines |= {"Drift": _describe_episodes(summary), "Accuracy": accuracy}
     if theirs := summary.user_metrics:
         figures = [f"{NAMES[n]} {v:.3f}" for n in _FIGURES if (v := getattr(theirs, n)) is not None]
         lines["Score"] = printable(f"{', '.join(figures)}, on {basis(theirs)}")
@@ -126,9 +143,23 @@ def describe_summary(summary: Summary) -> str:
             errors += f" over {summary.scored:,} predictions"
         yours = rmse_and_mae(summary.user_rmse, summary.user_mae)
         lines["Errors"] = errors + f"; your own model's are {yours}" * bool(yours)
-    if len(summary.streams) > 1:
-        evicted = f", and {summary.evicted_streams:,} evicted" * bool(summary.evicted_streams)
-        lines["Streams"] = f"{len(summary.streams):,}{evicted}"
+    if summary.stream_count > 1:
+        evicted = f", with {counted(summary.evicted_streams, 'eviction')}"
+        lines["Streams"] = streams_of(summary) + evicted * bool(summary.evicted_streams)
     if missing := sum(stream.missing_values for stream in summary.streams):
         lines["Missing"] = f"{missing:,} values"
     return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
+
+
+def _describe_episodes(summary: Summary) -> str:
+    counts = {
+        "confirmed change": summary.confirmed_changes,
+        "harmful extension": summary.harmful_extensions,
+        "input fault": summary.input_faults,
+        "extension": summary.harmless_extensions,
+        "unconfirmed alarm": summary.unconfirmed_alarms,
+    }
+    kinds = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+    if summary.merged_episodes:
+        kinds += f", and {summary.merged_episodes:,} merged into those"
+    return counted(summary.episodes, "episode") + f": {kinds}" * bool(kinds)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +20,6 @@ from cmdrift_worker.replay.folder import OutputFolder
 from cmdrift_worker.report.recorder import Recorder, Recording
 from cmdrift_worker.report.summary import StreamSummary
 
-_MOST_HIGHLIGHTS = 60
-
 
 class Outcome(NamedTuple):
     """What came of the records in the range."""
@@ -31,7 +28,6 @@ class Outcome(NamedTuple):
     streams: list[StreamSummary]
     recording: Recording
     seconds: float  # of CPU time in the processor
-    highlights: Outputs  # the first few events and regions, to show of
 
 
 class Replayer:
@@ -39,8 +35,8 @@ class Replayer:
 
     def __init__(self, processor: Processor, folder: OutputFolder, starts: dict[int, int]) -> None:
         self._processor, self._folder, self._starts = processor, folder, starts
-        self._recorder = Recorder(processor.settings.method.window)
-        self._highlights = Outputs(processor.generation, processor.partition)
+        self._recorder = Recorder(processor.settings.method)
+        self._closing = Outputs(processor.generation, processor.partition)
         self._before = Counts()
         self._seconds = 0.0
 
@@ -60,16 +56,20 @@ class Replayer:
         """Settle the rows that are still held, and give each stream's model as it now stands."""
         outputs = self._processor.finish()
         outputs.models += self._processor.final_models()
+        # An open episode's last region may rest on a few rows, so fit it to all that have come.
+        self._closing = self._processor.close_episodes()
+        self._folder.write_open_regions(self._closing.regions)
         return self._keep(outputs)
 
     def outcome(self) -> Outcome:
-        recording, streams = self._recorder.finish(), self._processor.streams
+        recording, streams = self._recorder.finish(self._closing), self._processor.streams
         now, before = self._processor.counts, self._before
         waiting = now.waiting
         if before.read:
             waiting = sum(self._is_in_range(s.origin, s.offset) for s in self._processor.waiting())
         counts = Counts(
             read=now.read - before.read,
+            labels=now.labels - before.labels,
             repeats=now.repeats - before.repeats,
             left_out=dict(Counter(now.left_out) - Counter(before.left_out)),
             dead_letters=dict(recording.causes),
@@ -80,8 +80,7 @@ class Replayer:
         counts.applied = counts.waiting - waiting
         latest = {history.stream: history for history in recording.histories}
         summaries = [StreamSummary.of(streams[name], latest.get(name)) for name in sorted(streams)]
-        told = replace(self._highlights, notices=recording.notices, dead_letters=recording.examples)
-        return Outcome(counts, summaries, recording, self._seconds, told)
+        return Outcome(counts, summaries, recording, self._seconds)
 
     def _is_in_range(self, origin: int | None, offset: int) -> bool:
         return offset >= self._starts.get(
@@ -112,9 +111,6 @@ class Replayer:
             ]
         self._folder.write(outputs)
         self._recorder.add(outputs, self._processor.streams)
-        told = self._highlights
-        told.events += outputs.events[: _MOST_HIGHLIGHTS - len(told.events)]
-        told.regions += outputs.regions[: _MOST_HIGHLIGHTS - len(told.regions)]
         return outputs
 
 

@@ -13,10 +13,11 @@ from cmdrift_worker.processing.messages import to_json
 from cmdrift_worker.replay.folder import FILES, clear
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.replayer import Outcome
+from cmdrift_worker.report import conclusion
+from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.report.comparison import Comparison, compare
 from cmdrift_worker.report.page import write_report
-from cmdrift_worker.report.summary import Summary, VariantResult, summarize
-from cmdrift_worker.settings.processing import Settings
+from cmdrift_worker.report.summary import VariantResult, summarize
 from cmdrift_worker.settings.replay import Variant
 
 SCRATCH = ".cmdrift-partitions-"
@@ -25,9 +26,9 @@ SCRATCH = ".cmdrift-partitions-"
 class ReplayResult(NamedTuple):
     """Of the first variant, and how the others compare with it."""
 
-    summary: Summary
+    result: VariantResult
     comparison: list[Comparison]
-    settings: Settings
+    commands: SelectCommands | None
 
 
 def folder_of(out: Path, variant: int) -> Path:
@@ -51,14 +52,23 @@ def prepare(out: Path, keep: Iterable[str | None] = ()) -> None:
 
 
 def write_results(
-    out: Path, source: str, notes: list[str], variants: list[Variant], outcomes: list[list[Outcome]]
+    out: Path,
+    source: str,
+    notes: list[str],
+    variants: list[Variant],
+    outcomes: list[list[Outcome]],
+    commands: SelectCommands | None = None,
 ) -> ReplayResult:
     """`outcomes` has, for each variant, one for each partition."""
     results = [
         VariantResult(
             variant.name,
             variant.settings,
-            summarize(source, [(each.counts, each.streams, each.recording) for each in found]),
+            summarize(
+                source,
+                variant.settings,
+                [(each.counts, each.streams, each.recording) for each in found],
+            ),
             [each.recording for each in found],
             sum(each.seconds for each in found),
         )
@@ -68,21 +78,21 @@ def write_results(
     if rows:
         _write_json(out / "comparison.json", rows)
     for index, result in enumerate(results):
-        folder = folder_of(out, index)
-        if index:
-            write_report(folder / "report.html", [result], [*notes, f"With {result.name}."], [])
-        else:
-            write_report(folder / "report.html", results, notes, rows)
+        folder, result.summary.conclusion = folder_of(out, index), conclusion.conclude(result)
+        # A topic's folder is often made in a pod and copied out, so its files name no path.
+        offered = commands and (commands if commands.is_topic else commands.of_folder(folder))
+        write_report(folder / "report.html", results, index, notes, rows, offered)
         _write_json(folder / "summary.json", result.summary)  # Last: it says that all is there.
-    return ReplayResult(results[0].summary, rows, variants[0].settings)
+    return ReplayResult(results[0], rows, commands and commands.of_folder(out))
 
 
 def conclude(
     printer: ReplayPrinter, results: ReplayResult, out: Path, may_be_empty: bool = False
 ) -> None:
     """Tell how it went. Raises UserError if nothing could be learnt."""
-    summary, label = results.summary, results.settings.records.label or "label"
-    if summary.waiting and results.settings.join.wait:
+    summary, settings = results.result.summary, results.result.settings
+    label = settings.records.label or "label"
+    if summary.waiting and settings.join.wait:
         may_be_empty = True
     elif summary.read > summary.repeats:
         may_be_empty = False
@@ -93,7 +103,7 @@ def conclude(
         elif summary.waiting:
             reason = f"no record has a label in {label!r}; set --label, or --task unlabelled"
         raise UserError(f"Cannot learn from {summary.source}: {reason}.")
-    printer.conclude(summary, results.comparison, out)
+    printer.conclude(*results, out)
 
 
 def _write_json(path: Path, value: object) -> None:

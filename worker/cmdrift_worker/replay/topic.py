@@ -21,6 +21,7 @@ from cmdrift_worker.replay.partition import NOT_LIVE, Plan, Replayed
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.ranges import Range, Span, label_spans, resolve
 from cmdrift_worker.replay.results import SCRATCH, conclude, folder_of, prepare, write_results
+from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.settings.replay import (
     LEAD_IN_WINDOWS,
     Point,
@@ -91,13 +92,14 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
         outcomes = [
             [each.outcomes[at] for each in replayed.values()] for at in range(len(variants))
         ]
-        results = write_results(out, topic, notes + warnings, variants, outcomes)
+        commands = SelectCommands.of_topic(topic, request.connection, variants[0].settings.registry)
+        results = write_results(out, topic, notes + warnings, variants, outcomes, commands)
     say(console, printable(notes[0]), "dim")
     for warning in warnings:
         say(console, warning, "yellow")
     printer = ReplayPrinter(console)
     for outcome in outcomes[0]:
-        printer.show(outcome.highlights)
+        printer.show_input(outcome.recording.notices, outcome.recording.examples)
     conclude(printer, results, out, may_be_empty=True)
 
 

@@ -12,7 +12,7 @@ from cmdrift.numeric.arrays import Floats
 class Tick(NamedTuple):
     at: int  # in pixels
     text: str
-    note: str = ""
+    notes: tuple[str, ...] = ()  # further lines
 
 
 class Scale(NamedTuple):
@@ -44,6 +44,18 @@ def round_step(least: float) -> float:
     """
     unit = 10.0 ** math.floor(math.log10(least))
     return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least * (1 - 1e-9))
+
+
+def short(number: float) -> str:
+    """For an axis that has little room.
+
+    >>> short(0.30000000000000004), short(2500), short(1.5e6), short(2e-7)
+    ('0.3', '2.5k', '1.5M', '2e-07')
+    """
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= number < 1000 * size:
+            return f"{number / size:.3g}{letter}"
+    return f"{number:.3g}"
 
 
 def line(xs: Floats, ys: Floats) -> str:

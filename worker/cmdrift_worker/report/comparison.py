@@ -1,7 +1,6 @@
 """Several settings over the same records: alarms, accuracy, speed, and who was sooner."""
 
 from bisect import bisect_left
-from collections import Counter
 from statistics import median
 from typing import ClassVar
 
@@ -34,6 +33,7 @@ class Comparison(Struct, kw_only=True):
     extensions: int
     harmful_extensions: int  # among those
     caught: int | None  # of the first variant's confirmed changes
+    out_of: int  # how many of those there are
     rows_sooner: float | None  # the median over those; negative is later
     accuracy: float | None
     balanced_accuracy: float | None
@@ -46,7 +46,7 @@ class Comparison(Struct, kw_only=True):
         return [renamed.get(heading, heading) for heading in self.HEADINGS]
 
     def cells(self) -> list[str]:
-        caught = "" if self.caught is None else f"{self.caught:,}"
+        caught = "" if self.caught is None else f"{self.caught:,} of {self.out_of:,}"
         if self.rows_sooner is not None:
             caught += f" ({how_soon(round(self.rows_sooner))})"
         counts = (
@@ -75,24 +75,27 @@ def how_soon(rows: int | None) -> str:
 def compare(results: list[VariantResult]) -> list[Comparison]:
     """Also notes, on each confirmed change of the first, how the others did."""
     first, *others = results
-    return [_row(first, None), *(_row(other, _compare_alarms(first, other)) for other in others)]
+    leads = [None, *(_compare_alarms(first, other) for other in others)]
+    changes = first.summary.confirmed_changes
+    return [_row(result, each, changes) for result, each in zip(results, leads, strict=True)]
 
 
-def _row(result: VariantResult, leads: list[int] | None) -> Comparison:
-    verdicts = Counter(e.verdict for history in result.histories for e in history.episodes)
+def _row(result: VariantResult, leads: list[int] | None, out_of: int) -> Comparison:
+    summary = result.summary
     return Comparison(
         settings=result.name,
-        confirmed_changes=verdicts["change"],
-        unconfirmed_changes=verdicts["unconfirmed"],
-        extensions=verdicts["extension"] + verdicts["harmful extension"] + len(result.faults),
-        harmful_extensions=verdicts["harmful extension"],
+        confirmed_changes=summary.confirmed_changes,
+        unconfirmed_changes=summary.unconfirmed_alarms,
+        extensions=summary.harmless_extensions + summary.harmful_extensions + summary.input_faults,
+        harmful_extensions=summary.harmful_extensions,
         caught=None if leads is None else len(leads),
+        out_of=out_of,
         rows_sooner=median(leads) if leads else None,
-        accuracy=result.summary.accuracy,
-        balanced_accuracy=result.summary.balanced_accuracy,
-        rmse=result.summary.rmse,
-        mae=result.summary.mae,
-        rows_per_cpu_second=result.summary.read / result.seconds if result.seconds else 0.0,
+        accuracy=summary.accuracy,
+        balanced_accuracy=summary.balanced_accuracy,
+        rmse=summary.rmse,
+        mae=summary.mae,
+        rows_per_cpu_second=summary.read / result.seconds if result.seconds else 0.0,
     )
 
 
@@ -102,11 +105,11 @@ def _compare_alarms(first: VariantResult, other: VariantResult) -> list[int]:
     leads = []
     for history in first.histories:
         alarms = _change_alarms(theirs.get(history.key))
-        changes = history.changes
+        changes = history.having("change")
         for at, change in enumerate(changes):
             if change.alarm:
                 alarm = _take_alarm(alarms, change, changes[at + 1 : at + 2], window)
-                lead = None if alarm is None else change.alarm.row - alarm
+                lead = None if alarm is None else change.noticed - alarm
                 change.variants.append((other.name, lead))
                 leads += [] if lead is None else [lead]
     return leads
@@ -114,7 +117,7 @@ def _compare_alarms(first: VariantResult, other: VariantResult) -> list[int]:
 
 def _change_alarms(history: StreamHistory | None) -> list[int]:
     episodes = history.episodes if history else []
-    return [each.alarm.row for each in episodes if each.alarm and each.kind == "change"]
+    return sorted(each.noticed for each in episodes if each.alarm and each.last.kind == "change")
 
 
 def _take_alarm(
@@ -122,7 +125,7 @@ def _take_alarm(
 ) -> int | None:
     """The first alarm from the change's onset on, if it comes within reach and before the next."""
     row = change.noticed
-    reach = min([row + 2 * window, *(max(each.onset.row, row + 1) for each in following)])
+    reach = min([row + 2 * window, *(max(each.onset, row + 1) for each in following)])
     # The onset is only an estimate, and a quicker detector may beat it.
-    at = bisect_left(alarms, change.onset.row - window // 5)
+    at = bisect_left(alarms, change.onset - window // 5)
     return alarms.pop(at) if at < len(alarms) and alarms[at] < reach else None

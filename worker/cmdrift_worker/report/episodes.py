@@ -1,69 +1,89 @@
-"""What the report knows of an episode."""
+"""What the report knows of an episode, and which episodes tell of one drift."""
 
 import csv
 import io
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from cmdrift.results import Kind, Region
+from cmdrift.features.infer import in_order
+from cmdrift.results import Event, Region
 from cmdrift_worker.report.score_trace import ScoreTrace
-from cmdrift_worker.report.trace import Place, Trace
+from cmdrift_worker.report.trace import Trace
 from cmdrift_worker.report.windows import WindowPoints
 from cmdrift_worker.text import spreadsheet_cell
 
-Weight = tuple[bool, bool, bool, float]
+Verdict = Literal["change", "harmful extension", "input fault", "extension", "unconfirmed"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the gravest first
 
 
 class Detail(NamedTuple):
     """The bulky part, which only the weightiest episodes keep."""
 
     region: Region
-    windows: WindowPoints
+    windows: WindowPoints | None  # None for arriving records
 
 
 @dataclass
 class Episode:
+    """All its figures are of its last event and region, so that they agree with each other."""
+
     id: str
-    kind: Kind
-    detector: str
-    evidence: float
-    threshold: float
-    onset: Place
-    alarm: Place | None  # None: it opened before the range
-    confirmed: bool = False
-    harm: str = ""  # in words, from the last event that was harmful
-    closed: int | None = None  # the row; None if it was still open at the end
-    share: float = 0.0  # of w_c, inside the region
-    headline: str = ""  # of the region, in a sentence
+    first: Event  # the one that opened it, unless that came before the range
+    last: Event  # if it was still open at the end, the one that would have closed it there
+    region: Region  # without its IDs
+    is_open: bool
+    traffic: float  # the region's share of the rows since the onset
+    is_curved: bool = False  # so that its rules only outline the region
+    rows: float = 0.0  # that it touches
     detail: Detail | None = None
+    merged: list["Episode"] = field(default_factory=list)  # others that tell of the same drift
     # For each other variant, how many rows sooner it raised the alarm; None if it raised none.
     variants: list[tuple[str, int | None]] = field(default_factory=list)
 
     @property
     def number(self) -> int:
-        return int(self.id.rpartition("-e")[2])
+        return int(self.id.rpartition("-")[2][1:])
+
+    @property
+    def onset(self) -> int:
+        return self.first.onset
+
+    @property
+    def alarm(self) -> Event | None:
+        """The drift's first. None if it opened before the range."""
+        events = (each.first for each in (self, *self.merged))
+        alarms = (e for e in events if e.status == "opened" and e.position >= self.onset)
+        return min(alarms, key=lambda event: event.position, default=None)
 
     @property
     def noticed(self) -> int:
-        return (self.alarm or self.onset).row
+        return self.alarm.position if self.alarm else self.onset
 
     @property
-    def is_real_change(self) -> bool:
-        return self.kind == "change" and self.confirmed
-
-    @property
-    def is_harmful_extension(self) -> bool:
-        return self.kind == "extension" and bool(self.harm)
-
-    @property
-    def verdict(self) -> str:
-        if self.is_harmful_extension:
+    def verdict(self) -> Verdict:
+        if self.last.is_harmful_extension:
             return "harmful extension"
-        return "unconfirmed" if self.kind == "change" and not self.confirmed else self.kind
+        if not self.last.confirmed:
+            return "unconfirmed"
+        return "input fault" if self.last.basis == "arrivals" else self.last.kind
 
     @property
-    def weight(self) -> Weight:
-        return self.is_real_change, self.is_harmful_extension, self.confirmed, self.share
+    def calls_for_action(self) -> bool:
+        return self.verdict not in ("extension", "unconfirmed")
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether more rows might have confirmed a change or a fault."""
+        is_grave = self.last.kind == "change" or self.last.basis == "arrivals"
+        return is_grave and self.is_open and not self.last.confirmed
+
+    @property
+    def gravity(self) -> int:
+        return -VERDICTS.index(self.verdict)
+
+    @property
+    def weight(self) -> tuple[int, float]:
+        return self.gravity, self.rows
 
 
 @dataclass
@@ -75,19 +95,50 @@ class StreamHistory:
     trace: Trace
     episodes: list[Episode] = field(default_factory=list)
     scores: ScoreTrace | None = None
+    is_judged: bool = False  # whether it had the rows to show a change
 
-    @property
-    def changes(self) -> list[Episode]:
-        return [episode for episode in self.episodes if episode.is_real_change]
-
-    @property
-    def harmful_extensions(self) -> list[Episode]:
-        return [episode for episode in self.episodes if episode.is_harmful_extension]
+    def having(self, verdict: Verdict) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.verdict == verdict]
 
     @property
     def key(self) -> tuple[int, str, int]:
         """The same in every variant."""
         return self.partition, self.stream, self.trace.first.offset
+
+
+def most_affected_first(histories: list[StreamHistory]) -> list[StreamHistory]:
+    """And the rest by name, with shop-2 before shop-10."""
+    ranks = {name: at for at, name in enumerate(in_order({each.stream for each in histories}))}
+
+    def key(history: StreamHistory) -> tuple[int, float, int]:
+        grave = (each.weight for each in history.episodes if each.calls_for_action)
+        gravity, rows = max(grave, default=(-len(VERDICTS), 0.0))
+        return -gravity, -rows, ranks[history.stream]
+
+    return sorted(histories, key=key)
+
+
+def one_for_each_drift(episodes: list[Episode], window: int) -> list[Episode]:
+    """A drift may raise several alarms, even of both kinds. The gravest takes in the others."""
+    drifts: list[Episode] = []
+    for episode in episodes:
+        while drifts and _is_one_drift(drifts[-1], episode, window):
+            other, episode = sorted(
+                (drifts.pop(), episode),
+                key=lambda e: (e.calls_for_action, e.is_undecided, e.gravity),
+            )
+            episode.merged = sorted([*episode.merged, other, *other.merged], key=lambda e: e.number)
+            other.merged = []
+        drifts.append(episode)
+    return drifts
+
+
+def _is_one_drift(earlier: Episode, later: Episode, window: int) -> bool:
+    if earlier.verdict == later.verdict == "change":
+        return False
+    is_explained = later.calls_for_action and later.onset <= earlier.noticed
+    is_near = abs(later.onset - earlier.onset) <= window // 5  # Onsets are only estimates.
+    return is_near or (is_explained and not earlier.last.confirmed)
 
 
 def ids_table(region: Region) -> str:

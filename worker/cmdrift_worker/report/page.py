@@ -1,6 +1,7 @@
 """Writes report.html: one file with no scripts, that asks the network for nothing."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,11 +13,11 @@ from markupsafe import Markup
 from cmdrift.features.infer import describe
 from cmdrift.regression.amounts import amounts, rmse_and_mae
 from cmdrift.results import Region
-from cmdrift_worker.report import scatter, score_chart, timeline
+from cmdrift_worker.report import scatter, score_chart, timeline, wording
+from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.report.comparison import Comparison, how_soon
-from cmdrift_worker.report.conclusion import began, conclude
-from cmdrift_worker.report.episodes import Episode, StreamHistory, ids_table
-from cmdrift_worker.report.input_faults import InputFault
+from cmdrift_worker.report.conclusion import next_steps, streams_of
+from cmdrift_worker.report.episodes import Episode, StreamHistory, ids_table, most_affected_first
 from cmdrift_worker.report.recorder import MOST_DETAILS, MOST_EXAMPLES
 from cmdrift_worker.report.summary import VariantResult
 from cmdrift_worker.settings.options import build
@@ -24,8 +25,7 @@ from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.text import counted, printable, when
 
 # Bytes for each part that grows with the input. What does not fit is left to the other files.
-_ID_BYTES, _CARD_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 6_300_000
-_FAULT_ID_BYTES = 400_000
+_ID_BYTES, _PICTURE_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 6_600_000
 _POINTS, _EPISODE_ROWS = 20_000, 2000  # shared among the streams
 _MOST_NOTICES = 30
 
@@ -41,34 +41,41 @@ class _Budget:
 
 
 def write_report(
-    path: Path, results: list[VariantResult], notes: list[str], comparison: list[Comparison]
+    path: Path,
+    results: list[VariantResult],
+    index: int,
+    notes: list[str],
+    comparison: list[Comparison],
+    commands: SelectCommands | None,
 ) -> None:
-    """About the first result, with the others beside it."""
-    result, *others = results
-    histories = sorted(
-        result.histories,
-        key=lambda s: (-len(s.changes), -len(s.harmful_extensions), -len(s.episodes)),
-    )
-    cards = _cards(histories)
-    sections = _sections(result, histories, others, cards)
-    shown = {each.id for history in histories[: len(sections)] for each in history.episodes}
+    """About one of the results. The first has the others beside it."""
+    result, others = results[index], [] if index else results[1:]
+    histories, parts = most_affected_first(result.histories), _parts(result.episodes)
+    faults = _listed(result.faults, parts, MOST_DETAILS, result.conclusion.episodes)
+    sections, listed = _sections(result, histories, others, parts, commands)
     examples = [letter for each in result.recordings for letter in each.examples]
     causes = sorted(result.summary.dead_letter_causes.items(), key=lambda item: -item[1])
     notices = [notice for notice in result.summary.notices if notice.level != "info"]
-    is_unlabelled = result.settings.fields.task == "unlabelled"
     page = (
         _templates()
         .get_template("page.html")
         .render(
             summary=result.summary,
             notes=notes,
-            conclusion=conclude(result.summary, histories, is_unlabelled),
-            is_unlabelled=is_unlabelled,
-            faults=_faults(result),
-            histories=histories,
+            conclusion=result.conclusion,
+            named=result.findings,
+            steps=next_steps(result, commands),
+            commands=commands,
+            is_unlabelled=result.settings.fields.task == "unlabelled",
+            faults=faults,
+            untold_faults=len(result.faults) - len(faults),
+            parts=parts,
             sections=sections,
-            linkable=shown & cards.keys(),
+            untold_streams=result.summary.stream_count
+            - len({history.key[:2] for history in histories[: len(sections)]}),
+            linkable={episode.id for episode in listed + faults},
             comparison=comparison,
+            index=index,
             dead_letters=[
                 (cause, count, [each for each in examples if each.cause == cause][:MOST_EXAMPLES])
                 for cause, count in causes
@@ -82,28 +89,19 @@ def write_report(
     path.write_text(page, encoding="utf-8")
 
 
-def _cards(histories: list[StreamHistory]) -> dict[str, Markup]:
-    """By episode, for the weightiest."""
-    detailed = [(e, e.detail) for history in histories for e in history.episodes if e.detail]
+def _parts(episodes: list[Episode]) -> dict[str, Markup]:
+    """The bulky part of a card, for the weightiest episodes: the picture and the IDs."""
+    detailed = [(episode, episode.detail) for episode in episodes if episode.detail]
     detailed.sort(key=lambda pair: pair[0].weight, reverse=True)
-    cards, room, room_for_ids = {}, _Budget(_CARD_BYTES), _Budget(_ID_BYTES)
-    for episode, detail in detailed[:MOST_DETAILS]:
-        picture = _macro("picture")(scatter.scatter(detail.windows), detail.windows.spans)
-        if room.admits(_macro("card")(episode, detail.region, picture, "")):
-            link = _download(detail.region)
-            link = link if room_for_ids.admits(link) else ""
-            cards[episode.id] = _macro("card")(episode, detail.region, picture, link)
-    return cards
-
-
-def _faults(result: VariantResult) -> list[tuple[InputFault, str]]:
-    """The first faults of the inputs, by preference confirmed, each with its IDs if they fit."""
-    faults, room = result.faults, _Budget(_FAULT_ID_BYTES)
-    shown = {id(each) for each in sorted(faults, key=lambda f: not f.last.confirmed)[:MOST_DETAILS]}
-    links = ((each, _download(each.region)) for each in faults if id(each) in shown)
-    return [
-        (each, link * bool(each.region.current_ids and room.admits(link))) for each, link in links
-    ]
+    parts, room, room_for_ids = {}, _Budget(_PICTURE_BYTES), _Budget(_ID_BYTES)
+    for episode, (region, windows) in detailed[:MOST_DETAILS]:
+        picture = _macro("picture")(scatter.scatter(windows), windows.spans) if windows else ""
+        if room.admits(_macro("evidence")(region, picture, "")):
+            link = _download(region)
+            parts[episode.id] = _macro("evidence")(
+                region, picture, link * room_for_ids.admits(link)
+            )
+    return parts
 
 
 def _download(region: Region) -> str:
@@ -115,42 +113,61 @@ def _sections(
     result: VariantResult,
     histories: list[StreamHistory],
     others: list[VariantResult],
-    cards: dict[str, Markup],
-) -> list[Markup]:
-    """One for each of the first histories, as many as there is room for."""
+    parts: dict[str, Markup],
+    commands: SelectCommands | None,
+) -> tuple[list[Markup], list[Episode]]:
+    """One for each of the first histories, as many as there is room for, and their episodes."""
     points = min(max(_POINTS // max(len(histories), 1), 30), 400)
-    most_rows = min(max(_EPISODE_ROWS // max(len(histories), 1), 3), 300)
+    drifted = sum(bool(history.episodes) for history in histories)
+    most_rows = min(max(_EPISODE_ROWS // max(drifted, 1), 2), _EPISODE_ROWS // 3)
     summaries = {(each.partition, each.stream): each for each in result.summary.streams}
     variants = [
         (o.name, {history.key: history.episodes for history in o.histories}) for o in others
     ]
     sections: list[Markup] = []
-    room = _Budget(_STREAM_BYTES + sum(len(card.encode()) for card in cards.values()))
-    for history in histories:
+    shown: list[Episode] = []
+    room = _Budget(_STREAM_BYTES + sum(len(part.encode()) for part in parts.values()))
+    for history, title in zip(histories, _titles(histories), strict=True):
         lanes = [(name, found.get(history.key, [])) for name, found in variants]
-        listed = _listed(history.episodes, cards, most_rows)
+        listed = _listed(history.episodes, parts, most_rows, result.conclusion.episodes)
         summary = summaries.get((history.partition, history.stream))
         section = _macro("stream")(
             history,
-            timeline.timeline(history, lanes, points),
+            title if result.summary.stream_count > 1 or len(histories) > 1 else None,
+            timeline.timeline(history, listed, lanes, points),
             listed,
-            cards,
+            parts,
+            commands,
             describe(summary.schema if summary else []),
             summary,
-            is_alone=len(histories) == 1,
             is_open=not sections or (len(histories) <= 4 and bool(history.episodes)),
         )
         if not room.admits(section):
             break
         sections.append(section)
-    return sections
+        shown += listed
+    return sections, shown
 
 
-def _listed(episodes: list[Episode], cards: dict[str, Markup], most: int) -> list[Episode]:
-    """All that have a card, and the weightiest of the rest."""
+def _titles(histories: list[StreamHistory]) -> list[str]:
+    """A name may be in several partitions, or return after an eviction."""
+    starts, titles = Counter[tuple[int, str]](), {}
+    partitions = Counter(name for _, name in {history.key[:2] for history in histories})
+    for partition, name, offset in sorted(history.key for history in histories):
+        starts[partition, name] += 1
+        title = name + f", partition {partition}" * (partitions[name] > 1)
+        is_first = (start := starts[partition, name]) == 1
+        titles[partition, name, offset] = title if is_first else f"{title}, start {start}"
+    return [titles[history.key] for history in histories]
+
+
+def _listed(
+    episodes: list[Episode], parts: dict[str, Markup], most: int, named: list[str]
+) -> list[Episode]:
+    """All that have a picture or are named, and the weightiest of the rest."""
     weightiest = sorted(episodes, key=lambda episode: episode.weight, reverse=True)[:most]
-    kept = {episode.id for episode in weightiest}
-    return [episode for episode in episodes if episode.id in kept or episode.id in cards]
+    kept = {*named, *(episode.id for episode in weightiest)}
+    return [episode for episode in episodes if episode.id in kept or episode.id in parts]
 
 
 def _macro(name: str) -> Callable[..., Markup]:
@@ -182,7 +199,8 @@ def _templates() -> jinja2.Environment:
         timeline=timeline,
         scatter=scatter,
         score_chart=score_chart,
-        began=began,
+        wording=wording,
+        streams_of=streams_of,
         errors=rmse_and_mae,
     )
     return environment

@@ -14,7 +14,7 @@ from cmdrift_worker.report.windows import Feature, WindowPoints
 WIDTH, HEIGHT = 600, 520
 COLOURS = 8
 _CELL = 4
-_LETTER = 14
+_LETTER = 19  # where a panel is narrowest
 _BLUR = 11.0
 _FEW_VALUES = 12
 
@@ -38,7 +38,7 @@ class Scatter(NamedTuple):
     panels: list[list[Dots]]  # w_p, then w_c
     region: str
     legend: list[tuple[int, str]]
-    margin: int  # on the left
+    margin: int  # letters on the left
 
 
 def scatter(windows: WindowPoints) -> Scatter:
@@ -63,7 +63,7 @@ def scatter(windows: WindowPoints) -> Scatter:
     )
     if others := len(np.unique(windows.codes[colours == COLOURS])):
         legend.append((COLOURS, f"{others} more"))
-    margin = 56 + _LETTER * max(len(tick.text) for tick in y.ticks)
+    margin = max(len(tick.text) for tick in y.ticks)
     return Scatter(x, y, panels, _shade(x, y, windows.inside), legend, margin)
 
 
@@ -80,12 +80,12 @@ def _coloured(windows: WindowPoints) -> dict[int, int]:
 
 def _order(label: Label) -> tuple[int, str]:
     text = shown(label)
-    return len(text) if text.isdigit() else 0, text
+    return len(text) if text.isdigit() else 0, text.casefold()
 
 
 def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -> Axis:
     values = feature.values
-    distinct = np.array([0.0, 1.0]) if feature.is_flag else np.unique(values)
+    distinct = np.arange(len(feature.steps), dtype=float) if feature.steps else np.unique(values)
     if len(distinct) <= _FEW_VALUES:
         return _steps(feature, distinct, start, end, random)
     # A far outlier sits at the edge, and does not squeeze the rest.
@@ -106,7 +106,9 @@ def _steps(
     """Each of a few values gets a column, within which its rows are spread out."""
     scale = Scale(-0.5, len(distinct) - 0.5, start, end)
     steps = np.abs(feature.values[:, None] - distinct).argmin(axis=1)
-    names = ["no", "yes"] if feature.is_flag else [f"{round(v, 6) + 0.0:,.7g}" for v in distinct]
+    room = min(WIDTH // len(distinct) - 16, 12 * _LETTER) // _LETTER
+    names = [name if len(name) <= room else f"{name[: room - 1]}…" for name in feature.steps]
+    names = names or [f"{round(value, 6) + 0.0:,.7g}" for value in distinct]
     ticks = [Tick(scale.pixel(step), name) for step, name in enumerate(names)]
     spread = steps + random.uniform(-0.38, 0.38, len(steps))
     half_column = abs(end - start) / len(distinct) / 2

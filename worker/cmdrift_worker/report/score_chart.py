@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmdrift.performance.wording import NAMES, basis
+from cmdrift.features.values import shown
+from cmdrift.performance.wording import NAMES
 from cmdrift.results import Estimate, UserMetrics
 from cmdrift_worker.report.axes import Scale, Tick, line
 from cmdrift_worker.report.episodes import StreamHistory
-from cmdrift_worker.report.timeline import LEFT, RIGHT
+from cmdrift_worker.report.timeline import scale_of
 
 TOP, HEIGHT = 8, 110
-DRAWN = {"roc_auc": "theirs", "average_precision": "ours"}  # with the style of each line
+DRAWN = {"roc_auc": "theirs", "average_precision": "theirs second"}  # with the style of each line
 
 
 class Table(NamedTuple):
@@ -32,7 +33,11 @@ def table(columns: dict[str, UserMetrics | Estimate | None]) -> Table:
         (words[0].upper() + words[1:], [_cell(each, name) for each in given.values()])
         for name, words in NAMES.items()
     ]
-    return Table(list(given), [*rows, ("Rests on", list(map(basis, given.values())))])
+    label = next((each.label for each in given.values()), None)
+    positives = "Of the rarest class" if label is None else f"Labelled {shown(label)}"
+    rows.append(("Rows", [f"{each.rows:,}" for each in given.values()]))
+    rows.append((positives, list(map(_positives, given.values()))))
+    return Table(list(given), [(name, cells) for name, cells in rows if any(cells)])
 
 
 def chart(history: StreamHistory) -> Chart | None:
@@ -45,7 +50,7 @@ def chart(history: StreamHistory) -> Chart | None:
     if len(spans) < 2 or not all(steps.values()):
         return None
     lowest = min(0.8, *(value for points in steps.values() for _, value in points))
-    across = Scale(history.trace.first.row, history.trace.end.row, LEFT, RIGHT)
+    across = scale_of(history.trace)
     upward = Scale(math.floor(lowest * 10) / 10, 1, TOP + HEIGHT, TOP)
     points = {name: np.array(pairs).T for name, pairs in steps.items()}
     return Chart(
@@ -53,6 +58,10 @@ def chart(history: StreamHistory) -> Chart | None:
         [Tick(upward.pixel(level), f"{level:.2f}") for level in upward.round_values(4)],
         int(np.median([span.metrics.rows for span in spans])),
     )
+
+
+def _positives(figures: UserMetrics | Estimate) -> str:
+    return "about " * isinstance(figures, Estimate) + f"{figures.positives:,}"
 
 
 def _cell(figures: UserMetrics | Estimate, name: str) -> str:

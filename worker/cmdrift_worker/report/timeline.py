@@ -1,4 +1,7 @@
-"""The geometry of a stream's chart: accuracy, then each detector's evidence, over its rows."""
+"""The geometry of a stream's chart: accuracy, then each detector's evidence, over its rows.
+
+Heights are in pixels. Across, the page stretches WIDTH to what room there is, but not the text.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,22 +10,28 @@ import numpy as np
 
 from cmdrift.config.method import DETECTORS
 from cmdrift.numeric.arrays import Floats, Ints
-from cmdrift_worker.report.axes import Scale, Tick, dots, line, round_step
-from cmdrift_worker.report.episodes import Episode, StreamHistory
+from cmdrift_worker.report.axes import Scale, Tick, dots, line, round_step, short
+from cmdrift_worker.report.episodes import VERDICTS, Episode, StreamHistory
 from cmdrift_worker.report.trace import EvidencePeaks, Trace
 from cmdrift_worker.text import when
 
-WIDTH, LEFT, RIGHT = 1000, 92, 980
-TOP, ACCURACY_HEIGHT, STRIP_HEIGHT, LANE_HEIGHT, GAP = 32, 150, 38, 12, 12
+WIDTH = 1000
+TOP, ACCURACY_HEIGHT, STRIP_HEIGHT, LANE_HEIGHT, GAP = 12, 150, 36, 12, 28
 DETECTOR_NAMES = {"sequential": "Sequential", "cmdd": "CM-DD", "aadd": "AADD"}
-_LABEL_ROOM = 20
-_TIME_FORMS = ((5 * 86_400_000, "%Y-%m-%d"), (6 * 3_600_000, "%b %d %H:%M"), (-1, "%H:%M:%S"))
+_QUESTIONS = {
+    "sequential": "did errors rise somewhere?",
+    "cmdd": "do two windows differ?",
+    "aadd": "more errors, or unfamiliar rows?",
+}
+_DIGIT_WIDTH = 13  # where the chart is narrowest, and the numbers still stand above it
+_TIMES_OF_DAY = 10 * 86_400_000  # A longer span shows only dates.
 
 
 class Strip(NamedTuple):
     """A detector. Its threshold is halfway up."""
 
     name: str
+    question: str
     top: int
     path: str
     alarms: str
@@ -36,8 +45,20 @@ class Lane(NamedTuple):
     bands: dict[str, str]
 
 
+class Flag(NamedTuple):
+    """An episode's number, above the chart."""
+
+    episode: Episode
+    drift: Episode  # which tells of it
+    at: int
+    tier: int
+    start: int  # of its band
+    end: int
+
+
 class Timeline(NamedTuple):
     smoothing: int  # rows behind each point of accuracy
+    unscored: int  # rows without a prediction, if they leave a gap to see
     ours: str
     theirs: str
     levels: list[Tick]
@@ -45,46 +66,57 @@ class Timeline(NamedTuple):
     lanes: list[Lane]
     bands: dict[str, str]  # a path for each verdict, from onset to alarm
     ribbons: dict[str, str]  # the same, from onset to close
-    flags: list[tuple[int, Episode]]
+    flags: list[Flag]
     ticks: list[Tick]
     bottom: int
 
 
 def timeline(
-    history: StreamHistory, variants: list[tuple[str, list[Episode]]], points: int
+    history: StreamHistory,
+    listed: list[Episode],
+    variants: list[tuple[str, list[Episode]]],
+    points: int,
 ) -> Timeline:
-    trace = history.trace
-    across = Scale(trace.first.row, trace.end.row, LEFT, RIGHT)
-    smoothing = int(round_step(max(trace.rows / min(60, points / 2), 100)))
+    trace, across = history.trace, scale_of(history.trace)
+    smoothing = int(round_step(max(trace.rows / min(60, points / 2), min(100, trace.rows / 5), 1)))
     is_numeric = trace.errors.mae is not None
     ticks = trace.error_ticks() if is_numeric else trace.ticks()
-    ours, theirs = (_means(trace, ticks, column, smoothing, points) for column in (3, 5))
+    ours, theirs = (_means(trace, ticks, column, smoothing, points) for column in (1, 3))
+    unscored = trace.rows - int(ticks[-1, 1])
     lowest = min(0.8, *(shares.min(initial=1) for _, shares in (ours, theirs)))
-    upward, form = Scale(math.floor(lowest * 10) / 10, 1, TOP + ACCURACY_HEIGHT, TOP), ".0%"
+    upward = Scale(math.floor(lowest * 10) / 10, 1, TOP + ACCURACY_HEIGHT, TOP)
     if is_numeric:
         highest = max(errors.max(initial=0) for _, errors in (ours, theirs))
-        upward, form = upward._replace(low=0, high=1.1 * highest or 1), ",.6g"
-    top, strips, lanes = upward.start + GAP, [], []
+        upward = upward._replace(low=0, high=1.1 * highest or 1)
+    bottom, strips, lanes = upward.start, [], []
     for name in filter(trace.evidence.__contains__, DETECTORS):
-        strips.append(_strip(name, trace.evidence[name], across, top + 4, points))
-        top += STRIP_HEIGHT + GAP
-    bottom = top - GAP + 4
+        strips.append(_strip(name, trace.evidence[name], across, bottom + GAP, points))
+        bottom += GAP + STRIP_HEIGHT
+    bands = _bands(history.episodes, across, TOP, bottom - TOP)
     for name, episodes in variants:
-        lanes.append(Lane(name, top + 14, _bands(episodes, across, top + 14, LANE_HEIGHT)))
-        top += LANE_HEIGHT + GAP + 10
+        lanes.append(Lane(name, bottom + GAP, _bands(episodes, across, bottom + GAP, LANE_HEIGHT)))
+        bottom += GAP + LANE_HEIGHT
     return Timeline(
         smoothing,
+        unscored * (unscored > trace.rows / 10),
         line(across.pixels(ours[0]), upward.pixels(ours[1])),
         line(across.pixels(theirs[0]), upward.pixels(theirs[1])),
-        [Tick(upward.pixel(level), format(level, form)) for level in upward.round_values(5)],
+        [
+            Tick(upward.pixel(level), short(level) if is_numeric else f"{level:.0%}")
+            for level in upward.round_values(5)
+        ],
         strips,
         lanes,
-        _bands(history.episodes, across, TOP, bottom - TOP),
-        _bands(history.episodes, across, TOP - 7, 3, to_close=True),
-        _flags(history.episodes, across),
+        bands,
+        _bands(history.episodes, across, TOP - 8, 3, to_close=True),
+        _flags(listed, across),
         _ticks(trace, across),
-        top - GAP + 4,
+        bottom,
     )
+
+
+def scale_of(trace: Trace) -> Scale:
+    return Scale(trace.first.row, trace.end.row, 0, WIDTH)
 
 
 def _means(
@@ -112,18 +144,23 @@ def _strip(name: str, evidence: EvidencePeaks, across: Scale, top: int, points: 
     middle = evidence.threshold
     upward = Scale(0 if middle > 0 else -1, 2 * middle or 1, top + STRIP_HEIGHT, top)
     xs, ys, is_alarm = across.pixels(rows), upward.pixels(values), values >= middle
-    return Strip(DETECTOR_NAMES[name], top, line(xs, ys), dots(xs[is_alarm], ys[is_alarm]))
+    alarms = dots(xs[is_alarm], ys[is_alarm])
+    return Strip(DETECTOR_NAMES[name], _QUESTIONS[name], top, line(xs, ys), alarms)
+
+
+def _span(episode: Episode, across: Scale, last_row: int) -> tuple[int, int]:
+    """Wide enough to be seen."""
+    start, end = across.pixel(episode.onset), max(across.pixel(last_row), 3)
+    return min(start, end - 3), end
 
 
 def _bands(
     episodes: list[Episode], across: Scale, top: int, height: int, to_close: bool = False
 ) -> dict[str, str]:
-    verdicts = "extension", "unconfirmed", "harmful extension", "change"  # the last is on top
-    columns = {name: np.zeros(WIDTH + 4, np.int8) for name in verdicts}
+    columns = {verdict: np.zeros(WIDTH + 1, np.int8) for verdict in reversed(VERDICTS)}
     for episode in episodes:
-        last = (episode.closed or across.high) if to_close else episode.noticed
-        start, end = across.pixel(episode.onset.row), across.pixel(last)
-        columns[episode.verdict][min(start, end - 3) : end] = 1
+        start, end = _span(episode, across, episode.last.position if to_close else episode.noticed)
+        columns[episode.verdict][start:end] = 1
     return {
         verdict: "".join(
             f"M{start} {top}v{height}H{end}V{top}z"
@@ -134,19 +171,28 @@ def _bands(
     }
 
 
-def _flags(episodes: list[Episode], across: Scale) -> list[tuple[int, Episode]]:
-    """Numbers above the chart, for the weightiest episodes that there is room for."""
-    flags: list[tuple[int, Episode]] = []
-    for episode in sorted(episodes, key=lambda episode: episode.weight, reverse=True):
-        at = across.pixel((episode.onset.row + episode.noticed) / 2)
-        room = max(_LABEL_ROOM, 8 * len(str(episodes[-1].number)) + 4)
-        if all(abs(at - other) >= room for other, _ in flags):
-            flags.append((at, episode))
-    return flags
+def _flags(listed: list[Episode], across: Scale) -> list[Flag]:
+    """Each takes the lowest tier that has room above its band, or else the nearest free place."""
+    drifts = sorted(listed, key=lambda episode: episode.weight, reverse=True)
+    pairs = [(each, each) for each in drifts] + [(e, each) for each in drifts for e in each.merged]
+    room = _DIGIT_WIDTH * max((len(str(episode.number)) for episode, _ in pairs), default=0) + 6
+    tiers = 5 + 2 * len(pairs) * room // WIDTH
+    is_taken, flags = np.zeros((tiers, WIDTH + 1), np.bool_), []
+    for episode, drift in pairs:
+        start, end = _span(drift, across, drift.noticed)
+        costs = np.abs(np.arange(WIDTH + 1) - (start + end) // 2) + 8 * np.arange(tiers)[:, None]
+        tier, at = divmod(int(np.where(is_taken, np.inf, costs).argmin()), WIDTH + 1)
+        is_taken[tier, max(at - room + 1, 0) : at + room] = True
+        flags.append(Flag(episode, drift, at, tier, start, end))
+    return sorted(flags, key=lambda flag: flag.episode.number)
 
 
 def _ticks(trace: Trace, across: Scale) -> list[Tick]:
-    places = trace.places([int(row) for row in across.round_values(10, least_step=1)])
-    span = max(abs(place.timestamp - places[0].timestamp) for place in places)
-    form = next(form for least, form in _TIME_FORMS if span > least)
-    return [Tick(across.pixel(row), f"{row:,}", when(time, form)) for row, _, time in places]
+    forms = ["%Y-%m-%d"]
+    if abs(trace.end.timestamp - trace.first.timestamp) < _TIMES_OF_DAY:
+        forms.append("%H:%M:%S")
+    ticks = []
+    for row in map(round, across.round_values(8, least_step=1)):
+        notes = (when(trace.time_at(row), form) for form in forms)
+        ticks.append(Tick(across.pixel(row), f"{row:,}", tuple(filter(None, notes))))
+    return ticks

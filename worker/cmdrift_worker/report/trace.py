@@ -15,7 +15,8 @@ from cmdrift.stream.scores import Accuracies, Score, accuracies, score
 
 _TICK_ROWS = 25
 _MOST_POINTS = 512
-_TICK_FIELDS = 3 + len(Score._fields)
+_MOST_TIMES = 200
+_TICK_FIELDS = 1 + len(Score._fields)
 
 
 class Place(NamedTuple):
@@ -46,17 +47,18 @@ class EvidencePeaks:
 class Trace:
     """Ticks hold running totals, so dropping some loses detail and nothing else."""
 
-    def __init__(self, first: Place, window: int) -> None:
+    def __init__(self, first: Place) -> None:
         self.first = first
         self.evidence: dict[str, EvidencePeaks] = {}
         self.tally: Counter[tuple[Label | None, int]] = Counter()  # rows by label and mark
-        self._ticks = array("q", (*first, *Score()))  # a place, and the score before its row
+        self._ticks = array("q", (first.row, *Score()))  # a row, and the score before it
         self.end = first  # just past the last row
         self._score, self._marks = Score(), bytearray()  # up to the last tick, and since
         self.error_totals = np.zeros(TERMS)  # of a numeric target
         self._error_ticks: dict[int, Floats] = {}  # those before some rows, thinned with the ticks
         self._spacing = _TICK_ROWS
-        self._recent = 4 * window // _TICK_ROWS + 1  # ticks kept whole, as an onset may lie there
+        self._times: dict[int, int] = {}  # of the rows with round numbers
+        self._round = 1
 
     @property
     def rows(self) -> int:
@@ -75,13 +77,13 @@ class Trace:
         return Errors.of_totals(self.error_totals)
 
     def error_ticks(self) -> Floats:
-        """As `ticks`, with the errors' sums in place of right rows. Offsets and times are 0."""
+        """As `ticks`, with the errors' sums in place of right rows."""
         ticks = {
             self.first.row: np.zeros(TERMS),
             **self._error_ticks,
             self.end.row: self.error_totals,
         }
-        return np.array([(row, 0, 0, *totals[[0, 2, 3, 5]]) for row, totals in ticks.items()])
+        return np.array([(row, *totals[[0, 2, 3, 5]]) for row, totals in ticks.items()])
 
     def add(self, run: Predictions) -> None:
         if run.error_terms:
@@ -94,9 +96,14 @@ class Trace:
         for at in range(-start % _TICK_ROWS, len(run.marks), _TICK_ROWS):
             self._marks += run.marks[done:at]
             self._score, self._marks, done = self.score, bytearray(), at
-            self._ticks.extend((start + at, run.turns[at], times[at], *self._score))
+            self._ticks.extend((start + at, *self._score))
         self._marks += run.marks[done:]
         self.end = Place(start + len(run.marks), run.turns[-1] + 1, times[-1])
+        while self.rows > _MOST_TIMES * self._round:
+            self._round *= 10
+            self._times = {row: t for row, t in self._times.items() if row % self._round == 0}
+        for at in range(-start % self._round, len(run.times or ()), self._round):
+            self._times[start + at] = times[at]
 
     def add_reading(self, reading: DetectorReading) -> None:
         if reading.detector not in self.evidence:
@@ -104,25 +111,21 @@ class Trace:
         self.evidence[reading.detector].add(reading.evidence, reading.position)
 
     def thin(self) -> None:
-        if len(self._ticks) < (2 * _MOST_POINTS + self._recent) * _TICK_FIELDS:
+        if len(self._ticks) < 2 * _MOST_POINTS * _TICK_FIELDS:
             return
         ticks = self.ticks()[:-1]
-        old = ticks[1 : -self._recent]
+        old = ticks[1:]
         while len(old := old[old[:, 0] % self._spacing == 0]) > _MOST_POINTS:
             self._spacing *= 2
-        self._ticks = array("q", np.vstack([ticks[:1], old, ticks[-self._recent :]]).tobytes())
+        self._ticks = array("q", np.vstack([ticks[:1], old]).tobytes())
         kept = set(self._ticks[::_TICK_FIELDS])
         self._error_ticks = {row: each for row, each in self._error_ticks.items() if row in kept}
 
     def ticks(self) -> Ints:
-        """(ticks, fields): the fields of a `Place`, then those of a `Score`."""
-        ticks = self._ticks + array("q", (*self.end, *self.score))
+        """(ticks, fields): a row, then the fields of a `Score`."""
+        ticks = self._ticks + array("q", (self.end.row, *self.score))
         return np.frombuffer(ticks, np.int64).reshape(-1, _TICK_FIELDS)
 
-    def places(self, rows: list[int]) -> list[Place]:
-        """Where some rows were, going by the ticks around them."""
-        ticks = self.ticks()
-        offsets = np.interp(rows, ticks[:, 0], ticks[:, 1])
-        timed = ticks[ticks[:, 2] != NO_TIME]
-        times = np.interp(rows, timed[:, 0], timed[:, 2]) if len(timed) else [NO_TIME] * len(rows)
-        return list(map(Place, rows, map(round, offsets), map(round, times)))
+    def time_at(self, row: int) -> int:
+        """Of a row on an axis. It is never interpolated, as traffic may pause."""
+        return self.end.timestamp if row == self.end.row else self._times.get(row, NO_TIME)

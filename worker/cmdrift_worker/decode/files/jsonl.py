@@ -3,16 +3,19 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from cmdrift.features.rows import Features
 from cmdrift.features.values import BadRow, quoted
+from cmdrift.stream.records import Records
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
+from cmdrift_worker.decode.files.joining import with_times
 from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out, usual_label
 from cmdrift_worker.decode.score_fields import WHOLE, score_fields
 from cmdrift_worker.errors import UserError
@@ -82,7 +85,15 @@ def read_messages(
         stream_by=None,
     )
     decoder = Decoder(settings, None, layout.stream)
-    return layout, _decode(chain([head], chunks), decoder)
+    decoded = _decode(chain([head], chunks), decoder)
+    if container in names and not (layout.time or is_labels):  # It may stand beside the features.
+        decoded = with_times(decoded, layout.notes, True, partial(_outer_texts, parse))
+    return layout, decoded
+
+
+def _outer_texts(parse: Callable[[bytes], Any], records: Records) -> Features:
+    messages = map(parse, records.originals)
+    return [{name: text for name, text in m.items() if isinstance(text, str)} for m in messages]
 
 
 def _paths(message: dict[str, Any], depth: int) -> Iterator[str]:
