@@ -14,8 +14,10 @@ from cmdrift.engine.output import DetectorReading
 from cmdrift.results import Predictions
 from cmdrift.stream.scores import CORRECT, SCORED, score
 from cmdrift_worker.replay import results
+from cmdrift_worker.report.scatter import scatter
 from cmdrift_worker.report.timeline import scale_of
 from cmdrift_worker.report.trace import Place, Trace
+from cmdrift_worker.report.windows import Feature, WindowPoints
 from tests.replay.history import Replay, rows
 
 
@@ -96,6 +98,10 @@ def flip(features, rule, count=1300):
     [
         (lambda rng: {"x": rng.random()}, lambda v: v["x"] > 0.5),
         (lambda rng: {"x": rng.random() > 0.5, "k": 7}, lambda v: v["x"]),
+        (
+            lambda rng: {"x": rng.random() if rng.random() < 0.8 else None},
+            lambda v: (v["x"] or 0) > 0.5,
+        ),
         (lambda rng: {"c": rng.choice("abc"), "x": None}, lambda v: v["c"] == "a"),
         (
             lambda rng: {"x": rng.random() * 1e-12, "y": 1e9 + rng.random()},
@@ -115,6 +121,18 @@ def test_odd_features_are_drawn_inside_the_frame(tmp_path, features, rule):
     assert len(points) >= 100
     assert ((points >= 0) & (points <= [600, 520])).all()
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'href="data:[^"]*"', "", report))
+
+
+@pytest.mark.parametrize("known", [0, 3, 50])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_missing_values_get_a_place_of_their_own_on_both_axes(known):
+    feature = Feature("x", np.where(np.arange(60) < known, np.arange(60.0), np.nan))
+    is_gap, codes = np.isnan(feature.values), np.zeros(60, int)
+    plot = scatter(WindowPoints(feature, feature, codes, is_gap, is_gap, ["a"], False, []))
+    for axis in (plot.x, plot.y):
+        assert axis.ticks[0].text == "none" and (len(axis.ticks) > 1) == bool(known)
+        assert axis.pixels[is_gap].max() < axis.pixels[~is_gap].min(initial=520)
+    assert plot.region
 
 
 def test_streams_that_are_evicted_and_return_are_told_apart(tmp_path):

@@ -37,8 +37,8 @@ class SelectCommands(NamedTuple):
     def of_folder(self, folder: Path) -> Self:
         return self._replace(folder=folder.absolute())
 
-    def rows(self, episode: str) -> str:
-        return self._line("--episode", episode, "--out", "rows.csv")
+    def rows(self, episode: str, out: str = "rows.csv") -> str:
+        return self._line("--episode", episode, "--out", out)
 
     def training_set(self) -> str:
         return self._line("--training-set", "--out", "train.csv")

@@ -199,5 +199,7 @@ def _episode(
     if view:
         episode.traffic = view.located.traffic
         episode.is_curved = bool(view.located.definition.score or view.located.definition.density)
+    if episode.is_curved and episode.traffic < 0.9:  # "Everywhere" is no outline of it.
+        bare.rules = [rule for rule in bare.rules if rule.conditions]
     episode.rows = episode.traffic * (last.position + 1 - first.onset)
     return episode

@@ -17,6 +17,7 @@ _CELL = 4
 _LETTER = 19  # where a panel is narrowest
 _BLUR = 11.0
 _FEW_VALUES = 12
+_GAPS, _PAST_GAPS = 90, 150  # where the column of missing values ends, and the others begin
 
 
 class Axis(NamedTuple):
@@ -85,6 +86,8 @@ def _order(label: Label) -> tuple[int, str]:
 
 def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -> Axis:
     values = feature.values
+    if np.isnan(values).any():
+        return _with_gaps(feature, start, end, random)
     distinct = np.arange(len(feature.steps), dtype=float) if feature.steps else np.unique(values)
     if len(distinct) <= _FEW_VALUES:
         return _steps(feature, distinct, start, end, random)
@@ -97,7 +100,19 @@ def _axis(feature: Feature, start: int, end: int, random: np.random.Generator) -
     ticks = [Tick(scale.pixel(value), f"{value + 0.0:,.10g}") for value in scale.round_values(8)]
     pixels = scale.pixels(values)
     nearness = np.exp(-0.5 * ((_cells(scale)[:, None] - pixels) / _BLUR) ** 2)
-    return Axis(feature.name, _uncrowded(ticks), pixels, nearness)
+    return Axis(feature.name, _uncrowded(ticks, scale), pixels, nearness)
+
+
+def _with_gaps(feature: Feature, start: int, end: int, random: np.random.Generator) -> Axis:
+    """Missing values get a column of their own, at the left or at the top."""
+    known, cells = ~np.isnan(feature.values), _cells(Scale(0, 1, start, end))
+    ticks, pixels = [Tick(_GAPS // 2, "none")], random.uniform(10, _GAPS - 10, len(known))
+    nearness = np.outer(cells < _GAPS, ~known).astype(float)
+    if known.any():
+        rest = feature._replace(values=feature.values[known])
+        axis = _axis(rest, start or _PAST_GAPS, end or _PAST_GAPS, random)
+        ticks, pixels[known], nearness[:, known] = ticks + axis.ticks, axis.pixels, axis.nearness
+    return Axis(feature.name, ticks, pixels, nearness)
 
 
 def _steps(
@@ -113,16 +128,19 @@ def _steps(
     spread = steps + random.uniform(-0.38, 0.38, len(steps))
     half_column = abs(end - start) / len(distinct) / 2
     nearness = np.abs(_cells(scale)[:, None] - scale.pixels(steps)) < 0.9 * half_column
-    return Axis(feature.name, _uncrowded(ticks), scale.pixels(spread), nearness.astype(float))
+    return Axis(
+        feature.name, _uncrowded(ticks, scale), scale.pixels(spread), nearness.astype(float)
+    )
 
 
 def _cells(scale: Scale) -> Floats:
     return np.arange(_CELL / 2, max(scale.start, scale.end), _CELL, dtype=float)
 
 
-def _uncrowded(ticks: list[Tick]) -> list[Tick]:
+def _uncrowded(ticks: list[Tick], scale: Scale) -> list[Tick]:
     needed = sum(_LETTER * len(tick.text) + 16 for tick in ticks)
-    return ticks[:: -(-needed // WIDTH)]
+    is_upward = scale.end < scale.start  # Then each takes one line.
+    return ticks if is_upward else ticks[:: -(-needed // (scale.end - scale.start))]
 
 
 def _shade(x: Axis, y: Axis, inside: Flags) -> str:

@@ -77,6 +77,6 @@ def _extent(episode: Episode, is_one_box: bool) -> str:
     share = f"{subject} has {percent(episode.traffic)} of traffic"
     if not episode.calls_for_action:
         return "" if is_one_box else share
-    rows = counted(int(float(f"{max(episode.rows, 1):.3g}")), "row")
+    rows = counted(int(float(f"{max(episode.rows, 1):.3g}")), "labelled row")
     rate = "at that rate" if is_one_box else f"{share}. At that rate"
     return f"{rate}, it holds about {rows} from the onset to the end"
