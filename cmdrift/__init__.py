@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cmdrift.region.locate import locate_drift
     from cmdrift.region_filter import RegionFilter
     from cmdrift.results import InputWarning
+    from cmdrift.selection.frames import select, training_set
 
 __all__ = [
     "AADDClassifier",
@@ -23,6 +24,8 @@ __all__ = [
     "RegionFilter",
     "competence_test",
     "locate_drift",
+    "select",
+    "training_set",
 ]
 
 # Loaded on first use: numba and scikit-learn take seconds to import.
@@ -36,6 +39,8 @@ _MODULES = {
     "RegionFilter": "region_filter",
     "competence_test": "detectors.statistics.competence",
     "locate_drift": "region.locate",
+    "select": "selection.frames",
+    "training_set": "selection.frames",
 }
 
 

@@ -14,7 +14,7 @@ from cmdrift.features.numbers import NO_CLASSES
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
 from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import Floats, grown
+from cmdrift.numeric.arrays import Floats, Ints, grown
 from cmdrift.regression.published import Published
 from cmdrift.results import Id, Label, ModelUpdate
 from cmdrift.state.codec import StateError
@@ -32,6 +32,7 @@ class Model:
         with MODEL.reading():
             self.labels: list[Label] = state["labels"]  # the columns of `predict_proba`
             self.sample_ids: list[Id] = state["sample_ids"]
+            self._class_counts: Ints | None = state.get("class_counts")
             self._encoder = Encoder.from_state(state["schema"], FeatureConfig())
             self._predictor: Predictor | Published
             if "regression" in state:
@@ -84,6 +85,22 @@ class Model:
         values = np.round(values * scale) / scale
         values = grown(values, len(values), self._encoder.width)
         return list(zip(self.sample_ids, self._encoder.decode(values), labels, strict=True))
+
+    def sample_weights(self) -> Floats:
+        """For each row of `sample`: under these, each class has its share of the stream.
+
+        Their mean is 1. All are 1 for a numeric target, and in a model of release 0.1.0.
+        """
+        if isinstance(self._predictor, Published) or self._class_counts is None:
+            return np.ones(len(self.sample_ids))
+        codes, stands_for = (
+            self._predictor.sample.enabled()[0].labels,
+            self._predictor.class_weights,
+        )
+        # Half a row more, or a class that has not come of late would count for nothing.
+        counts = (grown(self._class_counts, len(stands_for)) + 0.5) * stands_for
+        weights: Floats = counts[codes] / np.bincount(codes)[codes]
+        return weights / weights.mean() if len(weights) else weights
 
 
 def read_update(part: ModelUpdate | bytes | str) -> ModelUpdate:

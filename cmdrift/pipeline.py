@@ -13,7 +13,7 @@ from cmdrift.config.join import JoinConfig
 from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
 from cmdrift.features.rows import SCALARS
-from cmdrift.features.tables import to_column, to_features
+from cmdrift.features.tables import to_column, to_features, to_ids
 from cmdrift.features.values import Problem, lacks_label
 from cmdrift.model import Model
 from cmdrift.notebook import Summary, Table, to_frame
@@ -163,7 +163,7 @@ class DriftPipeline:
         if user_predictions is not None:
             theirs = to_column(user_predictions, "user_predictions", count)
             theirs = [None if lacks_label(guess) else guess for guess in theirs]
-        own_ids = None if ids is None else _as_text(names)
+        own_ids = None if ids is None else to_ids(names)
         columns = features, labels, theirs, Originals(_no_original, offsets), own_ids
         records = Records(offsets, names, *columns, _to_times(times, count))
         if scores is not None:
@@ -197,7 +197,7 @@ class DriftPipeline:
             raise ValueError("no row waits for a label: set late_labels=True or label_wait")
         count = len(ids)
         names, labels = to_column(ids, "ids", count), to_column(y, "y", count)
-        own_ids, offsets = _as_text(names), range(self._read, self._read + count)
+        own_ids, offsets = to_ids(names), range(self._read, self._read + count)
         if None in own_ids or any(map(lacks_label, labels)):
             raise ValueError("each label needs an ID and a value")
         columns = no_features(count), labels, None, [b""] * count, own_ids, _to_times(times, count)
@@ -234,6 +234,11 @@ class DriftPipeline:
         """The filtered sample: each row's ID, features and label."""
         update = self._learner.final_model()
         return Model(update).sample() if update else []
+
+    def sample_weights(self) -> Floats:
+        """For each row of `sample`: under these, each class has its share of the stream."""
+        update = self._learner.final_model()
+        return Model(update).sample_weights() if update else np.empty(0)
 
     def state(self) -> State:
         learner, w_p, w_c = self._learner.state()
@@ -314,14 +319,6 @@ class DriftPipeline:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
             warnings.warn(text, InputWarning, stacklevel=4)
-
-
-def _as_text(ids: Any) -> list[str | None]:
-    """As a message's IDs are: 17, 17.0 and "17" are one, and None or NaN is no ID."""
-    if {str, int}.issuperset(map(type, ids)):
-        return list(map(str, ids))
-    whole = (int(name) if type(name) is float and name.is_integer() else name for name in ids)
-    return [None if name is None or name != name else str(name) for name in whole]
 
 
 def _to_times(times: Any, count: int) -> list[int] | None:

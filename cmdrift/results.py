@@ -194,6 +194,8 @@ class Region(Struct, kw_only=True):
     position: int
     onset: int | None = None  # as in an event
     onset_time: int | None = None
+    confirmed: bool = False
+    last_previous_id: Id | None = None  # the row before the onset, inside the region or not
     previous_ids: list[Id]  # rows of w_p inside the region
     current_ids: list[Id]  # rows of w_c inside the region
     conflict_ids: list[Id]  # rows whose label contradicts the old concept

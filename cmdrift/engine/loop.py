@@ -378,9 +378,15 @@ class Engine:
         added = sample[~is_among(sample, published)]
         removed = published[~is_among(published, sample)]
         state = self._predictor.state()
+        counts = self._class_counts()
         return Publication(
-            self.version + 1, self.position - 1, reason, added, removed, sample, state
+            self.version + 1, self.position - 1, reason, added, removed, sample, state, counts
         )
+
+    def _class_counts(self) -> Ints:
+        memory = self._scan.memory
+        first = memory.place(min(self._scan.concept_start, self.position - self.config.window))
+        return np.bincount(memory.rows.labels[first : memory.count])
 
     def add_late_columns(self, columns: list[int]) -> None:
         """Make room for those that are new, as missing in all rows so far. Others begin as 0."""

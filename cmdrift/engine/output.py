@@ -102,6 +102,7 @@ class Publication:
     removed: Ints
     sample: Ints  # positions of the whole sample
     predictor: State  # opens with Predictor.from_state
+    class_counts: Ints | None = None  # among the present concept's rows; the sample's are biased
 
 
 @dataclass

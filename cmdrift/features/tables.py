@@ -85,6 +85,14 @@ def to_column(values: Any, name: str, rows: int) -> list[Any]:
     return column
 
 
+def to_ids(ids: Any) -> list[str | None]:
+    """As a message's IDs are: 17, 17.0 and "17" are one, and None or NaN is no ID."""
+    if {str, int}.issuperset(map(type, ids)):
+        return list(map(str, ids))
+    whole = (int(name) if type(name) is float and name.is_integer() else name for name in ids)
+    return [None if name is None or name != name else str(name) for name in whole]
+
+
 def _plain_list(column: list[Any]) -> list[Any]:
     return column if SCALARS.issuperset(map(type, column)) else list(map(plain, column))
 

@@ -113,11 +113,11 @@ class ChangeScore(NamedTuple):
     errors: Network
 
     @classmethod
-    def of(cls, before: Points, after: Points) -> Self:
+    def of(cls, before: Points, after: Points, most_steps: int = MOST_STEPS) -> Self:
         basis = Basis.of(before, after)
         classes = int(max(before.labels.max(), after.labels.max())) + 1
         inputs = basis.inputs(after.columns)
-        steps = min(STEPS_PER_ROW * len(after.labels) + 200, MOST_STEPS) // 2
+        steps = min(STEPS_PER_ROW * len(after.labels) + 200, most_steps) // 2
         old = fitted(basis.inputs(before.columns), before.labels, classes, max(steps, 1000))
         described, expected = _with_opinion(inputs, old)
         errors = fitted(described, (expected != after.labels).astype(np.int64), 2, steps)

@@ -93,7 +93,8 @@ def changed_region(
 
 def change_score(before: Scored, after: Scored) -> ChangeScore:
     latest = (rows.take(slice(-TRAINING_ROWS, None)) for rows in (before, after))
-    return ChangeScore.of(*(Points(rows.features, rows.labels.astype(np.int64)) for rows in latest))
+    old, new = (Points(rows.features, rows.labels.astype(np.int64)) for rows in latest)
+    return ChangeScore.of(old, new)
 
 
 def extended_region(before: Singles, after: Singles) -> RegionDefinition:

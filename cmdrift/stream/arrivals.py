@@ -105,11 +105,12 @@ class Arrivals:
         """w_c runs from the onset to the end of the faults."""
         rows, faults, onset = self.recent.rows, step.episode.faults, step.episode.onset
         wording, first = InputWording(rows.columns, self.recent.categories), faults[:MOST_SEGMENTS]
-        ids, share = [], 0.0
+        spans, ids, share = [], [], 0.0
         for start, stop in (onset - UNTESTED, onset), (onset, _end_of(step.episode, rows)):
             values = rows.between(start, stop)
             inside = covered([fault.cuts for fault in first], values)
             names = self._ids[stop - len(inside) - self._first : stop - self._first]
+            spans.append(names)
             ids.append(list(compress(names, inside.tolist())))
             share = len(ids[-1]) / max(len(inside), 1)
         return Region(
@@ -122,6 +123,8 @@ class Arrivals:
             position=event.position,
             onset=onset,
             onset_time=event.onset_time,
+            confirmed=event.confirmed,
+            last_previous_id=spans[0][-1] if spans[0] else None,
             previous_ids=ids[0],
             current_ids=ids[1],
             conflict_ids=[],

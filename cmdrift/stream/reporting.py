@@ -111,6 +111,8 @@ class Reporter(NamedTuple):
             position=int(located.position),
             onset=event.onset,
             onset_time=event.onset_time,
+            confirmed=event.confirmed,
+            last_previous_id=view.previous_ids[-1] if view.previous_ids else None,
             previous_ids=list(compress(view.previous_ids, located.in_previous.tolist())),
             current_ids=list(compress(view.current_ids, located.in_current.tolist())),
             conflict_ids=self.rows.ids(located.conflicts),
@@ -140,6 +142,8 @@ class Reporter(NamedTuple):
             "predictor": publication.predictor,
             "sample_ids": self.rows.ids(publication.sample),
         }
+        if publication.class_counts is not None:
+            model["class_counts"] = publication.class_counts
         if self.rows.class_weights:
             model["class_weights"] = self.rows.class_weights
         if self.schema.is_numeric:

@@ -233,11 +233,13 @@ def test_the_exported_sample_has_the_records_as_they_came(tmp_path):
     cmdrift("sample", out, "--out", tmp_path / "sample.jsonl")
     sample = list(map(json.loads, (tmp_path / "sample.jsonl").read_bytes().splitlines()))
     assert [record["id"] for record in sample] == ModelClient.open(out).model().sample_ids != []
+    weights = [record.pop("sample_weight") for record in sample]
+    assert weights == ModelClient.open(out).model().sample_weights().tolist()
     assert sample == [records[record["id"]] for record in sample]
 
     cmdrift("sample", out, "--out", tmp_path / "sample.csv")
     table = read_csv(tmp_path / "sample.csv")
-    assert list(table[0]) == ["id", "'=x", "features.label", "label"]
+    assert list(table[0]) == ["id", "'=x", "features.label", "sample_weight", "label"]
     assert [row["id"] for row in table] == [f"'{record['id']}" for record in sample]
     assert {row["label"] for row in table} == {"'+yes", "no"}
     assert {row["features.label"] for row in table} == {"'@red", "blue"}

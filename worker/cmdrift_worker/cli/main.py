@@ -14,11 +14,12 @@ from typing import Any
 import click
 
 from cmdrift.config.features import FeatureConfig
+from cmdrift.config.join import JoinConfig
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings, ProduceSettings
 from cmdrift_worker.settings.notify import NotifySettings
-from cmdrift_worker.settings.options import Chosen, build, variable_of, with_settings
+from cmdrift_worker.settings.options import Chosen, Command, build, variable_of, with_settings
 from cmdrift_worker.settings.processing import RecordSettings, RegistrySettings, Settings
 from cmdrift_worker.settings.replay import (
     ReplaySettings,
@@ -44,6 +45,32 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except UserError as error:
             raise click.ClickException(printable(str(error))) from error
+
+
+def _with_range(command: Command) -> Command:
+    """The flags that choose a topic's records, and a file's labels."""
+    options = [
+        click.option(
+            "--labels", metavar="FILE", help="A file of labels, each with its record's ID."
+        ),
+        click.option(
+            "--from",
+            "start",
+            metavar="WHEN",
+            help="Begin at this offset, ISO time (UTC unless it says), or time ago such as 7d.",
+        ),
+        click.option("--to", "stop", metavar="WHEN", help="End just before this."),
+        click.option(
+            "--partition",
+            "partitions",
+            type=click.IntRange(0),
+            multiple=True,
+            help="Only this partition. May be repeated.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -242,7 +269,7 @@ def reset(resume_at: str, labels_topic: str | None, yes: bool, chosen: Chosen) -
 @click.option("--stream", "streams", multiple=True, help="Only this stream. May be repeated.")
 @with_settings(Topics, Connection)
 def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chosen) -> None:
-    """Export the filtered sample with its IDs, to retrain your own model.
+    """Export the filtered sample with its IDs and weights. To retrain, see `select`.
 
     FOLDER is a replay's output. Without it, give --brokers and --topic for the live sample.
     """
@@ -280,21 +307,7 @@ def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chos
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to write to.",
 )
-@click.option("--labels", metavar="FILE", help="A file of labels, each with its record's ID.")
-@click.option(
-    "--from",
-    "start",
-    metavar="WHEN",
-    help="Begin at this offset, ISO time (UTC unless it says), or time ago such as 7d.",
-)
-@click.option("--to", "stop", metavar="WHEN", help="End just before this.")
-@click.option(
-    "--partition",
-    "partitions",
-    type=click.IntRange(0),
-    multiple=True,
-    help="Only this partition. May be repeated.",
-)
+@_with_range
 @click.option("--key", "keys", multiple=True, help="Only records with this key. May be repeated.")
 @click.option(
     "--compare",
@@ -358,6 +371,77 @@ def replay(
     replay_topic(request, variants, out)
 
 
+@main.command(short_help="Write a region's records, or a training set.")
+@click.argument("file", required=False)
+@click.option(
+    "--regions",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A replay's folder. Without it, the workers' TOPIC.drift-regions is read.",
+)
+@click.option("--episode", metavar="ID", help="The episode, as in an event: g1-p0-o0-e3.")
+@click.option(
+    "--training-set",
+    "is_training_set",
+    is_flag=True,
+    help="Write the labelled rows, less those that confirmed changes, or --episode, made stale.",
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The new file to write, which ends in .csv or .jsonl.",
+)
+@click.option("--out-topic", metavar="TOPIC", help="The topic to write to, in place of --out.")
+@_with_range
+@click.option(
+    "--stream", "streams", multiple=True, help="Train on this stream only. May be repeated."
+)
+@click.option(
+    "--onset",
+    metavar="WHEN",
+    help="Overrule the episode's onset with an ISO time, or a 0-based row of FILE.",
+)
+@click.option(
+    "--refit/--no-refit",
+    "refits",
+    default=True,
+    help="Fit a change's edges again on the labelled rows, or take them as reported.",
+)
+@with_settings(
+    *(Topics, Connection, TopicSettings, FileSettings),
+    *(RecordSettings, FeatureConfig, JoinConfig, RegistrySettings),
+)
+def select(
+    start: str | None,
+    stop: str | None,
+    partitions: tuple[int, ...],
+    onset: str | None,
+    **given: Any,
+) -> None:
+    """Write every record in an episode's region, marked as before or after the onset.
+
+    FILE is any file that `replay` reads. Without it, give --brokers and --topic. The label, the ID
+    and other settings default to those of the replay in --regions.
+    """
+    file, episode, chosen = given["file"], given["episode"], given["chosen"]
+    if not (episode or given["is_training_set"]):
+        raise click.UsageError("Give an --episode, or ask for a --training-set.")
+    if bool(given["out"]) == bool(given["out_topic"]):
+        raise click.UsageError("Give one of --out and --out-topic.")
+    if not (given["regions"] or "topic" in chosen):
+        raise click.UsageError("Give a replay's --regions, or the workers' --brokers and --topic.")
+    if episode and given["streams"]:
+        raise click.UsageError("An --episode is of one stream, so leave out --stream.")
+    if file is not None:
+        _refuse_topic_flags(("start", "stop", "partitions"))
+    point = _selection(onset, None).start
+    if point is not None and (not episode or (isinstance(point, int) and file is None)):
+        raise click.UsageError("--onset needs an --episode, and for a topic it is a time.")
+    from cmdrift_worker.selection import command, request
+
+    selection = _selection(start, stop)._replace(partitions=partitions)
+    command.select(request.Request(selection=selection, onset=point, **given))
+
+
 def _since(start: str) -> int:
     try:
         since = parse_point(start, datetime.now(UTC))
@@ -368,10 +452,10 @@ def _since(start: str) -> int:
     return milliseconds(since)
 
 
-def _refuse_topic_flags() -> None:
+def _refuse_topic_flags(names: tuple[str, ...] = _FOR_TOPICS) -> None:
     context = click.get_current_context()
     for option in context.command.params:
-        if option.name in _FOR_TOPICS and context.params[option.name] not in (None, ()):
+        if option.name in names and context.params[option.name] not in (None, ()):
             raise click.UsageError(f"{option.opts[0]} is for topics, and cannot go with FILE.")
 
 

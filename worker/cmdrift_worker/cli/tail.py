@@ -7,6 +7,7 @@ import msgspec
 from rich.console import Console
 
 from cmdrift.results import Event, Region
+from cmdrift.stream.region_parts import RegionParts
 from cmdrift_worker.console import describe_event, describe_region, say, stage_of
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.tailer import TopicTailer, await_outputs
@@ -64,7 +65,7 @@ class _Formatter:
         self.lines: list[tuple[str, _Line]] = []  # with their episodes
         self._streams = streams
         self._seen: dict[str, None] = {}
-        self._parts: dict[str, list[Region]] = {}
+        self._parts = RegionParts()
 
     def add(self, found: Any, published: int) -> None:
         if found.id in self._seen or (self._streams and found.stream not in self._streams):
@@ -74,7 +75,7 @@ class _Formatter:
             self._seen = dict.fromkeys(list(self._seen)[_REMEMBERED // 2 :])
         if isinstance(found, Event):
             self.lines.append((found.episode, _event_line(found, published)))
-        elif whole := self._joined(found):
+        elif whole := self._parts.add(found):
             self.lines.append((found.episode, _region_line(whole, published)))
 
     def take(self) -> list[_Line]:
@@ -86,18 +87,6 @@ class _Formatter:
             lines.append(line._replace(timestamp=event.timestamp) if event else line)
         self.lines = []
         return sorted(lines, key=lambda line: line[:4])
-
-    def _joined(self, part: Region) -> Region | None:
-        name = part.id.removesuffix(f".{part.part}")
-        parts = self._parts.setdefault(name, [])
-        parts.append(part)
-        if len(parts) < part.parts:
-            return None
-        whole, *rest = self._parts.pop(name)
-        for each in rest:
-            whole.previous_ids += each.previous_ids
-            whole.current_ids += each.current_ids
-        return whole
 
 
 def _event_line(event: Event, published: int) -> _Line:

@@ -17,6 +17,7 @@ from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.processing.spool import DiskSpool
 from cmdrift_worker.replay.folder import writing_to
 from cmdrift_worker.replay.printer import ReplayPrinter
+from cmdrift_worker.replay.replayed_input import ReplayedInput, RowChecksums
 from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import conclude, folder_of, prepare, write_results
 from cmdrift_worker.report.commands import SelectCommands
@@ -33,7 +34,8 @@ def replay_file(
     settings = variants[0].settings.with_records(labels_topic=labels_path)
     with ExitStack() as files:
         source = files.enter_context(open_file(path, settings, options))
-        chunks, labels = _timed(source), None
+        rows = RowChecksums()
+        chunks, labels = rows.noting(_timed(source)), None
         # With the label's column as it was found.
         records = replace(
             source.settings.records, stream_by="key" if options.stream_column else "topic"
@@ -63,6 +65,10 @@ def replay_file(
         notes = _notes(source, labels)  # with those that came up while reading
         say_notes(console, [note for note in notes if note not in said])
         outcomes = [[replayer.outcome()] for replayer in replayers]
+        # A file of labels has its own name for them.
+        found = settings if labels_path else variants[0].settings
+        replayed = ReplayedInput.of_file(path, labels_path, found, options, rows)
+        replayed.save(folder_of(out, index) for index in range(len(variants)))
         results = write_results(
             out, source.name, notes, variants, outcomes, SelectCommands.of_file(path)
         )

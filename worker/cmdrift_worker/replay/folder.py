@@ -30,7 +30,14 @@ _LOGS = (
     "dead-letters.jsonl",
     "model/history.log",
 )
-FILES = (*_LOGS, "predictions.csv", "summary.json", "comparison.json", "report.html")
+FILES = (
+    *_LOGS,
+    "predictions.csv",
+    "reading.json",
+    "summary.json",
+    "comparison.json",
+    "report.html",
+)
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 

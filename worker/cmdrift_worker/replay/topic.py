@@ -20,6 +20,7 @@ from cmdrift_worker.replay.parallel import run_all
 from cmdrift_worker.replay.partition import NOT_LIVE, Plan, Replayed
 from cmdrift_worker.replay.printer import ReplayPrinter
 from cmdrift_worker.replay.ranges import Range, Span, label_spans, resolve
+from cmdrift_worker.replay.replayed_input import ReplayedInput
 from cmdrift_worker.replay.results import SCRATCH, conclude, folder_of, prepare, write_results
 from cmdrift_worker.report.commands import SelectCommands
 from cmdrift_worker.settings.replay import (
@@ -92,6 +93,8 @@ def replay_topic(request: Request, variants: list[Variant], out: Path) -> None:
         outcomes = [
             [each.outcomes[at] for each in replayed.values()] for at in range(len(variants))
         ]
+        folders = (folder_of(out, index) for index in range(len(variants)))
+        ReplayedInput.of_topic(topic, variants[0].settings).save(folders)
         commands = SelectCommands.of_topic(topic, request.connection, variants[0].settings.registry)
         results = write_results(out, topic, notes + warnings, variants, outcomes, commands)
     say(console, printable(notes[0]), "dim")

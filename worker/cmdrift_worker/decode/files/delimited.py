@@ -61,7 +61,8 @@ class Table:
         options: FileSettings,
         declared: Mapping[str, list[str]],  # the categories of some columns
     ) -> None:
-        self.layout = lay_out(names, settings, options, declared)
+        layout = lay_out(names, settings, options, declared)
+        self.layout = layout._replace(parse=self._fields, has_cells=True)
         check_width(len(self.layout.features), settings)
         self._lines, self._dialect, self._names = lines, dialect, names
         self._max_bytes = settings.records.max_message_bytes
@@ -217,6 +218,9 @@ class Table:
             detail = f"it has {len(cells):,} cells, but the file has {width:,} columns"
             raise BadRow("undecodable", None, detail)
         return cells
+
+    def _fields(self, original: bytes) -> dict[str, str]:
+        return dict(zip(self._names, self._cells(self._lines.text(original)), strict=False))
 
     def _convert(self, cells: dict[str, Any], line_of: LineOf) -> dict[str, Any]:
         layout, columns = self.layout, dict(cells)

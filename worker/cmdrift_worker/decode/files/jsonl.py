@@ -88,7 +88,7 @@ def read_messages(
     decoded = _decode(chain([head], chunks), decoder)
     if container in names and not (layout.time or is_labels):  # It may stand beside the features.
         decoded = with_times(decoded, layout.notes, True, partial(_outer_texts, parse))
-    return layout, decoded
+    return layout._replace(parse=decoder.parse), decoded
 
 
 def _outer_texts(parse: Callable[[bytes], Any], records: Records) -> Features:

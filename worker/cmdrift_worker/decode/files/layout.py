@@ -18,6 +18,7 @@ from cmdrift.stream.records import Originals, Records, Source
 from cmdrift.stream.times import to_time
 from cmdrift_worker.decode.batch import Decoded, stream_name, to_id
 from cmdrift_worker.decode.files.lines import UNDECODED, WRONG_ENCODING
+from cmdrift_worker.decode.formats.json import parse_json
 from cmdrift_worker.decode.score_fields import WHOLE, gathered, score_fields
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
@@ -40,6 +41,8 @@ class Layout(NamedTuple):
     categorical: frozenset[str]  # as the file declares
     notes: list[str]
     scores: dict[str, str]  # the class of each of those
+    parse: Callable[[bytes], Any] = parse_json  # a record's fields, from its original bytes
+    has_cells: bool = False  # then those are all text
 
 
 Reading = tuple[Layout, Iterator[Decoded]]  # what a format's reader gives

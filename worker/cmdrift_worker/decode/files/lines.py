@@ -71,3 +71,6 @@ class Lines:
 
     def original(self, line: str) -> bytes:
         return line.encode(self._encoding, "surrogateescape")
+
+    def text(self, original: bytes) -> str:
+        return original.decode(self._encoding, "surrogateescape")

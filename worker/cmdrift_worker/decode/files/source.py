@@ -34,6 +34,7 @@ class FileSource:
 
     def __init__(self, name: str, reading: Reading, settings: Settings, parts: Parts) -> None:
         self.name, (layout, self._chunks) = name, reading
+        self.layout = layout
         self.notes = layout.notes  # what was assumed about the file; reading may add more
         self.notes[:0] = parts.notes
         self._declared = [name for name in layout.features if name in layout.categorical]

@@ -1,0 +1,1 @@
+"""`cmdrift select`: the records of a region, or a training set, from a file or a topic."""
