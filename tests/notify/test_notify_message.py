@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cmdrift_worker.cli.main import main
 from cmdrift_worker.notify.message import MOST_CHARACTERS, Composer
 from cmdrift_worker.notify.notifier import is_due
 from cmdrift_worker.settings.notify import KINDS
@@ -45,6 +46,9 @@ def test_its_commands_are_those_of_select():
     lines = [shlex.split(line, comments=True) for line in composer.compose([event()]).commands]
     start = ["cmdrift", "select", "--brokers", "[::1]:9092", "--topic", "payments"]
     assert [words[:8] for words in lines if words] == [[*start, "--output-prefix", "risk"]] * 2
+    select = main.get_command(None, "select")
+    region, training = (select.make_context("select", words[2:]).params for words in lines if words)
+    assert (region["episode"], training["is_training_set"]) == (event().episode, True)
 
 
 @pytest.mark.parametrize(
