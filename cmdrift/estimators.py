@@ -141,7 +141,7 @@ class CMDriftClassifier(_StreamClassifier):
         self.transitions_ += self._engine.learn(values, codes).transitions
 
     def _probabilities(self, values: Floats) -> Floats:
-        return self._engine.predict_proba(values)
+        return self._engine.parts.predictor.predict_proba(values)  # which notes nothing
 
 
 @dataclass(repr=False, eq=False)

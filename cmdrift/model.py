@@ -13,6 +13,7 @@ from cmdrift.features.infer import Field
 from cmdrift.features.numbers import NO_CLASSES
 from cmdrift.features.strict import encode_strictly
 from cmdrift.features.tables import to_features
+from cmdrift.learners.committee_1 import Predictor1
 from cmdrift.learners.predictor import Predictor
 from cmdrift.numeric.arrays import Floats, Ints, grown
 from cmdrift.regression.published import Published
@@ -38,7 +39,8 @@ class Model:
             if "regression" in state:
                 self._predictor = restored(Published, state["regression"])
             else:
-                self._predictor = Predictor.from_state(state["predictor"])
+                kind = Predictor1 if state["predictor"].get("committee_1") else Predictor
+                self._predictor = kind.from_state(state["predictor"])
                 self._predictor.weigh(state.get("class_weights", []))
 
     @classmethod
@@ -58,17 +60,18 @@ class Model:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label, or a number, for each row of an array, a data frame or a list of dicts."""
-        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
         if isinstance(self._predictor, Published):
-            return self._predictor.predict(values)
-        return np.array(self.labels, dtype=object)[self._predictor.predict(values)]
+            return self._predictor.predict(self._encoded(X))
+        return np.asarray(np.array(self.labels, dtype=object)[self.predict_proba(X).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, labels)"""
         if isinstance(self._predictor, Published):
             raise ValueError(NO_CLASSES)
-        values = encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
-        return self._predictor.predict_proba(values)[:, : len(self.labels)]
+        return self._predictor.predict_proba(self._encoded(X))[:, : len(self.labels)]
+
+    def _encoded(self, X: Any) -> Floats:
+        return encode_strictly(self._encoder, to_features(X, MOST_FEATURES))
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""

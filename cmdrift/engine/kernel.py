@@ -1,8 +1,9 @@
 """All that happens to each labelled row, in one compiled call for a run of them."""
 
 from cmdrift.detectors.statistics.scan import Scanner, scan
-from cmdrift.learners.forecast import PredictorView, prepared, probabilities
-from cmdrift.learners.knn import latest_neighbors
+from cmdrift.learners.audit import audit
+from cmdrift.learners.forecast import PredictorView, member_scores, prepared, sample_vote
+from cmdrift.learners.stacking import combine
 from cmdrift.numeric.arrays import Floats, Ints, MiniBatch
 from cmdrift.numeric.compiled import Packed, inner, kernel
 from cmdrift.numeric.history import store
@@ -28,21 +29,28 @@ def _likeliest(probabilities: Floats, class_weights: Floats, out: Ints) -> None:
 @kernel
 def learn_run(
     predictor: Packed[PredictorView],
+    published: Packed[PredictorView],
     scanner: Packed[Scanner],
     values: Floats,
     labels: Ints,
     position: int,
     predictions: Ints,
-) -> tuple[int, float]:
+    behind: float,
+) -> tuple[int, float, float]:
     """Predict and learn rows, up to an alarm or a new class.
 
-    Return how many, and the highest strength that the scan found.
+    Return how many, the highest strength that the scan found, and how far `behind` the published
+    model then is.
     """
     view = predictor.contents
     rows = _rows_before_new_class(labels, len(view.tracker.network.output))
     rows, peak = scan(scanner.contents, values, view.origin, labels[:rows], position)
     batch = MiniBatch(prepared(values[:rows], view.origin, view.center), labels[:rows], position)
     store(view.past, batch)
-    latest = latest_neighbors(view.past, batch, view.space)
-    _likeliest(probabilities(view, batch, latest), view.class_weights, predictions)
-    return rows, peak
+    if view.by_committee:
+        probabilities = combine(view.committee.prompt, member_scores(view, batch), batch.labels)
+        behind = audit(published.contents, view.committee, batch, probabilities, behind)
+    else:
+        probabilities = sample_vote(view, batch)
+    _likeliest(probabilities, view.class_weights, predictions)
+    return rows, peak, behind

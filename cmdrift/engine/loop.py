@@ -22,8 +22,10 @@ from cmdrift.engine.kernel import learn_run
 from cmdrift.engine.locating import locate
 from cmdrift.engine.monitor import DriftMonitor, Timer
 from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Transition
+from cmdrift.engine.publishing import Staleness
 from cmdrift.engine.repair import admit_latest, repair, repair_by_cmdrdi
-from cmdrift.learners.knn import LONG_MEMORY
+from cmdrift.learners.forest import LONG_MEMORY
+from cmdrift.learners.lateness import Lateness
 from cmdrift.learners.predictor import Predictor, checked
 from cmdrift.numeric.arrays import Floats, Ints, Rows, State
 from cmdrift.numeric.compiled import Packed, pack
@@ -41,6 +43,7 @@ class Progress:
     published_at: int = 0
     published: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the sample then
     admitted_to: int = 0
+    staleness: Staleness = field(default_factory=Staleness)
 
 
 @dataclass
@@ -49,6 +52,8 @@ class EngineState:
     monitor: DriftMonitor
     progress: Progress
     episode: OpenEpisode | None = None
+    served: Predictor | None = None  # the committee that clients have
+    lateness: Lateness = field(default_factory=Lateness)
 
     def rebuild_scan(self, rows: Scored, config: Config) -> None:
         """Replace the scan and the episode's reference by ones that learnt the latest rows."""
@@ -84,6 +89,7 @@ class Engine:
         self._predictor, self._history = start.predictor, start.predictor.history
         stored = self._history.end - self._history.first
         self._history.reserve(max(rows_held(config), stored) + config.stride)
+        start.served = start.predictor.committee and (start.served or start.predictor.published())
         self.timer: Timer = nullcontext
         self._stop, self._limit = self._next_stop(), start.monitor.error_limit(config)
         if self._scan.peak >= self._limit:  # it was reached under other settings
@@ -134,14 +140,19 @@ class Engine:
     def open_episodes(self) -> int:
         return int(self.parts.episode is not None)
 
-    def predict(self, X: Floats) -> Ints:
+    def predict(self, X: Floats, of_records: bool = False) -> Ints:
         """Class codes, or -1 in the warm-up. Columns that no learnt row has had are ignored."""
         if not self.version:
             return np.full(len(X), -1)
-        return self._predictor.predict(X[:, : len(self._predictor.origin)])
+        probabilities = self.predict_proba(X[:, : len(self._predictor.origin)], of_records)
+        return np.asarray(probabilities.argmax(axis=1))
 
-    def predict_proba(self, X: Floats) -> Floats:
-        return self._predictor.predict_proba(X)
+    def predict_proba(self, X: Floats, of_records: bool = False) -> Floats:
+        """For rows without a label: the stream's own records, or else a caller's queries."""
+        if not self._predictor.committee:
+            return self._predictor.predict_proba(X)
+        hindsight = self.parts.lateness.hindsight(self.position, of_records)
+        return self._predictor.predict_proba(X, hindsight)
 
     def stored_rows(self) -> Rows:
         first, end = self._history.first, self._history.end
@@ -170,7 +181,7 @@ class Engine:
             position = unlabelled.positions[first]
             self._learn_rows(X, y, range(self.position - start, position - start), output)
             end = bisect_right(unlabelled.positions, position, first)
-            unlabelled.predictions[first:end] = self.predict(unlabelled.values[first:end])
+            unlabelled.predictions[first:end] = self.predict(unlabelled.values[first:end], True)
             first = end
         self._learn_rows(X, y, range(self.position - start, len(y)), output)
         return output
@@ -207,12 +218,13 @@ class Engine:
     def _learn_rows(self, X: Floats, y: Ints, rows: range, output: EngineOutput) -> None:
         if rows and X.shape[1] > len(self._predictor.origin):
             self.widen(X.shape[1], self._predictor.classes)
-        done, monitor = rows.start, self.parts.monitor
+        done, monitor, staleness = rows.start, self.parts.monitor, self.parts.progress.staleness
         while done < rows.stop:
             if 0 < monitor.suspended_until == self._history.end:
                 monitor.resume(self.config, self._predictor)
                 self._plan()
             stop = min(self._stop, monitor.suspended_until or self._stop)
+            stop = min(stop, staleness.next_check(self.config, self._history.end))
             run = slice(done, min(done + stop - self._history.end, rows.stop))
             predictions = output.predictions[run]
             learnt = self._learn_run(X[run], y[run], predictions)
@@ -222,15 +234,20 @@ class Engine:
             if self._history.end == self._stop or self._scan.peak >= self._limit:
                 self._do_what_is_due(output)
                 self._stop, self._scanner = self._next_stop(), None
+            if staleness.is_due(self.config, self._history.end) and self.version:
+                self._publish("periodic", output)
+                self._stop = self._next_stop()
 
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
         """Predict and learn rows, up to an alarm or a new class. Return how many."""
-        predictor = self._predictor
+        predictor, staleness, start = self._predictor, self.parts.progress.staleness, self.position
         if self._scanner is None:
             self._scanner = pack(self._scan.scanner(self._limit))
-        rows, peak = learn_run(
-            predictor.packed(), self._scanner, X, y, self._history.end, predictions
+        models = predictor.packed(), (self.parts.served or predictor).packed()
+        rows, peak, staleness.behind = learn_run(
+            *models, self._scanner, X, y, start, predictions, staleness.behind
         )
+        self.parts.lateness.settle(X, y[:rows], start)
         self._history.end += rows
         self._scan.advance(rows, peak)
         if rows and (paper := self.parts.monitor.paper):
@@ -242,7 +259,8 @@ class Engine:
         return rows
 
     def _learn_new_class(self, X: Floats, y: Ints, predictions: Ints) -> int:
-        predictions[:1] = self.predict(X)  # before making room for the class gives it away
+        # Before making room for the class gives it away.
+        predictions[:1] = self._predictor.predict_proba(X).argmax(axis=1)
         self.widen(X.shape[1], int(y[0]) + 1)
         return self._learn_run(X, y, np.empty_like(y))
 
@@ -367,18 +385,28 @@ class Engine:
         return locate(episode, status, end, self.config, self._scan, self._predictor)
 
     def _publish(self, reason: Reason, output: EngineOutput) -> None:
-        progress, publication = self.parts.progress, self.publication(reason)
+        progress, model = self.parts.progress, self._published_model()
+        publication = self.publication(reason, model)
         progress.version = publication.version
         progress.published_at, progress.published = self.position, publication.sample.copy()
+        progress.staleness.reset(self.position, model.size, len(self._predictor.origin))
+        self._serve(model)
         output.publications.append(publication)
 
-    def publication(self, reason: Reason) -> Publication:
+    def _published_model(self) -> Any:
+        return self._predictor.published()
+
+    def _serve(self, model: Any) -> None:
+        """Keep the model that clients now have, to see how it ages."""
+        self.parts.served = model if model.committee else None
+
+    def publication(self, reason: Reason, model: Any = None) -> Publication:
         """The model as it stands, as the next version. Changes nothing."""
-        published, sample = self.parts.progress.published, self._predictor.sample.enabled()[1]
+        model = model or self._published_model()
+        published, sample = self.parts.progress.published, model.sample.standing.positions
         added = sample[~is_among(sample, published)]
         removed = published[~is_among(published, sample)]
-        state = self._predictor.state()
-        counts = self._class_counts()
+        state, counts = state_of(model), self._class_counts()
         return Publication(
             self.version + 1, self.position - 1, reason, added, removed, sample, state, counts
         )
@@ -397,7 +425,7 @@ class Engine:
                 self.parts.episode.previous.features[new] = np.nan
 
     def widen(self, features: int, classes: int) -> None:
-        for part in (self._predictor, self.parts.monitor, self.parts.episode):
+        for part in (self._predictor, self.parts.served, self.parts.monitor, self.parts.episode):
             if part:
                 part.widen(features, classes)
         self._scanner = None

@@ -1,120 +1,106 @@
 """The default learner: members with long and short memories, weighted as they earn it."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.learners.forest import NODES, TREES, forest_scores, regrow
-from cmdrift.learners.knn import LONG, MEDIUM, SHORT, Neighbors, plain_vote, weighted_vote
-from cmdrift.learners.network import (
-    LearningRate,
-    Network,
-    activations_for,
-    rescale,
-    score_then_learn,
-)
-from cmdrift.learners.stacking import Stack, combine
+from cmdrift.learners.forest import NODES, TREES
+from cmdrift.learners.knn import MEDIUM, SHORT, Neighbors, weighted_vote
+from cmdrift.learners.network import LearningRate, Network
+from cmdrift.learners.stacking import Stack
 from cmdrift.learners.tree import Trees
 from cmdrift.numeric.arrays import Floats, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel
-from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import Scaling
 
-MEMBERS = (
-    "knn_short",
-    "knn_medium",
-    "knn_long_sharp",
-    "knn_long_smooth",
-    "knn_sample",
-    "class_mix_fast",
-    "class_mix_slow",
-    "linear_slow",
-    "linear_fast",
-    "network",
-    "forest",
-)
+# Each member, with its first weight for predictions that are made before the latest labels are in.
+MEMBERS = {
+    "knn_short": 0.2,
+    "knn_medium": 0.3,
+    "knn_sample": 0.3,
+    "class_mix_fast": 0.0,
+    "class_mix_medium": 0.0,
+    "class_mix_slow": 0.1,
+    "network": 0.3,
+    "network_mean": 0.1,
+    "forest": 0.3,
+    "linear": 0.05,
+}
+MIXES, NETWORKS, FOREST, LINEAR = 3, 6, 8, 9  # where those members begin
 # The first members count votes. This many make a class twice as likely.
-VOTE_UNITS = (0.3, 0.3, 0.3, 2.0, 0.3, 0.05, 0.05)
-SHARP = (LONG[0], LONG[0] + 4)
-MIX_MEMORIES = (3, 30)
-SLOW, FAST = LearningRate(0.03), LearningRate(0.5)
+VOTE_UNITS = (0.3, 0.3, 0.3, 0.05, 0.05, 0.05)
+MIX_MEMORIES = (3, 30, 300)
+FARTHEST_GAP = 1e18  # its square still fits single precision
+CLEAR_LEAD = 1.5
+LINEAR_RATE = LearningRate(0.3)
+
+
+class Committee(NamedTuple):
+    forest: Trees
+    linear: Network  # it alone sees all features alike, and so one that has only begun to matter
+    mixes: Floats
+    prompt: Stack  # for the row that follows the latest label
+    stale: Stack  # for a published model, as it ages
+    stale_lead: Floats  # one number: the log odds by which those weights have lately done better
+    by_stale: bool = False
+
+    @classmethod
+    def untrained(cls, scaling: Scaling) -> Self:
+        return cls(
+            Trees.empty(TREES, NODES),
+            Network.untrained(scaling.center, scaling.evenly(), 0, 0),
+            np.zeros((len(MIX_MEMORIES), 1)),
+            Stack.of(np.full(len(MEMBERS), 1 / len(MEMBERS)), variance=0.2, wander=3e-5),
+            # Stale predictions all fail for a while after a change, so these move slowly.
+            Stack.of(np.array([*MEMBERS.values()]), variance=0.015, wander=4e-6),
+            np.zeros(1),
+        )
+
+    def for_clients(self) -> Self:
+        """The prompt weights have learnt from more rows, so they serve unless they age badly."""
+        return self._replace(by_stale=bool(self.stale_lead[0] > CLEAR_LEAD))
+
+    def widened(self, features: int, classes: int) -> Self:
+        mixes = grown(self.mixes, len(self.mixes), classes)
+        return self._replace(linear=self.linear.widened(features, classes), mixes=mixes)
 
 
 @inner
 def _class_mixes(mixes: Floats, batch: MiniBatch, out: Singles) -> None:
     """Each class's share of the latest labels, whatever the features say."""
     for which, memory in enumerate(MIX_MEMORIES):
+        rate = 1 / memory if len(batch.labels) else 0.0
         for i in range(len(batch.values)):
             truth = batch.labels[i] if len(batch.labels) else -1
             for label in range(mixes.shape[1]):
                 share = out[which, i, label] = mixes[which, label]
-                share += ((label == truth) - share) * (1 / memory if truth >= 0 else 0)
+                share += ((label == truth) - share) * rate
                 mixes[which, label] = share if share > 0.002 else 0
 
 
+@inner
+def _to_log_odds(votes: Singles, unit: float) -> None:
+    """log(1 + votes / unit), to within 0.06: a float's bits count nearly as its logarithm does."""
+    per_unit, one = np.float32(1 / unit), np.float32(1)
+    for at in range(len(votes)):
+        bits = np.float32(one + votes[at] * per_unit).view(np.int32) - one.view(np.int32)
+        votes[at] = np.float32(np.int32(bits)) * np.float32(np.log(2) / 2**23)
+
+
 @kernel
-def _count_votes(
+def count_votes(
     batch: MiniBatch, latest: Neighbors, sampled: Neighbors, mixes: Floats, out: Singles
 ) -> None:
+    """The scores of the members that vote, from neighbours in the latest rows and in the sample."""
+    for gaps in (latest.gaps.ravel(), sampled.gaps.ravel()):
+        for at in range(len(gaps)):
+            gaps[at] = min(gaps[at], FARTHEST_GAP) ** 2  # as the votes want them
     closest = np.empty(len(batch.values), np.float32)
     for i in range(len(closest)):
-        closest[i] = min(latest.gaps[i, MEDIUM[0]], latest.gaps[i, LONG[0]], sampled.gaps[i, 0])
-    for member, ranks in enumerate((SHORT, MEDIUM, SHARP)):
-        weighted_vote(latest, ranks, closest, out[member])
-    plain_vote(latest, LONG, out[3])
-    weighted_vote(sampled, (0, sampled.labels.shape[1]), closest, out[4])
-    _class_mixes(mixes, batch, out[5:7])
+        closest[i] = min(latest.gaps[i, MEDIUM[0]], sampled.gaps[i, 0])
+    weighted_vote(latest, SHORT, closest, out[0])
+    weighted_vote(latest, MEDIUM, closest, out[1])
+    weighted_vote(sampled, (0, sampled.labels.shape[1]), closest, out[2])
+    _class_mixes(mixes, batch, out[MIXES:])
     for member, unit in enumerate(VOTE_UNITS):
-        for i in range(len(closest)):
-            for label in range(out.shape[2]):
-                if out[member, i, label] > 0:
-                    out[member, i, label] = np.log(
-                        np.float32(1 + out[member, i, label] * (1 / unit))
-                    )
-
-
-class Committee(NamedTuple):
-    slow: Network
-    fast: Network
-    forest: Trees
-    mixes: Floats
-    stack: Stack
-
-    @classmethod
-    def untrained(cls, scaling: Scaling) -> Self:
-        slow, fast = (Network.untrained(scaling.center, scaling.evenly(), 0, 0) for _ in range(2))
-        mixes = np.zeros((len(MIX_MEMORIES), 1))
-        return cls(slow, fast, Trees.empty(TREES, NODES), mixes, Stack.even(len(MEMBERS)))
-
-    def review(self, concept: Points, scaling: Scaling, seed: Any) -> None:
-        """`concept` holds the latest rows since the last change."""
-        for network in (self.slow, self.fast):
-            rescale(network, scaling.center, scaling.evenly())
-        regrow(self.forest, concept, scaling, seed)
-
-    def widened(self, features: int, classes: int) -> Self:
-        slow, fast = (network.widened(features, classes) for network in (self.slow, self.fast))
-        return self._replace(
-            slow=slow, fast=fast, mixes=grown(self.mixes, len(self.mixes), classes)
-        )
-
-
-@kernel
-def committee_probabilities(
-    committee: Committee, batch: MiniBatch, neighbors: tuple[Neighbors, Neighbors], tracked: Singles
-) -> Floats:
-    """Class probabilities, each made before the row's label, if any, is learnt.
-
-    `neighbors` are those among the latest rows, and those in the filtered sample. `tracked`
-    holds the scores of the tracker.
-    """
-    scores = np.zeros((len(MEMBERS), len(batch.values), committee.mixes.shape[1]), np.float32)
-    _count_votes(batch, neighbors[0], neighbors[1], committee.mixes, scores)
-    activations = activations_for(committee.slow)
-    score_then_learn(committee.slow, batch, SLOW, activations, scores[7])
-    score_then_learn(committee.fast, batch, FAST, activations, scores[8])
-    for i in range(len(tracked)):
-        for label in range(tracked.shape[1]):
-            scores[9, i, label] = tracked[i, label]
-    forest_scores(committee.forest, batch.values, scores[10])
-    return combine(committee.stack, scores, batch.labels)
+        _to_log_odds(out[member].ravel(), unit)

@@ -1,17 +1,16 @@
-"""A rolling random forest: its oldest trees are regrown on the latest rows."""
-
-from typing import Any
+"""A rolling random forest: its oldest tree is regrown on the latest rows."""
 
 import numpy as np
 
 from cmdrift.learners.tree import TreeParams, Trees, grow, leaves_of
-from cmdrift.numeric.arrays import Singles
-from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.arrays import Ints, Singles
+from cmdrift.numeric.compiled import kernel, uniform
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import Scaling
 
-TREES = 8
-TREES_REGROWN = 2
+TREES = 6
+LONG_MEMORY, DRAWN_ROWS = 1536, 700  # a tree grows on so many of so many latest rows
+MOST_TRIED = 16  # features at a node
 NODES, DEPTH, SMALLEST_LEAF, BINS = 191, 10, 3, 16
 
 
@@ -30,15 +29,21 @@ def forest_scores(trees: Trees, values: Singles, out: Singles) -> None:
                 out[i, label] = np.log1p(out[i, label] / (undecided + 0.05 * leaves.shape[1]))
 
 
-def regrow(trees: Trees, points: Points, scaling: Scaling, seed: Any) -> None:
-    """Drop the oldest trees, which stand last, and grow new ones on samples of the points."""
-    features, size = points.columns.shape
-    classes, tried = int(points.labels.max()) + 1, min(features, 1 + round(1.5 * features**0.5))
-    random = np.random.default_rng(seed)
+def regrow(trees: Trees, points: Points, scaling: Scaling, seed: int) -> None:
+    """Drop the oldest tree, which stands last, and grow a new one on some of the points."""
+    features, classes = len(points.columns), int(points.labels.max()) + 1
+    tried = min(features, 1 + round(1.5 * features**0.5), MOST_TRIED)
     for part in (trees.child, trees.feature, trees.threshold):
-        part[TREES_REGROWN:] = part[:-TREES_REGROWN]
-    for tree in range(TREES_REGROWN):
-        params = TreeParams(
-            classes, DEPTH, SMALLEST_LEAF, BINS, tried, 0.0, int(random.integers(2**31))
-        )
-        grow(trees, tree, points, random.integers(size, size=(size,)), scaling, params)
+        part[1:] = part[:-1]
+    params = TreeParams(classes, DEPTH, SMALLEST_LEAF, BINS, tried, 0.0, seed)
+    grow(trees, 0, points, _drawn(len(points.labels), seed), scaling, params)
+
+
+@kernel
+def _drawn(size: int, seed: int) -> Ints:
+    """About DRAWN_ROWS of so many rows, or all of fewer."""
+    rows, count = np.empty(size, np.int64), 0
+    for row in range(size):
+        rows[count] = row
+        count += int(uniform(seed - row) * size < DRAWN_ROWS)
+    return rows[:count]

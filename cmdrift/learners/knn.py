@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.numeric.arrays import Ints, MiniBatch, Singles
-from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.history import HistoryView
 from cmdrift.numeric.neighbors import Space, distances, nearest, search_among
 
-SHORT_MEMORY, MEDIUM_MEMORY, LONG_MEMORY = 32, 256, 1536
-# Where each view's neighbours stand among a row's. The longest view stops at the last change.
-SHORT, MEDIUM, LONG = (0, 3), (3, 8), (8, 20)
+SHORT_MEMORY, MEDIUM_MEMORY = 32, 256
+SHORT, MEDIUM = (0, 3), (3, 8)  # where each view's neighbours stand among a row's
 
 
 class Neighbors(NamedTuple):
@@ -30,20 +29,19 @@ def no_neighbors(rows: int, k: int) -> Neighbors:
 
 @kernel
 def latest_neighbors(past: HistoryView, batch: MiniBatch, space: Space) -> Neighbors:
-    """Each row's neighbours in a short, a medium and a long view of the rows before it.
+    """Each row's neighbours in a short and a medium view of the rows before it.
 
-    A labelled batch must be in the history already. Distances are measured once for all views.
+    A labelled batch must be in the history already. Distances are measured once for both views.
     """
-    (columns, labels), first, since = past
-    neighbors = no_neighbors(len(batch.values), LONG[1])
-    gaps, found = np.empty(LONG_MEMORY, np.float32), np.empty(LONG[1], np.int64)
-    search = search_among(LONG_MEMORY)
+    (columns, labels), first, _ = past
+    neighbors = no_neighbors(len(batch.values), MEDIUM[1])
+    gaps, found = np.empty(MEDIUM_MEMORY, np.float32), np.empty(MEDIUM[1], np.int64)
+    search = search_among(MEDIUM_MEMORY)
     for i in range(len(batch.values)):
         end = batch.position - first + (i if len(batch.labels) else 0)
-        long_memory = min(LONG_MEMORY, end + first - since)
-        reach = min(max(long_memory, MEDIUM_MEMORY), end)
+        reach = min(MEDIUM_MEMORY, end)
         distances(columns, end - reach, batch.values[i], space, gaps[:reach])
-        for memory, ranks in ((SHORT_MEMORY, SHORT), (MEDIUM_MEMORY, MEDIUM), (long_memory, LONG)):
+        for memory, ranks in ((SHORT_MEMORY, SHORT), (MEDIUM_MEMORY, MEDIUM)):
             skipped = max(reach - memory, 0)
             for rank in range(nearest(gaps[skipped:reach], found[: ranks[1] - ranks[0]], search)):
                 row = end - reach + skipped + found[rank]
@@ -53,7 +51,7 @@ def latest_neighbors(past: HistoryView, batch: MiniBatch, space: Space) -> Neigh
     return neighbors
 
 
-@inner
+@kernel
 def weighted_vote(
     neighbors: Neighbors, ranks: tuple[int, int], closest: Singles, out: Singles
 ) -> None:
@@ -69,11 +67,11 @@ def weighted_vote(
                 out[i, label] += ((2 * closest[i] + 1e-12) / (gap + closest[i] + 1e-12)) ** 2
 
 
-@inner
-def plain_vote(neighbors: Neighbors, ranks: tuple[int, int], out: Singles) -> None:
-    """Count the neighbours of the given ranks by class. The nearest wins a tie."""
+@kernel
+def plain_vote(neighbors: Neighbors, out: Singles) -> None:
+    """Count the neighbours by class. The nearest wins a tie."""
     for i in range(len(out)):
-        for rank in range(ranks[0], ranks[1]):
+        for rank in range(neighbors.labels.shape[1]):
             label = neighbors.labels[i, rank]
             if label >= 0:
-                out[i, label] += 1 if out[i, label] else 1 + 0.001 / (1 + rank - ranks[0])
+                out[i, label] += 1 if out[i, label] else 1 + 0.001 / (1 + rank)

@@ -1,4 +1,4 @@
-"""Everything that it takes to predict. A model update is a copy of this."""
+"""Everything that it takes to predict. A model update is a lean copy of this."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -10,7 +10,10 @@ from cmdrift.config.method import Config
 from cmdrift.learners import scikit
 from cmdrift.learners.committee import Committee
 from cmdrift.learners.forecast import PredictorView, forecast, prepared
-from cmdrift.learners.knn import LONG_MEMORY
+from cmdrift.learners.forest import LONG_MEMORY, regrow
+from cmdrift.learners.knn import MEDIUM_MEMORY
+from cmdrift.learners.lateness import NO_HINDSIGHT, Hindsight
+from cmdrift.learners.network import rescale
 from cmdrift.learners.sample import Sample
 from cmdrift.learners.tracker import Tracker
 from cmdrift.numeric.arrays import Floats, Ints, Rows, Singles, State, grown
@@ -19,11 +22,11 @@ from cmdrift.numeric.history import History, HistoryView
 from cmdrift.numeric.neighbors import LARGEST, Points, Space, space_of
 from cmdrift.numeric.scaling import Scaling, scaling_of
 from cmdrift.numeric.windows import origin_of
-from cmdrift.state.storage import restored, state_of
+from cmdrift.state.storage import copy_of, restored
 
 ROWS_AT_ONCE = 1024
 SHORTEST_CONCEPT = 50
-TRAINING_ROWS = 1000  # of the scaling and the forest
+TRAINING_ROWS = 1000  # of the scaling
 # Stands in where there is none, so that the kernels are compiled for one type.
 _NO_COMMITTEE = Committee.untrained(Scaling.unit(0))
 
@@ -33,6 +36,11 @@ def checked(X: Floats, features: int) -> Floats:
     if X.shape[1:] != (features,):
         raise ValueError(f"expected rows of {features} features, not shape {X.shape}")
     return np.array(X, np.float64, order="C")
+
+
+def _rehearsals(config: Config) -> int:
+    """Only the paper's detectors and the committee have a use for the tracker."""
+    return 2 if config.is_paper else int(config.learner == "committee")
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Predictor:
     history: History
     sample: Sample
     tracker: Tracker
+    rehearsals: int  # earlier rows that the tracker learns again for each new one; at 0 it is idle
     committee: Committee | None
     classes: int = 1
     concept_start: int = 0
@@ -75,6 +84,7 @@ class Predictor:
             history,
             Sample.of(history.latest(0), np.empty(0, np.int64)),
             Tracker.untrained(scaling, config.seed),
+            _rehearsals(config),
             Committee.untrained(scaling) if config.learner == "committee" else None,
         )
 
@@ -86,6 +96,7 @@ class Predictor:
         """Go on under settings that may be new. The history and the sample suit any of them."""
         self.learner, self.learner_params = config.learner, config.learner_params
         self.neighbors, self.seed = config.neighbors, config.seed
+        self.rehearsals = _rehearsals(config)
         weights = self.space.weights
         if config.scale != self.is_scaled:
             weights = self.scaling.by_relevance() if config.scale else np.ones_like(weights)
@@ -109,22 +120,37 @@ class Predictor:
         if weights != self._weights.tolist():
             self._weights, self._packed = np.array(weights, np.float64), None
 
-    def state(self) -> State:
-        """A copy with only as much history as predictions need."""
-        needed = self.history.latest(LONG_MEMORY if self.committee else 0)
-        history = History(needed, self.history.end - len(needed.labels), self.history.end)
-        state: State = state_of(replace(self, history=history))
-        return state
+    def published(self) -> Self:
+        """A copy for a client, which gets no labels: only what it uses."""
+        end, latest = self.history.end, self.history.latest(MEDIUM_MEMORY if self.committee else 0)
+        latest.columns[self.space.weights == 0] = 0  # they count for nothing, and now take no room
+        return replace(
+            self,
+            history=History(latest, end - len(latest.labels), end),
+            sample=Sample.of(*self.sample.enabled()),
+            tracker=copy_of(self.tracker),
+            committee=self.committee and copy_of(self.committee.for_clients()),
+        )
 
-    def predict_proba(self, X: Floats) -> Floats:
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+        rows = len(self.history.buffer.labels) + len(self.sample.points.labels)
+        weights = sum(network.hidden.size + network.output.size for network in self.tracker)
+        nodes = self.committee.forest.threshold.size if self.committee else 0
+        return rows * (len(self.origin) + 1) + weights + nodes
+
+    def predict_proba(self, X: Floats, hindsight: Hindsight = NO_HINDSIGHT) -> Floats:
         """Class probabilities, as (rows, classes). Nothing is learnt."""
         if len(X) > ROWS_AT_ONCE:
             parts = np.array_split(X, len(X) // ROWS_AT_ONCE + 1)
-            return np.concatenate([self.predict_proba(part) for part in parts])
-        values = checked(X, len(self.origin))
+            return np.concatenate([self.predict_proba(part, hindsight) for part in parts])
+        return self._probabilities(checked(X, len(self.origin)), hindsight)
+
+    def _probabilities(self, values: Floats, hindsight: Hindsight) -> Floats:
         if self.is_scikit and (probabilities := self.scikit_probabilities(values)) is not None:
             return probabilities
-        return self._weighted(forecast(self.packed(), values, self.history.end))
+        return self._weighted(forecast(self.packed(), values, self.history.end, *hindsight))
 
     def scikit_probabilities(self, values: Floats) -> Floats | None:
         """None where the learner cannot be fitted. The sample's vote then stands in."""
@@ -133,9 +159,6 @@ class Predictor:
         rows = prepared(values, self.origin, self.scaling.center)
         inputs = self._inputs(rows.T).T
         return self._weighted(scikit.probabilities_of(learner, inputs, self.classes))
-
-    def predict(self, X: Floats) -> Ints:
-        return np.asarray(self.predict_proba(X).argmax(axis=1))
 
     def rows_of(self, points: Points, positions: Ints) -> Rows:
         """The reverse of `prepared`, to single precision."""
@@ -155,6 +178,7 @@ class Predictor:
                     self.sample.standing,
                     self.neighbors,
                     self.tracker,
+                    self.rehearsals,
                     self.committee or _NO_COMMITTEE,
                     self.committee is not None,
                     self.class_weights,
@@ -187,10 +211,10 @@ class Predictor:
         self._fitted, self._packed = [], None
         self.tracker.rescale(self.scaling)
         if self.committee:
-            rows = min(self.history.end - self.concept_start, TRAINING_ROWS)
-            self.committee.review(
-                self.history.latest(rows), self.scaling, [self.seed, self.history.end]
-            )
+            rescale(self.committee.linear, self.scaling.center, self.scaling.evenly())
+            rows = min(self.history.end - self.concept_start, LONG_MEMORY)
+            seed = (self.seed + self.history.end) * 0x9E3779B1 % 2**31
+            regrow(self.committee.forest, self.history.latest(rows), self.scaling, seed)
 
     def widen(self, features: int, classes: int) -> None:
         self.origin, self.classes = grown(self.origin, features), classes

@@ -13,6 +13,7 @@ from cmdrift.numeric.neighbors import (
     Points,
     Space,
     distances,
+    lowest_bit,
     nearest,
     neighbor_table,
     pooled,
@@ -20,6 +21,7 @@ from cmdrift.numeric.neighbors import (
     subset,
 )
 from cmdrift.numeric.sets import is_among
+from cmdrift.numeric.simd import WIDTH, at_most, load, ones
 
 RECORD_LENGTH = 10
 CONFIDENCE_Z = 1.96
@@ -53,14 +55,15 @@ def _note_prediction(standing: Standing, labels: Ints, retrieved: Ints, truth: i
 def _retrieve(gaps: Singles, reach: float, voters: int, found: Ints) -> int:
     """Widen the voters in `found` to every row as near as the last, whether tied or disabled."""
     count = 0
-    for row in range(len(gaps)):
-        count += gaps[row] <= reach
+    for at in range(0, len(gaps), WIDTH):
+        count += ones(at_most(load(gaps, at, np.nan), reach))
     if count != voters:
         count = 0
-        for row in range(len(gaps)):
-            if gaps[row] <= reach:
-                found[unsigned(count)] = row
-                count += 1
+        for at in range(0, len(gaps), WIDTH):
+            within = at_most(load(gaps, at, np.nan), reach)
+            while within:
+                found[unsigned(count)] = at + lowest_bit(within)
+                within, count = within & (within - 1), count + 1
     return count
 
 
@@ -71,11 +74,14 @@ def query_sample(
     """Each row's k nearest enabled rows. Any label goes into the records of those retrieved."""
     neighbors = no_neighbors(len(batch.values), k)
     rows, enabled = len(points.labels), standing.enabled
-    gaps, enabled_gaps = np.empty(rows, np.float32), np.empty(rows, np.float32)
+    gaps, disabled = np.empty(rows, np.float32), 0
+    for row in range(rows):
+        disabled += not enabled[row]
+    enabled_gaps = np.empty(rows, np.float32) if disabled else gaps
     found, search = np.empty(max(rows, k), np.int64), search_among(rows)
     for i in range(len(batch.values)):
         distances(points.columns, 0, batch.values[i], space, gaps)
-        for row in range(rows):
+        for row in range(rows if disabled else 0):
             gap = gaps[row]
             enabled_gaps[row] = gap if enabled[row] else np.float32(np.inf)
         voters = nearest(enabled_gaps, found[:k], search)

@@ -1,11 +1,9 @@
 """The network that follows a stream row by row, and the running mean of its weights.
 
-The committee takes its scores. The mean jitters less, and serves detectors and regions.
+The committee takes the scores of both. The mean jitters less, and serves the paper's detectors.
 """
 
 from typing import NamedTuple, Self
-
-import numpy as np
 
 from cmdrift.learners.network import (
     LearningRate,
@@ -25,7 +23,6 @@ from cmdrift.state.storage import copy_of
 HIDDEN_UNITS = 32
 FRESH = LearningRate(0.1)
 REHEARSAL = LearningRate(0.1, doubt=0.2)  # an old row that is still missed is most likely noise
-REHEARSALS = 2  # earlier rows learnt again for each new one
 REHEARSED_ROWS = 1500
 ROUND = 8  # rows between rehearsals
 MEAN_MEMORY = 1000
@@ -49,19 +46,25 @@ class Tracker(NamedTuple):
 
 
 @kernel
-def track(tracker: Tracker, batch: MiniBatch, past: HistoryView) -> Singles:
-    """Score each row, and then learn its label, if any."""
+def track(
+    tracker: Tracker, batch: MiniBatch, past: HistoryView, rehearsals: int, out: Singles
+) -> None:
+    """Score each row, and then learn its label, if any, and so many earlier rows again.
+
+    `out` takes the network's scores and then, if it has room, the mean's.
+    """
     start, rows, activations = 0, len(batch.values), activations_for(tracker.network)
-    scores = np.empty((rows, len(activations.logits)), np.float32)
     while start < rows:
         stop = min(start + ROUND - (batch.position + start) % ROUND, rows)
         part = MiniBatch(batch.values[start:stop], batch.labels[start:stop], batch.position + start)
-        score_then_learn(tracker.network, part, FRESH, activations, scores[start:stop])
+        score_then_learn(tracker.network, part, FRESH, activations, out[0][start:stop])
+        if len(out) > 1:
+            part = MiniBatch(part.values, part.labels[:0], part.position)
+            score_then_learn(tracker.mean, part, FRESH, activations, out[1][start:stop])
         start, end = stop, batch.position + stop
         if end % ROUND == 0 and len(batch.labels):
             earlier = range(max(past.since, end - REHEARSED_ROWS) - past.first, end - past.first)
-            draws = range(REHEARSALS * (end - ROUND), REHEARSALS * end)
+            draws = range(rehearsals * (end - ROUND), rehearsals * end)
             rehearse(tracker.network, past.points, earlier, draws, REHEARSAL, activations)
             memory = min((end - past.since) / 4, MEAN_MEMORY)
             blend(tracker.mean, tracker.network, min(ROUND / memory, 1.0))
-    return scores

@@ -30,6 +30,7 @@ LAST_KEY = 2**63 - 1
 INFINITE_BITS = 0x7F800000
 CLOSE_ENOUGH_BITS = 2**19  # about 5% of a float
 LARGEST = 1e15  # its square still fits single precision
+Search = Ints  # working memory for `nearest`
 
 
 class Space(NamedTuple):
@@ -41,13 +42,6 @@ class Space(NamedTuple):
 
     def reweighted(self, weights: Floats | Singles) -> "Space":
         return space_of(weights, get_args(Metric)[self.metric])
-
-
-class Search(NamedTuple):
-    """Working memory for `nearest`."""
-
-    queue: Ints
-    keys: Ints
 
 
 class Points(NamedTuple):
@@ -116,7 +110,7 @@ def distances_to_others(columns: Singles, row: int, space: Space, out: Singles) 
 
 @kernel
 def search_among(rows: int) -> Search:
-    return Search(np.empty(rows + 1, np.int64), np.empty(rows + 1, np.int64))
+    return np.empty(rows + 1, np.int64)
 
 
 @inner
@@ -137,40 +131,8 @@ def _bound(bits: Int32s, wanted: int) -> int:
 
 
 @inner
-def _candidates(bits: Int32s, bound: int, search: Search) -> int:
-    """Make a key for each row within the bound, and return how many.
-
-    A key orders by gap, and then puts the later row first. To keep the loops free of branches,
-    each stretch of rows gives up one at a time, and queues again while it has more.
-    """
-    queue, queued, count = search.queue, 0, 0
-    for at in range(0, len(bits), WIDTH):
-        within = at_most(load(bits, at, INFINITE_BITS), bound)
-        queue[unsigned(queued)] = (at << WIDTH) + within
-        queued += within != 0
-    while count < queued:
-        stretch = queue[unsigned(count)]
-        row = (stretch >> WIDTH) + ones((stretch - 1) & ~stretch)
-        search.keys[unsigned(count)] = (np.int64(bits[unsigned(row)]) << 32) + len(bits) - row
-        queue[unsigned(queued)] = rest = stretch & (stretch - 1)
-        queued, count = queued + (rest % 2**WIDTH != 0), count + 1
-    return count
-
-
-@inner
-def _keep_smallest(keys: Ints, wanted: int) -> int:
-    """Move the `wanted` smallest keys to the front. Many ties leave too many to rank."""
-    last = -1
-    for _ in range(wanted):
-        following = LAST_KEY
-        for i in range(len(keys)):
-            following = min(following, keys[i] if keys[i] > last else LAST_KEY)
-        last = following
-    count = 0
-    for i in range(len(keys)):
-        key = keys[unsigned(count)] = keys[i]
-        count += key <= last
-    return count
+def lowest_bit(mask: int) -> int:
+    return int(ones((mask - 1) & ~mask))
 
 
 @inner
@@ -180,17 +142,25 @@ def nearest(gaps: Singles, found: Ints, search: Search) -> int:
     The later row wins a tie, and infinite gaps are left out.
     """
     # Floats that are not negative order as their bits do, and integer minima vectorise.
-    bits = gaps.view(np.int32)
-    count, keys = _candidates(bits, _bound(bits, len(found)), search), search.keys
-    if count > 2 * WIDTH + len(found):
-        count = _keep_smallest(keys[:count], len(found))
-    for key in keys[:count]:
-        rank = -1
-        for at in range(0, count, WIDTH):
-            rank += ones(at_most(load(keys[:count], at, LAST_KEY), key))
-        if rank < len(found):
-            found[unsigned(rank)] = len(gaps) - (key & 0xFFFFFFFF)
-    return min(count, len(found))
+    bits, wanted, count = gaps.view(np.int32), min(len(found), len(gaps)), 0
+    if not wanted:
+        return 0
+    bound = _bound(bits, len(found))
+    search[:wanted].fill(LAST_KEY)  # the best so far. A key orders by gap, and then by age.
+    for at in range((len(bits) - 1) // WIDTH * WIDTH, -1, -WIDTH):
+        within = at_most(load(bits, at, INFINITE_BITS), bound)
+        while within:
+            row = at + lowest_bit(within)
+            key = (np.int64(bits[unsigned(row)]) << 32) + len(bits) - row
+            for rank in range(wanted):
+                kept = search[rank]
+                search[rank], key = min(kept, key), max(kept, key)
+            within, count = within & (within - 1), count + 1
+            if not within:  # earlier rows must be nearer than these, so ties cost nothing
+                bound = min(bound, (search[unsigned(wanted - 1)] >> 32) - 1)
+    for rank in range(min(count, wanted)):
+        found[rank] = len(gaps) - (search[rank] & 0xFFFFFFFF)
+    return min(count, wanted)
 
 
 @kernel

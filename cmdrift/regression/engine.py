@@ -86,7 +86,7 @@ class NumericEngine(Engine):
         output.predictions = self._predicted
         return output
 
-    def predict(self, X: Floats) -> NDArray[Any]:
+    def predict(self, X: Floats, of_records: bool = False) -> NDArray[Any]:
         if not (self.version and self.tracker.own):
             return np.full(len(X), np.nan)
         features = features_of(X, self._predictor.origin)
@@ -111,22 +111,22 @@ class NumericEngine(Engine):
             rows.positions, features.T + self._predictor.origin, rows.sides.astype(np.int64)
         )
 
-    def publication(self, reason: Reason) -> Publication:
+    def _published_model(self) -> Published:
         assert self.tracker.own
-        published, (features, rows) = self.parts.progress.published, self._sample()
-        model = Published(self._predictor.origin, self.tracker.own.latest, features, rows.values)
-        changes = rows.positions, published
+        features, rows = self._sample()
+        return Published(self._predictor.origin, self.tracker.own.latest, features, rows.values)
+
+    def _serve(self, model: Published) -> None:
+        self.tracker.served = model.regressor
+
+    def publication(self, reason: Reason, model: Published | None = None) -> Publication:
+        sample, state = self._sample().rows.positions, state_of(model or self._published_model())
+        changes = sample, self.parts.progress.published
         added, removed = (
             these[~is_among(these, those)] for these, those in (changes, changes[::-1])
         )
         return Publication(
-            self.version + 1,
-            self.position - 1,
-            reason,
-            added,
-            removed,
-            rows.positions,
-            state_of(model),
+            self.version + 1, self.position - 1, reason, added, removed, sample, state
         )
 
     def recoded(self, recoding: Recoding) -> Self:
@@ -190,6 +190,10 @@ class NumericEngine(Engine):
             self._take_up_change()
         if position % LEANING_PERIOD == 0 and tracker.own:
             tracker.lean(self._memory)
+            progress = self.parts.progress
+            rows = self._memory.between(progress.published_at, position, LEANING_PERIOD)
+            behind = progress.staleness.behind + tracker.errors_behind(rows)
+            progress.staleness.behind = max(behind, 0.0)
 
     def _refit(self, advances: bool) -> None:
         tracker, position, episode = self.tracker, self.position, self.parts.episode

@@ -24,5 +24,10 @@ class Published(NamedTuple):
     sample: Singles  # (columns, rows)
     targets: Floats  # of those rows
 
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+        return self.sample.size + 2 * self.targets.size + self.regressor.trees.threshold.size
+
     def predict(self, X: Floats) -> Floats:
         return self.regressor.predict(features_of(X, self.origin))

@@ -44,6 +44,7 @@ class TargetTracker:
     guided: Baseline | None = None  # from the features and the user's prediction
     guided_from: int = 0  # the user's earlier predictions were of another release
     leaning: Regressor | None = None
+    served: Regressor | None = None  # the fit that clients have
     run: Regressor | None = None  # corrects a forecast by the latest targets, where that pays
     is_late: bool = False  # since the last fit a label came after its record, as more will
     origin: float = 0.0  # of the user's predictions, which are kept in single precision
@@ -122,6 +123,7 @@ class TargetTracker:
 
     def take_new_columns(self, memory: Memory, end: int) -> None:
         """Fit every model again; the baselines to the rows before `end`, as they had been."""
+        self.served = None
         old = memory.between(0, max(end, int(memory.rows.positions[0]) + 1))
         rows = self.rows.at(old.positions)
         kept = np.flatnonzero((rows.standing != OUTDATED) | (rows.standing == OUTDATED).all())
@@ -148,6 +150,18 @@ class TargetTracker:
     def lean(self, memory: Memory) -> None:
         latest = memory.between(0, 2**62, LEANING_ROWS)
         self.leaning = leaning_of(latest.features, self.rows.at(latest.positions).sides)
+
+    def errors_behind(self, latest: Scored) -> float:
+        """How much more the served fit erred on some rows than the forecasts, in usual errors."""
+        if not (self.served and len(latest.positions)):
+            return 0.0
+        rows = self.rows.at(latest.positions)
+        targets = self.served.fenced(rows.values)
+        served, own = (
+            np.nansum(np.abs(each - targets))
+            for each in (self.served.predict(latest.features), rows.forecasts)
+        )
+        return float(2 * len(targets) * (served - own) / (served + own)) if served + own else 0.0
 
     def relabelling(
         self, before: Scored, after: Scored, segment: Segment, relevance: Singles, since: int

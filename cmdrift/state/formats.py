@@ -4,17 +4,14 @@ docs/upgrading.md says how to change one.
 """
 
 from cmdrift.state.codec import Format
-from cmdrift.state.migrations import checkpoint_2, stream_2
+from cmdrift.state.migrations import checkpoint_2, model_2, stream_2
 
 # A worker's commit record, its journal, and what a snapshot holds besides the streams.
 CHECKPOINT = Format("checkpoint", (checkpoint_2.migrate,))
 # One stream: in a worker's snapshot, or as a saved pipeline.
 STREAM = Format("stream state", (stream_2.migrate,))
 # The data of a model update. Deployed clients refuse a version that they don't know.
-# Version 2 adds missing marks, class weights and numeric targets, which a client of version 1 would
-# misread. Old data needs no change, and a model with none of them is still written as version 1.
-MODEL = Format("model", (dict,))
-UNMARKED_MODEL = Format("model")
+MODEL = Format("model", (model_2.migrate,))
 # Records that wait for their labels, or pass from one worker to another.
 RECORDS = Format("records")
 # What goes with them on a relay topic.

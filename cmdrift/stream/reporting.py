@@ -10,7 +10,7 @@ from cmdrift.features.schema import Schema
 from cmdrift.numeric.arrays import grown
 from cmdrift.regression.regions import NumericRegion
 from cmdrift.results import Event, ModelUpdate, Region
-from cmdrift.state.formats import MODEL, REGION, UNMARKED_MODEL
+from cmdrift.state.formats import MODEL, REGION
 from cmdrift.state.storage import state_of
 from cmdrift.stream.index import RowIndex
 from cmdrift.stream.numbers import in_units, range_names
@@ -148,8 +148,6 @@ class Reporter(NamedTuple):
             model["class_weights"] = self.rows.class_weights
         if self.schema.is_numeric:
             model["regression"] = model.pop("predictor")
-        is_new = self.schema.encoder.marks or self.rows.class_weights or self.schema.is_numeric
-        form = MODEL if is_new else UNMARKED_MODEL
         return ModelUpdate(
             id=f"{self.id.prefix}-v{publication.version}",
             **self.id._asdict(),
@@ -158,6 +156,6 @@ class Reporter(NamedTuple):
             reason=publication.reason,
             added_ids=self.rows.ids(publication.added),
             removed_ids=self.rows.ids(publication.removed),
-            data=form.encode(model),
-            format=form.version,
+            data=MODEL.encode(model),
+            format=MODEL.version,
         )

@@ -151,7 +151,6 @@ def test_weights_of_one_change_nothing():
     X, y = sea(1500, thresholds=(7, 11))
     ours, plain = weighted({"0": 1, "1": 1.0}).process(X, y), DriftPipeline().process(X, y)
     assert (ours.regions, ours.model_updates) == (plain.regions, plain.model_updates)
-    assert ours.model_updates[-1].format == 1
 
 
 @pytest.mark.parametrize("weight", [0, -1, np.inf, np.nan])

@@ -90,6 +90,8 @@ def test_publications_predict_as_the_engine_did_and_name_only_retained_rows(name
             assert retained >= {*region.previous.positions, *region.current.positions}
         for update in found.publications:
             published = Predictor.from_state(update.predictor)
+            if published.committee:  # whose weights for clients may be others
+                published.committee = published.committee._replace(by_stale=False)
             assert (published.predict_proba(X) == engine.predict_proba(X)).all()
             sample = sample - set(update.removed) | set(update.added)
             assert sample == set(update.sample)

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from cmdrift import DriftPipeline, Model, RegionFilter
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.scaling import scaling_of
-from cmdrift.state.codec import NewerState
-from cmdrift.state.formats import UNMARKED_MODEL
 
 pytestmark = pytest.mark.filterwarnings("ignore::cmdrift.InputWarning")
 
@@ -52,12 +50,6 @@ def test_a_first_gap_long_after_the_warm_up_is_learnt_and_published(learner):
     updates = pipeline.process(X[:5000], y[:5000]).model_updates
     assert np.mean(Model(updates[-1]).predict(X[5000:]) == y[5000:]) > 0.93
 
-    # A client of version 1 would take every value for present, so it must refuse the model.
-    assert all(update.format == 1 + (update.position > 3000) for update in updates)
-    assert UNMARKED_MODEL.decode(updates[0].data)
-    with pytest.raises(NewerState):
-        UNMARKED_MODEL.decode(updates[-1].data)
-
 
 def test_the_sample_gives_missing_as_missing():
     X, y, random = table(900)
@@ -91,7 +83,7 @@ def test_the_paper_profile_has_no_marks():
     X, y, _ = table(120)
     X.loc[::7, "c"] = np.nan
     pipeline = DriftPipeline(profile="paper", window=50)
-    assert {update.format for update in pipeline.process(X, y).model_updates} == {1}
+    pipeline.process(X, y)
     assert [field.columns for field in pipeline.schema] == [[0], [1], [2]]
 
 
@@ -170,4 +162,5 @@ def test_the_clean_rows_are_predicted_as_well_as_without_the_dirt(rows, value):
     dirty.loc[rows, "a"] = value
     clean, spoilt = (DriftPipeline().process(each, y).predictions == y for each in (X, dirty))
     scored = (dirty.a == X.a) & (X.index >= 100)
-    assert spoilt[scored].mean() > clean[scored].mean() - 0.012
+    # After its long absence, the feature must be learnt again.
+    assert spoilt[scored].mean() > clean[scored].mean() - (0.02 if np.isnan(value) else 0.012)

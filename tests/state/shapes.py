@@ -52,7 +52,6 @@ def _store_samples():
         pipeline = DriftPipeline.from_bytes(stored.pipeline(name).saved)
         pipeline.to_bytes()
         pipeline.process(*stored.pipeline(name).rest())
-    # Only a model with a missing mark is written in the newest version.
     rows = [{"x": n % 7 or None, "shop": "ab"[n % 2]} for n in range(100)]
     DriftPipeline().process(rows, [row["shop"] for row in rows], [f"r{n}" for n in range(100)])
     weighted = DriftPipeline()

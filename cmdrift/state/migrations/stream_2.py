@@ -1,6 +1,7 @@
 """Stream state from version 1 to 2."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import numpy as np
 from cmdrift.state.codec import Format
 
 State = dict[str, Any]
+_STALE_WEIGHTS = [0.2, 0.3, 0.3, 0, 0, 0.1, 0.3, 0.1, 0.3, 0.05]
 
 
 def migrate(state: State) -> State:
@@ -126,10 +128,41 @@ def _schema(intake: State) -> State:
     return state | {"evidence": evidence, "is_numeric": False}
 
 
+def _committee(old: State | None) -> State | None:
+    """The long kNN leaves its weight to the shorter ones, and the two regressions become one."""
+    if not old:
+        return None
+    former = old["stack"]["weights"].tolist()
+    short, medium, sharp, smooth, sample, *mixes, slow, fast, network, forest = former
+    long, linear = (sharp + smooth) / 2, math.copysign(abs(slow) + abs(fast) + 1e-9, slow + fast)
+    weights = [short + long, medium + long, sample, *mixes, 0, network, 0, forest, linear]
+    output = slow / linear * old["slow"]["output"] + fast / linear * old["fast"]["output"]
+    return {
+        "forest": {name: trees[:6] for name, trees in old["forest"].items()},
+        "linear": old["fast"] | {"output": output},
+        "mixes": old["mixes"][[0, 1, 1]],
+        "prompt": _stack(weights, [0.03] * 10, 3e-5),
+        "stale": _stack(_STALE_WEIGHTS, [0.015] * 10, 4e-6),
+        "stale_lead": np.zeros(1),
+        "by_stale": False,
+    }
+
+
+def _stack(weights: list[float], variances: list[float], wander: float) -> State:
+    return {"weights": np.array(weights), "covariance": np.diag(variances), "wander": wander}
+
+
 def _engine(engine: State) -> State:
     """The scan and an episode's reference are left out, to be learnt from the stored rows."""
     watch, episode = engine.pop("watch"), engine["episode"]
     since = watch["last_change"]
+    predictor = engine["predictor"]
+    predictor |= {"rehearsals": 2, "committee": _committee(predictor["committee"])}
+    engine["progress"]["staleness"] = {"behind": 0.0, "affordable_at": 0}
+    pending = {"tags": np.zeros((0, 6), np.int64), "scores": np.zeros((11, 0, 4), np.float32)}
+    late = _stack([0.6 * weight for weight in _STALE_WEIGHTS] + [1], [0.003] * 10 + [0], 2e-6)
+    engine["lateness"] = {"stack": late, "late_share": 0.0, "records": pending}
+    engine["served"] = None
     engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
     paper = {"test": watch["test"], "start": 0, "suspects": watch["suspects"]}
     engine["monitor"] |= {"suspended_until": 0, "paper": paper, "scores": None}

@@ -1,0 +1,148 @@
+"""The committee's weights for rows whose labels come late.
+
+Members that lean on the last few labels are then out of date, by how much depends on the delay.
+So the members' scores of rows that come without a label are noted, and learnt from when it comes.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cmdrift.learners.committee import MEMBERS
+from cmdrift.learners.stacking import Stack, predict_then_learn
+from cmdrift.numeric.arrays import Floats, Ints, Singles
+from cmdrift.numeric.compiled import inner, kernel, uniform
+
+# The late weights add to these shares of the prompt ones, which have learnt from more rows.
+INHERITED = tuple(0.4 if weight else 0.0 for weight in MEMBERS.values())
+SLOTS = 512
+CANDIDATES = 4  # the likeliest classes, whose scores are noted
+# A label may never come, so a slot is free again after a time: the first after so many rows, and
+# the others ever later. Some rows thus stay however late the labels are.
+SHORTEST_WAIT, SLOTS_PER_DOUBLING = 128, 32
+MEMORY = 8  # labels that tell whether they are late
+HABIT = 16  # times that a caller asks between labels before that counts, so a few tests do not
+HASH, POSITION, CLASSES = 0, 1, 2  # a slot's tags
+
+
+class Pending(NamedTuple):
+    """Rows that were predicted and wait for their label, each in the slot that its hash picks."""
+
+    tags: Ints  # (slots, CLASSES + CANDIDATES)
+    scores: Singles  # (members, slots, CANDIDATES), and last the inherited part of the logits
+
+    @classmethod
+    def empty(cls, slots: int = 0) -> Self:
+        tags = np.zeros((slots, CLASSES + CANDIDATES), np.int64)
+        return cls(tags, np.zeros((len(MEMBERS) + 1, slots, CANDIDATES), np.float32))
+
+
+def _first_stack() -> Stack:
+    """The inherited part counts as one more member, whose weight stays 1."""
+    weights = np.array([*(0.6 * weight for weight in MEMBERS.values()), 1])
+    stack = Stack.of(weights, variance=0.003, wander=2e-6)
+    stack.covariance[-1, -1] = 0
+    return stack
+
+
+@kernel
+def late_weights(late: Floats, prompt: Floats) -> Floats:
+    weights = np.empty_like(prompt)
+    for member, share in enumerate(INHERITED):
+        weights[member] = late[member] + share * prompt[member]
+    return weights
+
+
+@inner
+def _filed(row: Floats) -> tuple[int, int]:
+    """A row's hash, which columns of 0 don't change, and its slot."""
+    bits, key = row.view(np.int64), 1
+    for column in range(len(bits)):
+        mixed = (bits[column] ^ (bits[column] >> 32)) * ((2 * column + 1) * 0x2545F4914F6CDD1D)
+        key += mixed ^ (mixed >> 29)
+    return key, int(uniform(key) * SLOTS)
+
+
+@kernel
+def note(
+    tags: Ints,
+    noted: Singles,
+    values: Floats,
+    position: int,
+    scores: Singles,
+    chances: Floats,
+    prompt: Floats,
+) -> None:
+    for i in range(len(values)):
+        key, slot = _filed(values[i])
+        wait = SHORTEST_WAIT << (slot // SLOTS_PER_DOUBLING)
+        if tags[slot, HASH] and position < tags[slot, POSITION] + wait:
+            continue
+        tags[slot, HASH], tags[slot, POSITION], left = key, position, chances[i].copy()
+        for place in range(CANDIDATES):
+            label = left.argmax()
+            tags[slot, CLASSES + place] = label if left[label] >= 0 else -1
+            left[label] = -1
+            noted[-1, slot, place] = 0
+            for member, share in enumerate(INHERITED):
+                noted[member, slot, place] = scores[member, i, label]
+                noted[-1, slot, place] += share * prompt[member] * scores[member, i, label]
+
+
+@kernel
+def _settle(
+    pending: Pending, stack: Stack, values: Floats, labels: Ints, position: int, late_share: float
+) -> float:
+    tags, chance, work = pending.tags, np.empty(CANDIDATES), np.empty((2, len(stack.weights)))
+    for i, label in enumerate(labels):
+        key, slot = _filed(values[i])
+        if tags[slot, HASH] != key:
+            continue
+        tags[slot, HASH], is_late = 0, tags[slot, POSITION] < position + i
+        late_share += (is_late - late_share) / MEMORY
+        truth, count = -1, 0
+        for place in range(CANDIDATES):
+            truth = place if tags[slot, CLASSES + place] == label else truth
+            count += tags[slot, CLASSES + place] >= 0
+        if is_late:
+            predict_then_learn(stack, pending.scores, slot, truth, chance[:count], work)
+    return late_share
+
+
+class Hindsight(NamedTuple):
+    """How to predict rows that come without a label."""
+
+    weights: Floats  # the late ones, or none
+    tags: Ints  # this and the next are the `Pending` in which to note the rows
+    scores: Singles
+
+
+NO_HINDSIGHT = Hindsight(np.empty(0), *Pending.empty())
+
+
+@dataclass
+class Lateness:
+    stack: Stack = field(default_factory=_first_stack)
+    late_share: float = 0.0  # of the latest labels, those that came after other rows' labels
+    records: Pending = field(default_factory=Pending.empty)
+    # Calls of `predict` are no part of the stream, and so leave nothing in its state.
+    _queries: Pending = field(default_factory=Pending.empty, init=False)
+    _asked_at: set[int] = field(default_factory=set, init=False)
+
+    def hindsight(self, position: int, of_records: bool) -> Hindsight:
+        if of_records and not len(self.records.tags):
+            self.records = Pending.empty(SLOTS)
+        if not (of_records or len(self._queries.tags)):
+            self._asked_at.add(position)
+            self._queries = Pending.empty(SLOTS * (len(self._asked_at) >= HABIT))
+        weights = self.stack.weights if self.late_share > 0.5 else NO_HINDSIGHT.weights
+        return Hindsight(weights, *(self.records if of_records else self._queries))
+
+    def settle(self, values: Floats, labels: Ints, position: int) -> None:
+        """Learn from those of some labelled rows that were noted."""
+        for pending in (self.records, self._queries):
+            if len(pending.tags):
+                self.late_share = _settle(
+                    pending, self.stack, values, labels, position, self.late_share
+                )
