@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+from contextlib import chdir
 from itertools import islice
 from pathlib import Path
 
@@ -23,6 +25,15 @@ def cmdrift(*arguments, exit_code=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == exit_code, result.output
     return result.output
+
+
+def run_offered(command, folder):
+    """A command of a report, as a real shell splits it. Gives the file that it wrote."""
+    echo = f"cmdrift() {{ printf '%s\\0' \"$@\"; }}; {command}"
+    words = subprocess.check_output(["bash", "-c", echo], text=True).split("\0")[:-1]
+    with chdir(folder):
+        cmdrift(*words)
+    return read_csv(folder / words[-1])
 
 
 def send(address, topic, values, partition=0, keys=None, times=None):

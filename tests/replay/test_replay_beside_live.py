@@ -60,7 +60,7 @@ def test_partitions_in_parallel_write_the_same_bytes(live, tmp_path):
     serial, parallel = (
         replayed(live, tmp_path / jobs, "--jobs", jobs, "--from", 400) for jobs in "12"
     )
-    assert len(serial.files()) == 11
+    assert len(serial.files()) == 12
     assert parallel.files() == serial.files()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from cmdrift_worker.live.metrics import Metrics, PartitionMetrics
 from cmdrift_worker.live.probes import Health
 from cmdrift_worker.processing.outputs import Counts
 from tests.input.driver import Driver
-from tests.replay.history import Replay
+from tests.replay.history import Replay, run_offered
 
 WINDOW = 300
 
@@ -43,6 +44,10 @@ def test_the_replay_leads_with_it(tmp_path):
     last = [event for event in done.lines("events") if event["harmful"]][-1]
     assert f"model errs on {last['error']:.0%}" in done.report
     assert "with no clear harm" not in done.report
+    commands = re.findall(r"cmdrift select .*", done.printed)
+    rows, training_set = (run_offered(command, tmp_path) for command in commands)
+    assert all(float(row["x1"]) > 3 for row in rows) and len(rows) > 150
+    assert len(training_set) == 2400
 
 
 def test_an_extension_that_costs_nothing_is_calm(tmp_path):

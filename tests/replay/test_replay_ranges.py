@@ -1,6 +1,8 @@
 """Every range of a topic ends by itself, with the right rows."""
 
+import html
 import json
+import re
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -13,10 +15,11 @@ from cmdrift_worker.client import ModelClient
 from cmdrift_worker.kafka import cluster, range_reader
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.replay import parse_point
+from cmdrift_worker.text import when
 from tests.kafka import traffic
 from tests.kafka.apache import PASSWORD, USER, wait_for
 from tests.kafka.test_security import allow_only
-from tests.replay.history import Replay, cmdrift, ids_of, rows, send
+from tests.replay.history import Replay, cmdrift, ids_of, rows, run_offered, send
 
 VALUES = rows(2000)
 MINUTE = 60_000
@@ -95,6 +98,18 @@ def test_an_episode_that_opened_before_the_range_is_shown_as_such(timed, replay)
     done = replay(timed, "--from", opened["offset"] + 1)
     assert done.lines("events")[0]["status"] != "opened"
     assert "Before the range" in done.report
+
+
+def test_a_change_after_a_pause_has_its_records_time_and_a_command_that_runs(kafka, replay):
+    topic, day = kafka.create_topic(), 1440 * MINUTE
+    times = [time - 2 * day * (at < 595) for at, time in enumerate(TIMES[:1000])]
+    send(kafka.address, topic, VALUES[:1000], times=times)
+    done = replay(topic)
+    (onset,) = (e["onset"] for e in done.lines("events") if e["status"] == "confirmed")
+    assert f"Around {when(times[onset])} (row {onset})" in done.report and 595 <= onset < 610
+    command = html.unescape(re.search(r'command">(.*?)<', done.report)[1])
+    after = [row["id"] for row in run_offered(command, done.out) if row["onset"] == "after"]
+    assert after == ids_of(VALUES[onset:1000])
 
 
 def test_records_that_wait_across_the_start_are_counted_on_their_own_side(kafka, replay):

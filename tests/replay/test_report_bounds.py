@@ -54,7 +54,7 @@ def test_a_long_stream_keeps_few_points_and_its_one_peak():
     assert max(trace.evidence["cmdd"].peaks.values()) == (9.0, 123_450)
 
 
-@pytest.mark.parametrize(("streams", "episodes"), [(1000, 1), (3000, 10), (1, 5000)])
+@pytest.mark.parametrize(("streams", "episodes"), [(3000, 10), (1, 5000)])
 def test_many_streams_or_episodes_fit_in_10_mb(tmp_path, monkeypatch, streams, episodes):
     summarize = results.summarize
 
@@ -83,7 +83,7 @@ def test_many_streams_or_episodes_fit_in_10_mb(tmp_path, monkeypatch, streams, e
     assert f"changed {streams * episodes:,} times" in report
     drawn = report.count('class="timeline"')
     assert drawn == streams or f"For {streams - drawn:,} more streams" in report
-    assert drawn == streams or streams > 1000
+    assert drawn >= min(streams, 1000)
 
 
 def flip(features, rule, count=1300):

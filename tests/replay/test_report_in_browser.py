@@ -12,7 +12,7 @@ import pytest
 from tests.kafka.apache import wait_for
 from tests.replay import browser, picture, situations
 from tests.replay.browser import NARROW, WIDE
-from tests.replay.history import Replay, read_csv
+from tests.replay.history import Replay, read_csv, run_offered
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FEATURE = "</text></svg><script>alert(2)</script>"
@@ -146,6 +146,18 @@ def test_reports_ask_for_nothing_and_raise_no_error(chromium, shops, late, marke
         assert browser.visit(chromium, replay.out / "report.html") == ([], set())
 
 
+def test_it_opens_with_what_to_do_and_its_commands_run(page, shops, tmp_path):
+    assert page.open(shops).text("h1 + #advice b") == "Retrain your model."
+    commands = page.run(
+        "return [...document.querySelectorAll('#advice code')].map(e => e.innerText)"
+    )
+    assert all(command in shops.printed for command in commands)
+    rows, training_set = (run_offered(command, tmp_path) for command in commands)
+    truth = situations.shops().query("shop == 'shop-7' and country == 'DE'")
+    assert [row["ordered_at"] for row in rows] == truth.ordered_at.tolist()
+    assert len(truth) < len(training_set) < shops.summary["records"]
+
+
 def test_too_few_rows_are_no_all_clear(page, too_few):
     assert page.open(too_few).text("h1.unknown") == "Too few rows to judge."
     assert re.search("10 of 10 streams lacked|76% of the records could not", page.text("#details"))
@@ -180,7 +192,7 @@ def test_every_stream_is_counted_and_has_both_models_figures(page, shops):
     assert "no change" in rows[-2] and "too few rows to judge" in rows[-1]
 
 
-def test_late_labels_are_not_records_and_a_fault_is_no_call_to_retrain(page, late):
+def test_late_labels_are_not_records_and_a_fault_is_no_call_to_retrain(page, late, tmp_path):
     tiles = page.open(late).tiles()
     assert (tiles["Records"], tiles["Labels sent apart"]) == ("3,400", "3,000")
     assert (late.summary["records"], late.summary["labels"]) == (3400, 3000)
@@ -189,6 +201,8 @@ def test_late_labels_are_not_records_and_a_fault_is_no_call_to_retrain(page, lat
     assert "don't retrain" in page.text("#advice b")
     assert "postage: was about 3" in page.text("#input-faults .rule")
     assert "ROC AUC" in page.texts("#scores td")
+    rows = run_offered(page.text("#advice code"), tmp_path)
+    assert 800 < sum(row["onset"] == "after" for row in rows) <= 900
 
 
 def test_an_open_episode_has_all_rows_since_its_onset(page, cut_short):

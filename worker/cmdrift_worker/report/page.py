@@ -25,7 +25,8 @@ from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.text import counted, printable, when
 
 # Bytes for each part that grows with the input. What does not fit is left to the other files.
-_ID_BYTES, _PICTURE_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 6_600_000
+# The streams' share includes the IDs and the pictures.
+_ID_BYTES, _PICTURE_BYTES, _STREAM_BYTES = 1_200_000, 1_500_000, 9_400_000
 _POINTS, _EPISODE_ROWS = 20_000, 2000  # shared among the streams
 _MOST_NOTICES = 30
 
@@ -126,7 +127,7 @@ def _sections(
     ]
     sections: list[Markup] = []
     shown: list[Episode] = []
-    room = _Budget(_STREAM_BYTES + sum(len(part.encode()) for part in parts.values()))
+    room = _Budget(_STREAM_BYTES - sum(len(parts.get(e.id, "").encode()) for e in result.faults))
     for history, title in zip(histories, _titles(histories), strict=True):
         lanes = [(name, found.get(history.key, [])) for name, found in variants]
         listed = _listed(history.episodes, parts, most_rows, result.conclusion.episodes)

@@ -1,5 +1,7 @@
 """An episode in words, for the page and the terminal alike. What happened is its rules' to tell."""
 
+import math
+
 from cmdrift.inputs.watch import LONGEST
 from cmdrift.results import Event
 from cmdrift_worker.report.episodes import Episode
@@ -54,7 +56,8 @@ def status(episode: Episode) -> str:
 def effects(episode: Episode) -> list[str]:
     """Sentences on the region as a whole."""
     last, rules, sentences = episode.last, episode.region.rules, []
-    is_one_box = len(rules) == 1 and not episode.is_curved  # Then the rule has said most of it.
+    # One rule that fits the region has said most of it.
+    is_one_box = len(rules) == 1 and math.isclose(rules[0].traffic, episode.traffic, rel_tol=0.15)
     if last.basis == "learnt":
         sentences.append(_extent(episode, is_one_box))
     if episode.traffic and not (is_one_box and "the model" in rules[0].text):
@@ -78,5 +81,5 @@ def _extent(episode: Episode, is_one_box: bool) -> str:
     if not episode.calls_for_action:
         return "" if is_one_box else share
     rows = counted(int(float(f"{max(episode.rows, 1):.3g}")), "labelled row")
-    rate = "at that rate" if is_one_box else f"{share}. At that rate"
-    return f"{rate}, it holds about {rows} from the onset to the end"
+    rate = "at that rate, the region" if is_one_box else f"{share}. At that rate, it"
+    return f"{rate} holds about {rows} from the onset to the end"
