@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from benchmarks.streams import cpu_seconds, print_shares, run_pipeline
@@ -55,6 +56,14 @@ def with_late_labels(rows, together):
     return values
 
 
+def with_shuffled_labels(rows):
+    """Each label comes anywhere from 100 records before its own to 2,000 after."""
+    values = with_late_labels(rows, len(rows) + DELAY)
+    places = np.tile(np.arange(len(rows)), 2)
+    places[len(rows) :] += np.random.default_rng(0).integers(-DELAY, 20 * DELAY, len(rows))
+    return [values[at] for at in places.argsort(kind="stable")]
+
+
 def kinds_of(rows, registry):
     return {
         "JSON": as_json(rows),
@@ -67,6 +76,7 @@ def kinds_of(rows, registry):
         "Debezium's JSON with 4 KB of schema": as_change_events(rows, True),
         "Late labels, 1,000 at a time": with_late_labels(rows, 1000),
         "Late labels, one after each record": with_late_labels(rows, 1),
+        "Late labels, shuffled": with_shuffled_labels(rows),
     }
 
 
@@ -76,6 +86,7 @@ def process(values, settings):
         part = values[start : start + BATCH_RECORDS]
         processor.process(Batch(range(start, start + len(part)), [None] * len(part), part, []))
     counts = processor.counts
+    processor.finish()
     assert counts.applied == len(values) - values.count(b"not JSON"), counts
 
 

@@ -19,6 +19,7 @@ from cmdrift.stream.records import Records
 
 Fingerprints = NDArray[np.uint64]
 
+NO_LABEL, BAD_LABEL = 0, 1
 _SHORT = 16  # characters; such text is likely to come again
 _FNV_PRIME = 0x100000001B3
 
@@ -27,15 +28,24 @@ def fingerprints(records: Records, ids: list[str], salt: int) -> Fingerprints:
     """Features, label and the user's prediction all count. A missing value is an absent one."""
     letters = "".join(ids).encode("utf-32-le", "surrogatepass")
     theirs = records.user_predictions or ()
-    parts = chain(map(len, ids), map(_class_checksum, chain(records.labels, theirs)))
-    return _hash(salt, letters, len(ids), np.fromiter(parts, np.int64), *_fields(records.features))
+    parts = np.append(_lengths(ids), class_checksums([*records.labels, *theirs]))
+    return _hash(salt, letters, len(ids), parts, *_fields(records.features))
 
 
 def id_hashes(ids: list[str]) -> Fingerprints:
     """Of IDs alone."""
     letters = "".join(ids).encode("utf-32-le", "surrogatepass")
-    parts = np.fromiter(chain(map(len, ids), bytes(len(ids))), np.int64)
+    parts = np.append(_lengths(ids), np.zeros(len(ids), np.int64))
     return _hash(0, letters, len(ids), parts, np.empty(0), _layout(()))
+
+
+def class_checksums(labels: list[Any]) -> Ints:
+    """Equal for the spellings of one class, or else NO_LABEL or BAD_LABEL."""
+    return np.fromiter(map(_class_checksum, labels), np.int64, len(labels))
+
+
+def _lengths(ids: list[str]) -> Ints:
+    return np.fromiter(map(len, ids), np.int64, len(ids))
 
 
 def _fields(features: Features) -> tuple[Floats, bytes]:
@@ -45,7 +55,7 @@ def _fields(features: Features) -> tuple[Floats, bytes]:
         if features.others:
             numbers = numbers.copy()
             for name, column in features.others.items():
-                numbers[:, names.index(name)] = _numbers(column)
+                numbers[:, names.index(name)] = _column_numbers(column)
         return numbers.ravel(), _layout(names)
     rows = features if {dict}.issuperset(map(type, features)) else list(map(named, features))
     values = _numbers(chain.from_iterable(map(dict.values, cast(Any, rows))))
@@ -56,6 +66,13 @@ def _fields(features: Features) -> tuple[Floats, bytes]:
 def _layout(names: tuple[str, ...]) -> bytes:
     """How many fields a row has, and the checksum of each one's name."""
     return array("I", [len(names), *map(_checksum, names)]).tobytes()
+
+
+def _column_numbers(column: list[Any]) -> Floats:
+    """Most columns have few different values."""
+    values = set(column)
+    numbers = dict(zip(values, _numbers(values).tolist(), strict=True))
+    return np.fromiter(map(numbers.__getitem__, column), np.float64, len(column))
 
 
 def _numbers(values: Iterable[Any]) -> Floats:
@@ -88,9 +105,9 @@ def _checksum(text: str) -> int:
 @lru_cache(maxsize=256)
 def _class_checksum(label: Any) -> int:
     try:
-        return _checksum(class_key(label))
+        return max(_checksum(class_key(label)), BAD_LABEL + 1)
     except BadRow:
-        return 0 if lacks_label(label) else 1
+        return NO_LABEL if lacks_label(label) else BAD_LABEL
 
 
 @kernel

@@ -1,19 +1,30 @@
-"""Gathers what the label join decides message by message, and acts on it in runs."""
+"""Carries out the label join's decisions, many at a time."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from cmdrift.features.rows import Row, blank_rows, row_at
-from cmdrift.features.values import Problem, class_key
+from cmdrift.features.rows import pick
+from cmdrift.features.values import BadRow, Problem, class_key
+from cmdrift.numeric.arrays import Ints
 from cmdrift.results import Label
+from cmdrift.stream import join_rules as rules
+from cmdrift.stream.items import Table
+from cmdrift.stream.late_labels import LateLabels
 from cmdrift.stream.output import Refusal, StreamOutput
-from cmdrift.stream.records import Arrival, Records, any_of, concatenated, no_features
+from cmdrift.stream.record_log import as_indices
+from cmdrift.stream.records import NO_RECORDS, Arrival, Records, concatenated, no_features
 from cmdrift.stream.unlabelled import UnlabelledRecords
-from cmdrift.stream.waiting import LateLabel, WaitingQueue
+from cmdrift.stream.waiting import NO_NOTE, WaitingQueue
 from cmdrift.stream.warmup import WarmUp
+
+_PROBLEMS = {
+    rules.EMPTY: ("no_features", "it has neither features nor a label"),
+    rules.ORPHAN: ("orphan_label", "it is only a label, and no record with its ID waited"),
+    rules.EXPIRED: ("label_expired", "its label did not come within label_wait"),
+    rules.CROWDED_OUT: ("label_expired", "its label did not come in time; see max_waiting"),
+    rules.DUPLICATE: ("duplicate_id", "a later record without a label has the same ID"),
+}
 
 
 class Learner(Protocol):
@@ -37,153 +48,126 @@ class Learner(Protocol):
     def suspend_detection(self, rows: int) -> None: ...
 
 
-class Handover:
-    """Serves one batch. A flush at any point changes no result."""
+class Handover(NamedTuple):
+    """Serves one batch. However the decisions are cut into calls, the results are the same."""
 
-    def __init__(
-        self,
-        learner: Learner,
-        records: Records,
-        queues: tuple[WaitingQueue, WaitingQueue, WaitingQueue],
-        output: StreamOutput,
-        default_label: Label | None,
-    ) -> None:
-        self.records, self.output = records, output
-        self.at = 0  # the message at hand
-        self.released = 0  # entries that have left since the last flush
-        self._learner, self._queues, self._default = learner, queues, default_label
-        self._order = records.order
-        self._begin()
+    learner: Learner
+    queues: tuple[WaitingQueue, WaitingQueue, WaitingQueue]
+    labels: LateLabels
+    default_label: Label | None
+    records: Records
+    slots: Ints  # of each message's label
+    output: StreamOutput
 
-    def _begin(self) -> None:
-        self._enqueued: list[int] = []
-        self._passed_over: list[int] = []
-        self._early_labels: list[tuple[str, LateLabel]] = []
-        self._refused: list[tuple[WaitingQueue, int, Problem]] = []
-        # Of each row to learn: its queue or None for this batch, its number there, and its label.
-        self._rows: list[tuple[WaitingQueue | None, int, LateLabel | None]] = []
-        self._turns: list[int] = []
-        self.released = 0
+    def carry_out(self, decisions: Table) -> None:
+        start = 0
+        for at in np.flatnonzero(decisions["kind"] == rules.SUSPEND).tolist():
+            self._carry_out(decisions[start:at])
+            self.learner.suspend_detection(int(decisions[at]["number"]))
+            start = at + 1
+        self._carry_out(decisions[start:])
 
-    def id(self) -> Any:
-        return self.records.ids[self.at]
+    def _carry_out(self, decisions: Table) -> None:
+        """Kind by kind, in an order that logs each record before it is read."""
+        kinds, records, output = decisions["kind"].copy(), self.records, self.output
+        (queue, overdue, early), labelled, unlabelled = self.queues, NO_RECORDS, None
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+            own = decisions.take(np.flatnonzero(kinds == kind))
+            match kind:
+                case rules.ENQUEUE:
+                    unlabelled = self._enqueue(records.take(as_indices(own["at"])))
+                case rules.HOLD_LABEL:
+                    bare = records._replace(features=no_features(len(records.ids)))
+                    early.log.extend(bare.take(as_indices(own["at"])))
+                case rules.PASS_OVER:
+                    overdue.log.extend(queue.log.read(own["number"]))
+                case rules.LEARN:
+                    labelled = self._labelled(own)
+                case rules.REFUSE:
+                    self._refuse(own)
+                case rules.REPEAT:
+                    output.repeats += pick(records.ids, own["at"].tolist())
+                case rules.LATE_LABEL:
+                    output.leave_out("late_label", len(own))
+                case rules.CORRECTED_LABEL:
+                    output.leave_out("corrected_label", len(own))
+        if labelled.ids or unlabelled:
+            self.learner.learn(labelled, output, unlabelled)
 
-    def own_id(self) -> str | None:
-        return self.records.own_ids[self.at] if self.records.own_ids else None
+    def _enqueue(self, new: Records) -> UnlabelledRecords | None:
+        """Gives those that are to be predicted."""
+        new = new._replace(arrivals=[Arrival() if y is None else None for y in new.labels])
+        self.queues[rules.RECORDS].log.extend(new)
+        if new.labels.count(None) < len(new.labels):
+            new = new.take([at for at, label in enumerate(new.labels) if label is None])
+        return UnlabelledRecords(new) if new.ids else None
 
-    def row(self) -> Row:
-        return row_at(self.records.features, self.at)
+    def _refuse(self, decisions: Table) -> None:
+        records = self._read(decisions)
+        for at, cause in enumerate(decisions["detail"].tolist()):
+            problem = _problem(cause, records.labels[at])
+            self.output.refused.append(Refusal(records.ids[at], [records.source(at)], problem))
 
-    def is_blank(self) -> bool:
-        return self.at in self._blank
+    def _read(self, decisions: Table) -> Records:
+        """The records that they concern."""
+        order, parts = np.lexsort((decisions["number"], decisions["place"])), []
+        places, numbers = decisions["place"][order], decisions["number"][order]
+        for place in np.flatnonzero(np.bincount(places)).tolist():
+            if place == rules.BATCH:
+                own = self.records.take(as_indices(numbers[places == place]))
+                parts.append(own._replace(turns=None, timestamps=None))
+            else:
+                parts.append(self.queues[place].log.read(numbers[places == place]))
+        return concatenated(parts).take(as_indices(order.argsort(kind="stable")))
 
-    def is_from_labels(self) -> bool:
-        return bool(self.records.origins and self.records.origins[self.at] < 0)
-
-    def label(self) -> LateLabel:
-        """Raises BadRow."""
-        records, at = self.records, self.at
-        class_key(records.labels[at])
-        theirs = records.user_predictions[at] if records.user_predictions else None
-        score = records.scores[at] if records.scores else None
-        return LateLabel(records.labels[at], theirs, records.source(at), score)
-
-    def refuse_message(self, problem: Problem) -> None:
-        self.output.refused.append(Refusal(self.id(), [self.records.source(self.at)], problem))
-
-    def enqueue_message(self) -> None:
-        self._enqueued.append(self.at)
-
-    def release_message(self) -> None:
-        self.release(None, self.at, None)
-
-    def hold_label(self, name: str, label: LateLabel) -> None:
-        self._early_labels.append((name, label))
-
-    def pass_over(self, number: int) -> None:
-        self._passed_over.append(number)
-        self.released += 1
-
-    def refuse(self, queue: WaitingQueue, number: int, problem: Problem) -> None:
-        self._refused.append((queue, number, problem))
-        self.released += 1
-
-    def release(self, queue: WaitingQueue | None, number: int, label: LateLabel | None) -> None:
-        if label and self.records.ids and label.source[::2] == self._place():
-            label = label._replace(source=self.records.source(self.at))  # with its bytes
-        self._rows.append((queue, number, label))
-        self._turns.append(self._order[self.at])
-        self.released += 1
-
-    def suspend(self, rows: int) -> None:
-        self.flush()
-        self._learner.suspend_detection(rows)
-
-    def finish(self) -> None:
-        self.flush()
-        for queue in self._queues:
-            queue.forget_look_ups()
-
-    def flush(self) -> None:
-        queue, overdue, early = self._queues
-        unlabelled = None
-        if self._enqueued:
-            new = self.records.take(self._enqueued)
-            new = new._replace(arrivals=[Arrival() if y is None else None for y in new.labels])
-            queue.log.extend(new)
-            rows = [at for at, label in enumerate(new.labels) if label is None]
-            if rows:
-                unlabelled = UnlabelledRecords(new if len(rows) == len(new.ids) else new.take(rows))
-        if self._passed_over:
-            overdue.log.extend(queue.log.read(self._passed_over))
-        if self._early_labels:
-            early.log.extend(_as_records(self._early_labels))
-        for each, number, problem in self._refused:
-            record = each.log.read([number])
-            self.output.refused.append(Refusal(record.ids[0], [record.source(0)], problem))
-        if self._rows or unlabelled:
-            self._learner.learn(self._labelled(), self.output, unlabelled)
-        for each in self._queues:
-            each.tidy()
-        self._begin()
-
-    @cached_property
-    def _blank(self) -> set[int]:
-        return blank_rows(self.records.features)
-
-    def _place(self) -> tuple[int, int | None]:
-        records = self.records
-        return records.offsets[self.at], records.origins[self.at] if records.origins else None
-
-    def _labelled(self) -> Records:
-        readers: dict[WaitingQueue | None, Callable[[list[int]], Records]] = {
-            None: lambda rows: self.records.take(rows)._replace(turns=None, timestamps=None)
-        }
-        readers |= {queue: queue.log.read for queue in self._queues[:2]}
-        parts, places = [], []
-        for source, read in readers.items():
-            if mine := [at for at, row in enumerate(self._rows) if row[0] is source]:
-                parts.append(read([self._rows[at][1] for at in mine]))
-                places += mine
-        rows = concatenated(parts)
-        rows = rows.take(np.argsort(places).tolist()) if len(parts) > 1 else rows
-        labels = [self._default if label is None else label for label in rows.labels]
-        theirs = list(rows.user_predictions or [None] * len(labels))
-        scores = list(rows.scores or [None] * len(labels))
-        arrivals = rows.arrivals or []
-        for at, (_, _, late) in enumerate(self._rows):
-            if late and (arrival := arrivals[at]):
-                labels[at], arrival.label = late.value, late.source
-                theirs[at] = late.user_prediction if theirs[at] is None else theirs[at]
-                scores[at] = late.score if scores[at] is None else scores[at]
-        return rows._replace(
-            labels=labels, user_predictions=any_of(theirs), scores=any_of(scores), turns=self._turns
+    def _labelled(self, decisions: Table) -> Records:
+        rows = self._read(decisions)._replace(
+            turns=pick(self.records.order, decisions["at"].tolist())
         )
+        late = np.flatnonzero(decisions["detail"] != NO_NOTE)
+        if len(late):
+            rows = self._with_late_labels(rows, as_indices(late), decisions.take(late))
+        if unlabelled := rows.labels.count(None):
+            self.output.defaulted += unlabelled
+            rows = rows._replace(
+                labels=[self.default_label if y is None else y for y in rows.labels]
+            )
+        return rows
+
+    def _with_late_labels(
+        self, rows: Records, late: range | list[int], decisions: Table
+    ) -> Records:
+        """A label still has its bytes if it is the message at hand."""
+        slots, ats = decisions["detail"].tolist(), decisions["at"]
+        at_hand = np.flatnonzero(self.slots[ats] == decisions["detail"])
+        originals = pick(self.records.originals, ats[at_hand].tolist())
+        originals = _filled([b""] * len(slots), as_indices(at_hand), originals)
+        arrivals = pick(rows.arrivals or [], late)
+        for arrival, source in zip(arrivals, self.labels.sources(slots, originals), strict=True):
+            arrival.label = source
+        labels = _filled(list(rows.labels), late, self.labels.values(slots))
+        columns: dict[str, Any] = {"labels": labels}
+        for name in ("user_predictions", "scores"):  # The record's own come first.
+            if given := self.labels.column(name, slots):
+                own = list(getattr(rows, name) or [None] * len(labels))
+                pairs = zip(pick(own, late), given, strict=True)
+                columns[name] = _filled(own, late, [b if a is None else a for a, b in pairs])
+        return rows._replace(**columns)
 
 
-def _as_records(labels: list[tuple[str, LateLabel]]) -> Records:
-    ids, values = [name for name, _ in labels], [label.value for _, label in labels]
-    offsets, originals, origins = map(
-        list, zip(*(label.source for _, label in labels), strict=True)
-    )
-    return Records(offsets, ids, no_features(len(ids)), values, None, originals, origins=origins)
+def _filled(column: list[Any], rows: range | list[int], values: list[Any]) -> list[Any]:
+    if len(rows) == len(column):
+        return values
+    for at, value in zip(rows, values, strict=True):
+        column[at] = value
+    return column
+
+
+def _problem(cause: int, label: Label) -> Problem:
+    if cause == rules.NO_CLASS:
+        try:
+            class_key(label)
+        except BadRow as error:
+            return error.problem
+    name, detail = _PROBLEMS[cause]
+    return Problem(name, None, detail)

@@ -3,72 +3,108 @@
 A label's lateness is how many records lie between its own and the newest that has a label.
 """
 
-from itertools import accumulate
+import numpy as np
 
-from msgspec import Struct
+from cmdrift.numeric.arrays import Ints
+from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.stream.items import Item, integers
 
 _BUCKETS = 40  # one for each power of two
-_MOST_CLASSES = 64
+_MOST_CLASSES = 64  # All further ones count as one more.
 _LEAST_EVIDENCE, _TOLERATED = 3, 0.01  # labels of a class that must be so late, and their share
 _HALF_LIFE = 50_000  # labels
 _RUN, _RUN_ROWS = 10, 100  # So many overdue rows among so many are a biased sample.
 
-
-class Lateness(Struct):
-    newest: int = -1  # the number of the newest record that has a label
-    horizon: int = 0  # A record this far behind it is not expected to get one.
-    counts: dict[str, list[int]] = {}  # by class and bucket; a rare class may be the slow one
-    labels: int = 0  # since the counts were halved
-    learnt: int = 0  # rows
-    overdue: list[int] = []  # the places among them of the latest that were learnt out of order
-    suspended_to: int = 0
-
-    def observe(self, number: int, label: str) -> bool:
-        """Note that a record has got its label. Returns whether the horizon grew."""
-        self.newest, before = max(self.newest, number), self.horizon
-        bucket = (self.newest - number).bit_length()
-        if label not in self.counts:
-            label = label if len(self.counts) < _MOST_CLASSES else ""
-            self.counts.setdefault(label, [0] * _BUCKETS)
-        self.counts[label][bucket] += 1
-        self.labels += 1
-        if self.labels >= max(_HALF_LIFE, 4 * self.horizon):
-            kept = (pair for pair in self.counts.items() if max(pair[1]) > 1)
-            self.counts = {name: [count // 2 for count in counts] for name, counts in kept}
-            self.horizon, self.labels = max(map(_horizon, self.counts.values()), default=0), 0
-        elif _reach(bucket) > self.horizon:
-            self.horizon = max(self.horizon, _horizon(self.counts[label]))
-        return self.horizon > before
-
-    def observe_overdue(self, number: int, label: str) -> int:
-        """For a record whose turn has passed. Gives the rows for which to suspend detection."""
-        has_grown = self.observe(number, label)
-        self.learnt += 1
-        self.overdue = [*self.overdue[1 - _RUN :], self.learnt]
-        is_run = len(self.overdue) == _RUN and self.learnt - self.overdue[0] < _RUN_ROWS
-        if not (has_grown or is_run) or self.suspended_to > self.learnt + _RUN_ROWS:
-            return 0
-        self.suspended_to = self.learnt + 2 * _RUN_ROWS
-        return 2 * _RUN_ROWS
-
-    @property
-    def depends_on_class(self) -> bool:
-        """Whether some class's labels typically come several times as late as another's."""
-        known = (counts for counts in self.counts.values() if sum(counts) >= 10)
-        medians = [_highest_with(sum(counts) / 2, counts) for counts in known]
-        return bool(medians) and max(medians) - min(medians) > 1
+LATENESS = np.dtype(
+    [
+        ("reached", np.int64),  # one past the newest record that has a label
+        ("horizon", np.int64),  # A record this far behind that one is not expected to get one.
+        ("classes", np.int64, _MOST_CLASSES + 1),  # their checksums, or 0
+        ("counts", np.int32, (_MOST_CLASSES + 1, _BUCKETS)),  # A rare class may be the slow one.
+        ("labels", np.int64),  # since the counts were halved
+        ("overdue", np.int64, _RUN),  # the places of the latest rows that were learnt out of order
+        *integers("learnt", "suspended_to"),  # rows
+    ]
+)
 
 
-def _horizon(counts: list[int]) -> int:
-    return _reach(_highest_with(max(_LEAST_EVIDENCE, _TOLERATED * sum(counts)), counts))
+@kernel
+def observe_label(lateness: Item, number: int, label: int) -> bool:
+    """Note that a record has got its label. Returns whether the horizon grew."""
+    lateness.reached, before = max(lateness.reached, number + 1), lateness.horizon
+    counts, bucket = lateness.counts[_place_of(lateness.classes, label)], 0
+    while (lateness.reached - 1 - number) >> bucket:
+        bucket += 1
+    counts[bucket] += 1
+    lateness.labels += 1
+    if lateness.labels >= max(_HALF_LIFE, 4 * lateness.horizon):
+        _halve(lateness)
+    elif _reach(bucket) > lateness.horizon:
+        lateness.horizon = max(lateness.horizon, _horizon(counts))
+    has_grown: bool = lateness.horizon > before
+    return has_grown
 
 
-def _highest_with(labels: float, counts: list[int]) -> int:
-    """The highest bucket that, with those above it, holds so many labels."""
-    tails = enumerate(accumulate(reversed(counts)))
-    return next((_BUCKETS - 1 - at for at, count in tails if count >= labels), 0)
+@inner
+def observe_overdue(lateness: Item, number: int, label: int) -> int:
+    """For a record whose turn has passed. Gives the rows for which to suspend detection."""
+    has_grown, overdue = observe_label(lateness, number, label), lateness.overdue
+    lateness.learnt += 1
+    for at in range(_RUN - 1):
+        overdue[at] = overdue[at + 1]
+    overdue[_RUN - 1] = lateness.learnt
+    is_run = overdue[0] > max(lateness.learnt - _RUN_ROWS, 0)
+    if not (has_grown or is_run) or lateness.suspended_to > lateness.learnt + _RUN_ROWS:
+        return 0
+    lateness.suspended_to = lateness.learnt + 2 * _RUN_ROWS
+    return 2 * _RUN_ROWS
 
 
+def depends_on_class(lateness: Item) -> bool:
+    """Whether some class's labels typically come several times as late as another's."""
+    tails = lateness["counts"][:, ::-1].cumsum(axis=1)
+    medians = (2 * tails >= tails[:, -1:])[tails[:, -1] >= 10].argmax(axis=1)
+    return bool(len(medians) and np.ptp(medians) > 1)
+
+
+@inner
+def _place_of(classes: Ints, label: int) -> int:
+    free = _MOST_CLASSES
+    for place in range(_MOST_CLASSES):
+        if classes[place] == label:
+            return place
+        if not classes[place]:
+            free = min(free, place)
+    classes[free] = label
+    return free
+
+
+@inner
+def _halve(lateness: Item) -> None:
+    lateness.horizon = lateness.labels = 0
+    for place in range(_MOST_CLASSES + 1):
+        counts, total = lateness.counts[place], 0
+        for bucket in range(_BUCKETS):
+            counts[bucket] //= 2
+            total += counts[bucket]
+        lateness.classes[place] *= total > 0
+        lateness.horizon = max(lateness.horizon, _horizon(counts))
+
+
+@inner
+def _horizon(counts: Ints) -> int:
+    """From the highest bucket that, with those above it, holds enough labels."""
+    total = later = 0
+    for count in counts:
+        total += count
+    for bucket in range(_BUCKETS - 1, 0, -1):
+        later += counts[bucket]
+        if later >= max(_LEAST_EVIDENCE, _TOLERATED * total):
+            return _reach(bucket)
+    return 0
+
+
+@inner
 def _reach(bucket: int) -> int:
     """Half as much again as its greatest lateness, since traffic and delays vary."""
     return 3 * ((1 << bucket) - 1) // 2

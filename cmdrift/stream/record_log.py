@@ -1,12 +1,12 @@
 """Records in the order of their arrival, of which only the two ends stay in memory."""
 
 from collections import deque
-from itertools import groupby
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
-from cmdrift.numeric.arrays import State
+from cmdrift.numeric.arrays import Ints, State
 from cmdrift.stream.fingerprints import Fingerprints, id_hashes
 from cmdrift.stream.packing import packed, unpacked
 from cmdrift.stream.records import NO_RECORDS, Records, concatenated
@@ -40,6 +40,7 @@ class RecordLog:
         self.keys: deque[bytes] = deque()  # of the segments in the spool
         self._spool = spool
         self._sealed = 0  # records before the tail
+        self._sealed_when_copied = 0
         self._tail = NO_RECORDS
         self._last_read = -1, NO_RECORDS
 
@@ -52,29 +53,36 @@ class RecordLog:
         kept = records._replace(originals=list(records.originals), timestamps=None, turns=None)
         self._tail = concatenated([self._tail, kept])
 
-    def read(self, numbers: list[int]) -> Records:
-        parts = []
-        for segment, group in groupby(numbers, lambda number: number // SEGMENT):
-            rows = [number % SEGMENT for number in group]
-            if (first := segment * SEGMENT) >= self._sealed:
-                rows = [first - self._sealed + row for row in rows]
-            span = range(rows[0], rows[-1] + 1)
-            parts.append(self._segment(first).take(span if rows == list(span) else rows))
-        return concatenated(parts)
+    def read(self, numbers: Ints) -> Records:
+        """The numbers rise."""
+        firsts = np.minimum(numbers - numbers % SEGMENT, self._sealed)
+        edges = [0, *(np.flatnonzero(np.diff(firsts)) + 1).tolist(), len(numbers)]
+        rows = numbers - firsts
+        return concatenated(
+            [
+                self._segment(int(firsts[start])).take(as_indices(rows[start:stop]))
+                for start, stop in pairwise(edges)
+            ]
+        )
 
-    def tidy(self, first: int) -> None:
-        """Move full segments out of memory, and drop those that end before record `first`."""
+    def drop_before(self, first: int) -> None:
+        """Drop the segments that end before a record."""
         while self.keys and self.start + SEGMENT <= first:
             self.keys.popleft()
+        if (unused := first - first % SEGMENT - self._sealed) > 0:
+            self._sealed += unused
+            self._tail = self._tail.take(range(unused, len(self._tail.ids)))
+
+    def seal(self) -> None:
+        """Move full segments out of memory."""
         tail = self._tail
         whole = len(tail.ids) - len(tail.ids) % SEGMENT
         for start in range(0, whole, SEGMENT):
-            self._sealed += SEGMENT
-            if self._sealed > first:
-                segment = tail.take(range(start, start + SEGMENT))
-                self.keys.append(self._spool.put(_hashes(segment).tobytes() + packed(segment)))
-        if whole:  # A copy, since a slice would hold on to its whole batch.
-            rest = list(range(whole, len(tail.ids)))
+            segment = tail.take(range(start, start + SEGMENT))
+            self.keys.append(self._spool.put(_hashes(segment).tobytes() + packed(segment)))
+        self._sealed += whole
+        if self._sealed > self._sealed_when_copied:  # A slice would hold on to its whole batch.
+            rest, self._sealed_when_copied = list(range(whole, len(tail.ids))), self._sealed
             self._tail = tail.take(rest) if rest else NO_RECORDS
 
     def hashes(self) -> list[Fingerprints]:
@@ -96,6 +104,14 @@ class RecordLog:
             data = self._spool.get(self.keys[(first - self.start) // SEGMENT])
             self._last_read = first, unpacked(data[_HASH_BYTES:])
         return self._last_read[1]
+
+
+def as_indices(rows: Ints) -> range | list[int]:
+    """As a range if they are one, since that is quicker to take."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+        return range(int(rows[0]), int(rows[-1]) + 1)
+    indices: list[int] = rows.tolist()
+    return indices
 
 
 def _hashes(records: Records) -> Fingerprints:

@@ -1,27 +1,20 @@
 """Finds exact repeats: records with the ID and the content of a recent one."""
 
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from cmdrift.numeric.arrays import Ints
-from cmdrift.numeric.compiled import kernel, unsigned
+from cmdrift.numeric.compiled import kernel
 from cmdrift.stream.fingerprints import Fingerprints, fingerprints
+from cmdrift.stream.hash_chains import buckets_for, find, link
+from cmdrift.stream.items import Table
 from cmdrift.stream.records import Records
 
 REMEMBERED = 10_000  # records
-_BUCKETS = 2048
-
-
-class _Table(NamedTuple):
-    """A hash table from which old entries drop out by being overwritten. It takes 116 KB."""
-
-    ring: Fingerprints  # by a record's number, modulo REMEMBERED
-    steps: NDArray[np.uint16]  # likewise: how far back the last record of the same bucket lies
-    newest: Ints  # by bucket, the number of its last record
+_ENTRY = np.dtype([("hash", np.uint64), ("step", np.uint16)])
 
 
 class RecentRecords:
@@ -33,7 +26,7 @@ class RecentRecords:
 
     def __init__(self, is_on: bool, settings: object) -> None:
         self._is_on, self._salt = is_on, zlib.crc32(msgspec.json.encode(settings))
-        self._table: _Table | None = None
+        self._table: tuple[Table, Ints] | None = None  # It takes 116 KB.
         self._count = 0
 
     def repeats(self, records: Records) -> set[int]:
@@ -51,7 +44,7 @@ class RecentRecords:
         """Oldest first."""
         if self._table is None:
             return np.empty(0, np.uint64)
-        return np.roll(self._table.ring[: self._count], -self._count)
+        return np.roll(self._table[0]["hash"][: self._count], -self._count)
 
     def restore(self, state: Fingerprints) -> None:
         if len(state):
@@ -59,26 +52,17 @@ class RecentRecords:
 
     def _add(self, prints: Fingerprints) -> list[int]:
         if self._table is None:
-            ring, steps = np.zeros(REMEMBERED, np.uint64), np.zeros(REMEMBERED, np.uint16)
-            self._table = _Table(ring, steps, np.full(_BUCKETS, -1))
+            self._table = np.zeros(REMEMBERED, _ENTRY), buckets_for(REMEMBERED)
         rows: list[int] = _look_up_and_add(prints, self._count, *self._table).tolist()
         self._count += len(prints)
         return rows
 
 
 @kernel
-def _look_up_and_add(
-    prints: Fingerprints, count: int, ring: Fingerprints, steps: NDArray[np.uint16], newest: Ints
-) -> Ints:
+def _look_up_and_add(prints: Fingerprints, count: int, ring: Table, newest: Ints) -> Ints:
     """The rows whose fingerprint was among the REMEMBERED before it."""
     is_repeat = np.zeros(len(prints), np.bool_)
     for row, fingerprint in enumerate(prints):
-        number, bucket = count + row, fingerprint % unsigned(_BUCKETS)
-        earlier, oldest = newest[bucket], max(number - REMEMBERED, 0)
-        step = min(number - earlier, REMEMBERED)
-        while earlier >= oldest and ring[unsigned(earlier) % unsigned(REMEMBERED)] != fingerprint:
-            earlier -= steps[unsigned(earlier) % unsigned(REMEMBERED)]
-        is_repeat[row] = earlier >= oldest
-        ring[number % REMEMBERED], steps[number % REMEMBERED] = fingerprint, step
-        newest[bucket] = number
+        is_repeat[row] = find(ring, newest, max(count + row - REMEMBERED, 0), fingerprint) >= 0
+        link(ring, newest, count + row, fingerprint)
     return np.flatnonzero(is_repeat)

@@ -1,151 +1,151 @@
 """A queue of records that await their labels, or of labels that await their records."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
-from cmdrift.numeric.arrays import State
-from cmdrift.results import Id, Label, UserScore
-from cmdrift.stream.fingerprints import Fingerprints
-from cmdrift.stream.id_index import IdIndex
+from cmdrift.numeric.arrays import Ints, State
+from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.stream.deadlines import Deadlines
+from cmdrift.stream.hash_chains import buckets_for, find, link
+from cmdrift.stream.items import Item, Table, codes, integers, item_state, new_item
 from cmdrift.stream.record_log import SEGMENT, RecordLog, Spool
-from cmdrift.stream.records import Records, Source
 
 # An entry's status. With one of the last three it has left the queue.
-UNLABELLED, LABELLED, SETTLED, DEAD_LETTERED, WITHDRAWN = range(5)
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+UNLABELLED, LABELLED, SETTLED, DEAD_LETTERED, WITHDRAWN = codes(5)
+UNKNOWN = -1  # in place of a status
+NO_NOTE: Any = np.int64(-1)
+
+# What a `note` means is up to the queue's user.
+_ENTRY = np.dtype(
+    [("hash", np.uint64), ("step", np.uint32), ("status", np.uint8), ("note", np.int32)]
+)
+# `first` is the oldest entry that can be found, and `head` the oldest that has not left.
+_COUNTS = np.dtype(integers("first", "head", "end", "waiting"))
 
 
-class LateLabel(NamedTuple):
-    """A label that came in a message of its own."""
+class Queue(NamedTuple):
+    """As the kernels take it."""
 
-    value: Label
-    user_prediction: Label | None
-    source: Source
-    score: UserScore | None = None
-
-    def as_source(self, name: Id) -> Source:
-        return self.source.of_label(name, self.value)
+    counts: Item
+    ring: Table
+    newest: Ints
+    deadlines: Deadlines
 
 
 class WaitingQueue:
-    """Entries are numbered from 0. Memory holds only their IDs' hashes, statuses and labels."""
+    """Entries are numbered from 0. Memory holds 17 bytes of each, and `log` its record."""
 
-    def __init__(self, spool: Spool) -> None:
-        self.log = RecordLog(spool)
-        self.first = 0  # the oldest entry that can be found
-        self.head = 0  # the oldest that has not left
-        self.end = 0
-        self.waiting = 0
-        self._index, self._statuses = IdIndex(), bytearray()
-        self._labels: dict[int, bytearray] = {}  # by segment, a line of JSON for each
-        self._numbers: dict[int, int] = {}  # by hash, of those that were looked up or added
+    def __init__(self, spool: Spool, wait: int) -> None:
+        self.log, self._wait = RecordLog(spool), wait
+        counts = new_item(_COUNTS, {})
+        self.view = Queue(counts, np.zeros(1, _ENTRY), buckets_for(1), Deadlines.of(wait))
 
     @property
-    def span(self) -> int:
-        return self.end - self.head
+    def head(self) -> int:
+        return int(self.view.counts["head"])
 
-    def look_up(self, hashes: Fingerprints) -> None:
-        """Let `find` answer for these, until `forget_look_ups`."""
-        if self.first < self.end:
-            numbers = self._index.find(hashes)
-            found = numbers >= 0
-            self._numbers.update(zip(hashes[found].tolist(), numbers[found].tolist(), strict=True))
+    @property
+    def end(self) -> int:
+        return int(self.view.counts["end"])
 
-    def find(self, key: int) -> tuple[int, int | None]:
-        """The number and status of the newest entry with an ID's hash, or None for its status."""
-        number = self._numbers.get(key, -1)
-        return number, self._statuses[number - self._index.start] if number >= self.first else None
+    @property
+    def waiting(self) -> int:
+        return int(self.view.counts["waiting"])
 
-    def add(self, key: int, status: int) -> int:
-        """Give the entry's record to `log` before it is read."""
-        self._numbers[key] = number = self.end
-        self._index.hashes.append(key)
-        self._statuses.append(status)
-        self.end += 1
-        self.waiting += 1
-        return number
+    def with_room(self, entries: int) -> Queue:
+        counts, ring, newest, deadlines = self.view
+        needed = self.end - int(counts["first"]) + entries
+        if not needed <= len(ring) <= 4 * needed + 4096:
+            size = needed + needed // 4 + 1
+            ring, newest = np.zeros(size, _ENTRY), buckets_for(2 * size)
+            _move(self.view.ring, counts["first"], self.end, ring, newest)
+        self.view = Queue(counts, ring, newest, deadlines.with_room(entries))
+        return self.view
 
-    def key(self, number: int) -> int:
-        return self._index.hashes[number - self._index.start]
+    def pieces(self, start: int) -> tuple[Table, Table]:
+        """The entries from a number on, in two views of the ring."""
+        ring, count = self.view.ring, self.end - start
+        earlier = ring[start % len(ring) :][:count]
+        return earlier, ring[: count - len(earlier)]
 
-    def status(self, number: int) -> int:
-        return self._statuses[number - self._index.start]
-
-    def set_status(self, number: int, status: int) -> None:
-        self._statuses[number - self._index.start] = status
-
-    def remove(self, number: int, status: int, remembered: int = 0) -> None:
-        """The IDs of the last `remembered` entries before the head can still be found."""
-        statuses, start = self._statuses, self._index.start
-        statuses[number - start] = status
-        self.waiting -= 1
-        while self.head < self.end and statuses[self.head - start] >= SETTLED:
-            self.head += 1
-        self.first = max(self.first, self.head - remembered)
-
-    def label(self, number: int) -> LateLabel | None:
-        lines, span = self._line(number)
-        if not span:
-            return None
-        _, value, theirs, offset, origin, *score = _decode(lines[span])
-        return LateLabel(value, theirs, Source(offset, b"", origin), *score)
-
-    def set_label(self, number: int, label: LateLabel) -> None:
-        lines, span = self._line(number)
-        if span:
-            del lines[span]
-        offset, _, origin = label.source
-        score = () if label.score is None else (label.score,)
-        lines += b"\n" + _encode((number % SEGMENT, *label[:2], offset, origin, *score))
-        self._labels[number // SEGMENT] = lines
-        self.set_status(number, LABELLED)
-
-    def entries(self) -> Iterator[tuple[Records, list[LateLabel | None]]]:
-        """Those that wait, a few at a time."""
+    def entries(self) -> Iterator[tuple[Ints, Table]]:
+        """The numbers and entries of those that wait, a few at a time."""
         for start in range(self.head - self.head % SEGMENT, self.end, SEGMENT):
-            span = range(max(start, self.head), min(start + SEGMENT, self.end))
-            if numbers := [number for number in span if self.status(number) < SETTLED]:
-                yield self.log.read(numbers), list(map(self.label, numbers))
-
-    def tidy(self) -> None:
-        """Free what is no longer needed. Every entry's record must be in `log`."""
-        for segment in range(self.log.start // SEGMENT, self.head // SEGMENT):
-            self._labels.pop(segment, None)
-        self.log.tidy(self.head)
-        unused = min(self.first, self.log.start) - self._index.start
-        if unused > len(self._statuses) // 8:
-            del self._statuses[:unused]
-            self._index.drop_before(self._index.start + unused)
-
-    def forget_look_ups(self) -> None:
-        self._numbers = {}
+            numbers = np.arange(max(start, self.head), min(start + SEGMENT, self.end))
+            entries = self.view.ring.take(numbers, mode="wrap")
+            if (waits := entries["status"] < SETTLED).any():
+                yield numbers[waits], entries[waits]
 
     def state(self) -> State:
-        start = min(self.first, self.log.start)
-        skipped, logged = start - self._index.start, self.log.start - self._index.start
+        """The log has the hashes of its own records."""
+        first = int(self.view.counts["first"])
+        pieces, unlogged = self.pieces(first), max(self.log.start - first, 0)
         return {
-            "counts": [self.first, self.head, self.end, self.waiting],
+            "counts": item_state(self.view.counts),
             "log": self.log.state(),
-            "earlier_hashes": self._index.hashes[skipped:logged].tobytes(),
-            "statuses": bytes(self._statuses[skipped:]),
-            "labels": [[number, bytes(lines)] for number, lines in sorted(self._labels.items())],
+            "earlier_hashes": np.concatenate([p["hash"][:unlogged] for p in pieces])[:unlogged],
+            "statuses": np.concatenate([piece["status"] for piece in pieces]),
+            "notes": np.concatenate([piece["note"] for piece in self.pieces(self.head)]),
+            "deadlines": self.view.deadlines.state(),
         }
 
     def restore(self, state: State) -> None:
-        self.first, self.head, self.end, self.waiting = state["counts"]
+        counts = new_item(_COUNTS, state["counts"])
+        first, head, end, _ = counts.item()
         self.log.restore(state["log"])
-        self._index = IdIndex(min(self.first, self.log.start))
-        for hashes in (np.frombuffer(state["earlier_hashes"], np.uint64), *self.log.hashes()):
-            self._index.hashes.frombytes(hashes.tobytes())
-        self._statuses = bytearray(state["statuses"])
-        self._labels = {number: bytearray(lines) for number, lines in state["labels"]}
+        size = end - first + (end - first) // 4 + 1
+        deadlines = Deadlines.of(self._wait, state["deadlines"])
+        self.view = Queue(counts, np.zeros(size, _ENTRY), buckets_for(2 * size), deadlines)
+        hashes = np.concatenate([state["earlier_hashes"], *self.log.hashes()])
+        columns = {
+            "hash": (first, hashes[len(hashes) - (end - first) :]),
+            "status": (first, state["statuses"]),
+            "note": (head, state["notes"]),
+        }
+        for name, (start, values) in columns.items():
+            earlier, later = self.pieces(start)
+            earlier[name], later[name] = np.split(values, [len(earlier)])
+        _move(self.view.ring, first, end, self.view.ring, self.view.newest)
 
-    def _line(self, number: int) -> tuple[bytearray, slice | None]:
-        lines = self._labels.get(number // SEGMENT) or bytearray()
-        if (start := lines.rfind(b"\n[%d," % (number % SEGMENT))) < 0:
-            return lines, None
-        stop = lines.find(b"\n", start + 1)
-        return lines, slice(start, stop if stop > 0 else None)
+
+@kernel
+def _move(source: Table, first: int, end: int, ring: Table, newest: Ints) -> None:
+    for number in range(first, end):
+        old, new = source[number % len(source)], ring[number % len(ring)]
+        new.status, new.note = old.status, old.note
+        link(ring, newest, number, old.hash)
+
+
+@inner
+def look_up(queue: Queue, key: np.uint64) -> tuple[int, int]:
+    """The number and status of the newest entry with an ID's hash."""
+    number = find(queue.ring, queue.newest, queue.counts.first, key)
+    return number, queue.ring[number % len(queue.ring)].status if number >= 0 else UNKNOWN
+
+
+@inner
+def append(queue: Queue, key: np.uint64, status: int, note: int) -> int:
+    """Give the entry's record to `log` before it is read."""
+    counts, number = queue.counts, queue.counts.end
+    link(queue.ring, queue.newest, number, key)
+    entry = queue.ring[number % len(queue.ring)]
+    entry.status, entry.note = status, note
+    counts.end += 1
+    counts.waiting += 1
+    return int(number)
+
+
+@inner
+def remove(queue: Queue, number: int, status: int, remembered: int) -> int:
+    """Gives its note. The IDs of the last `remembered` entries before the head can be found."""
+    counts, ring = queue.counts, queue.ring
+    entry = ring[number % len(ring)]
+    note: int = entry.note
+    entry.status, entry.note = status, NO_NOTE
+    counts.waiting -= 1
+    while counts.head < counts.end and ring[counts.head % len(ring)].status >= SETTLED:
+        counts.head += 1
+    counts.first = max(counts.first, counts.head - remembered)
+    return note

@@ -203,3 +203,10 @@ def test_heartbeats_do_not_make_labels_of_the_instances_between_them():
     beats = ({"kind": "heartbeat", "node": at % 3} for at in range(200))
     messages = [each for pair in zip(beats, records(200), strict=True) for each in pair]
     assert Driver().send(messages).status().position == 200
+
+
+def test_a_bad_label_that_came_before_any_record_is_dead_lettered_once_records_come():
+    rows = [{"id": at, "x1": at % 7, "x2": 1 + at} for at in range(9)]
+    labels = [{"id": 0, "ts": 1, "label": label} for label in ("UP", "x" * 300)]
+    driver = Driver().send([*labels, *rows])
+    assert (driver.causes, driver.processor.counts.joined) == (["bad_label"], 1)

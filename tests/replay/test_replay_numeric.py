@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from cmdrift.stream.lateness import Lateness
+from cmdrift.stream.items import new_item
+from cmdrift.stream.lateness import LATENESS, observe_label
 from cmdrift_worker import ModelClient
 from cmdrift_worker.client.versions import Average
 from cmdrift_worker.live.metrics import PartitionMetrics
@@ -56,11 +57,11 @@ def test_late_numbers_are_scored_as_first_predicted_and_feed_no_accuracy_metric(
 
 
 def test_sampling_thins_all_numbers_alike_and_the_joins_counts_stay_small():
-    rng, sampler, lateness = np.random.default_rng(0), Sampler(), Lateness()
+    rng, sampler, lateness = np.random.default_rng(0), Sampler(), new_item(LATENESS, {})
     labels = rng.lognormal(3, 1, 5000).round().tolist()
     weights = [sampler.weight(label, True, 0.25) for label in labels]
     assert (set(weights[400:]), list(sampler.counts)) == ({4.0}, [""])
     for number in np.argsort(np.arange(5000) + labels).tolist():  # each comes at its delivery
-        lateness.observe(number, str(labels[number] + rng.random()))
-    assert len(lateness.counts) <= 65
-    assert np.quantile(labels, 0.98) < lateness.horizon < 4 * max(labels)
+        observe_label(lateness, number, int(rng.integers(2, 2**32)))
+    assert lateness["counts"][-1].sum() == 5000 - 64
+    assert np.quantile(labels, 0.98) < lateness["horizon"] < 4 * max(labels)

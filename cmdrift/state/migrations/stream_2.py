@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from cmdrift.results import NO_TIME
 from cmdrift.state.codec import Format
 
 State = dict[str, Any]
@@ -50,24 +51,18 @@ def _workers_stream(state: State) -> State:
 
 def _join(waiting: State, habits: State) -> State:
     """Waiting records have no time. Under `label_wait` theirs begins with the next record's."""
-    records, count = json.loads(waiting["records"]), len(waiting["sources"])
-    fields = {
-        "names": habits["record_fields"],
-        "fewest": len(habits["usual_fields"]),
+    records = json.loads(waiting["records"])
+    kinds = {
         "unlabelled": habits["unlabelled"],
         "labelled": habits["unmatched"],
         "has_joined": habits["has_joined"],
     }
+    fields = {"names": habits["record_fields"], "fewest": len(habits["usual_fields"])}
+    learnt = {"tally": {"credit": 200_000}, "clock": {"now": NO_TIME}, "lateness": {}}
     return {
         "queues": [_queue(records, waiting["sources"]), _queue([], []), _queue([], [])],
-        "overdue_numbers": b"",
-        "deadlines": [
-            {"due": 0, "groups": [[0, 2**62, 2**62]] * bool(count)},
-            {"due": 0, "groups": []},
-        ],
-        "learnt": msgspec.json.encode({"clock": {}, "lateness": {}, "fields": fields}),
-        "credit": 200_000,
-        "told": [],
+        "labels": {"offset_steps": np.empty(0, np.int64), "columns": b"{}"},
+        "learnt": msgspec.json.encode(learnt | {"fields": fields | {"kinds": kinds}}),
         "recent": np.empty(0, np.uint64),
     }
 
@@ -84,11 +79,12 @@ def _queue(records: list[Any], sources: list[Any]) -> State:
     originals = [original for _, original in sources]
     tail = {"values": msgspec.json.encode(columns), "numbers": None, "originals": originals}
     return {
-        "counts": [0, 0, len(records), len(records)],
+        "counts": {"first": 0, "head": 0, "end": len(records), "waiting": len(records)},
         "log": {"keys": [], "sealed": 0, "tail": Format("records").encode(tail)},
-        "earlier_hashes": b"",
-        "statuses": bytes(len(records)),
-        "labels": [],
+        "earlier_hashes": np.empty(0, np.uint64),
+        "statuses": np.zeros(len(records), np.uint8),
+        "notes": np.full(len(records), -1, np.int32),
+        "deadlines": {"due": 0, "groups": [[0, 2**62, 2**62]] * bool(records)},
     }
 
 

@@ -63,7 +63,7 @@ class History:
             survey.add(records, self._known_as(records))
             if not self._has_late_labels:
                 study(fields, records)
-        if fields.labelled and fields.unlabelled:
+        if fields.kinds["labelled"] and fields.kinds["unlabelled"]:
             self._labels.take_from(self._messages(), fields)
             survey = Survey(regions)
             for records in map(self._labels.without_labels, self._messages()):

@@ -54,12 +54,13 @@ class LabelStore:
         """The labels that are among the records. Each is of a record in its own stream."""
         self._is_by_stream = self._has_labels = True
         for records in chunks:
+            are_labels = fields.are_labels(records.features).tolist()
             rows = (
                 (
                     records.order[at],
                     name,
                     None if label is None else msgspec.json.encode(label),
-                    label is not None and fields.is_label(row_at(records.features, at)),
+                    label is not None and are_labels[at],
                 )
                 for at, (name, label) in enumerate(
                     zip(self._names(records), records.labels, strict=True)
@@ -99,8 +100,8 @@ def study(fields: RecordFields, records: Records) -> None:
     """Count the messages with IDs of their own, and note the fields of the first unlabelled."""
     for at, (name, label) in enumerate(zip(records.own_ids or (), records.labels, strict=False)):
         if label is not None:
-            fields.labelled += bool(name)
+            fields.kinds["labelled"] += bool(name)
         elif name:
-            fields.unlabelled += 1
-            if fields.unlabelled <= STUDIED:
+            fields.kinds["unlabelled"] += 1
+            if fields.kinds["unlabelled"] <= STUDIED:
                 fields.study(row_at(records.features, at))
