@@ -73,8 +73,9 @@ def top_competence_areas(drift: Drift, share: float | None) -> Flags:
     space = space_of(np.ones(drift.X.shape[1]), "euclidean")
     sets = competence_model(points, space, "nearest_enemy")
     is_current = np.arange(len(drift.y)) >= len(drift.truth)
-    share = empirical_distance(sets, is_current) if share is None else share
-    ranked = np.argsort(-discrepancies(sets, is_current), kind="stable")
+    differences = discrepancies(sets, is_current)
+    share = empirical_distance(differences) if share is None else share
+    ranked = np.argsort(-differences, kind="stable")
     marked = np.zeros(len(drift.y), np.bool_)
     for j in ranked[: math.ceil(share * len(ranked))]:
         marked[sets.members[sets.starts[j] : sets.starts[j + 1]]] = True

@@ -1,20 +1,28 @@
 """CM-DD on a stream: the competence test between w_p and w_c, once a stride."""
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors import Context, Detector, Evidence
-from cmdrift.detectors.statistics.competence import PERMUTATIONS_AT_ONCE, PermutationTest
-from cmdrift.numeric.neighbors import Points, space_of
+from cmdrift.detectors.statistics.competence import (
+    PERMUTATIONS_AT_ONCE,
+    CompetenceModel,
+    PermutationTest,
+)
+from cmdrift.numeric.neighbors import space_of
 
 PAPER_SIGNIFICANCE = 0.05
 PERMUTATIONS = 500
 MOST_EVIDENCE = 99
 
 
+@dataclass
 class CMDDDetector(Detector):
+    _model: CompetenceModel = field(default_factory=CompetenceModel, init=False, compare=False)
+
     share = 0.15
     starts_cmdrdi = True
 
@@ -31,15 +39,21 @@ class CMDDDetector(Detector):
             since, needed, significance = errors.start, 2 * window, PAPER_SIGNIFICANCE
         if end - since < needed:
             return None
-        columns, labels = predictor.history.between(max(end - 2 * window, since), end)
+        points = predictor.history.latest(min(2 * window, end - since))
+        space, model = predictor.space, None
         if config.scale:
-            columns = predictor.scaling.sketch(columns)
-        points, space = Points(columns, labels), space_of(np.ones(len(columns)), config.metric)
-        test = PermutationTest(points, window, space, config.solve, [config.seed, end])
+            points = points._replace(columns=predictor.scaling.sketch(points.columns))
+            space = space_of(np.ones(len(points.columns)), config.metric)
+        else:  # distances hold from one test to the next
+            model = self._model
+        seed, first = [config.seed, end], end - len(points.labels)
+        test = PermutationTest(points, window, space, config.solve, seed, model, first)
         test.permute(PERMUTATIONS_AT_ONCE)
-        is_beyond_doubt = test.tail_p_value() < significance * 1e-4 and not config.is_paper
-        if test.p_value() < 0.06 + 2 * significance and not is_beyond_doubt:
-            test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE)
+        if test.p_value() < 0.06 + 2 * significance:
+            if config.is_paper:
+                test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE, significance)
+            elif test.tail_p_value() >= significance * 1e-4:  # or else it is beyond doubt
+                test.permute(PERMUTATIONS - PERMUTATIONS_AT_ONCE)
         result = Evidence(
             -math.log10(max(test.tail_p_value(), 10**-MOST_EVIDENCE)), -math.log10(significance)
         )

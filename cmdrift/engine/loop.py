@@ -23,7 +23,7 @@ from cmdrift.engine.locating import locate
 from cmdrift.engine.monitor import DriftMonitor, Timer
 from cmdrift.engine.output import EngineOutput, LocatedRegion, Publication, Transition
 from cmdrift.engine.publishing import Staleness
-from cmdrift.engine.repair import admit_latest, repair, repair_by_cmdrdi
+from cmdrift.engine.repair import Repairer
 from cmdrift.learners.forest import LONG_MEMORY
 from cmdrift.learners.lateness import Lateness
 from cmdrift.learners.predictor import Predictor, checked
@@ -91,6 +91,7 @@ class Engine:
         self._history.reserve(max(rows_held(config), stored) + config.stride)
         start.served = start.predictor.committee and (start.served or start.predictor.published())
         self.timer: Timer = nullcontext
+        self._repairer = Repairer(config, start.predictor)
         self._stop, self._limit = self._next_stop(), start.monitor.error_limit(config)
         if self._scan.peak >= self._limit:  # it was reached under other settings
             self._scan.peak = 0.0
@@ -298,9 +299,9 @@ class Engine:
             is_drifting |= detector_class(alarm.reading.detector).starts_cmdrdi
         if is_review:
             if config.is_paper and is_drifting:
-                repair_by_cmdrdi(config, self._predictor)
+                self._repairer.repair_by_cmdrdi()
             else:
-                admit_latest(config, self._predictor, parts.progress.admitted_to)
+                self._repairer.admit_latest(parts.progress.admitted_to)
             parts.progress.admitted_to = position
         if is_review or is_repaired:
             self._predictor.sample.tidy(config.sample_size, protect_classes=not config.is_paper)
@@ -378,7 +379,7 @@ class Engine:
         # RNR needs some rows to go on. The paper repairs at each of CM-DD's alarms instead.
         if end - onset >= config.window // 4 and not config.is_paper:
             start = max(onset, end - config.window)
-            repair(config, self._predictor, located.definition.contains, start)
+            self._repairer.repair(located.definition.contains, start)
         return True
 
     def _locate(self, episode: OpenEpisode, status: Status, end: int) -> LocatedRegion:

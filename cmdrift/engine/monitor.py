@@ -138,7 +138,9 @@ class DriftMonitor:
             if reading.evidence < reading.threshold:
                 continue
             if paper:
-                yield paper.judged(reading, sees_errors, self.last_change, predictor, window)
+                yield paper.judged(
+                    reading, sees_errors, self.last_change, predictor, window, episode()
+                )
             elif alarm := self._judged(reading, sees_errors, episode(), config):
                 yield alarm
         if paper:

@@ -14,10 +14,7 @@ from cmdrift.detectors.statistics.paper.kinds import has_moved, is_relabelled, r
 from cmdrift.engine.alarms import Alarm
 from cmdrift.engine.episodes import CHECK_EVERY, LONGEST, OpenEpisode
 from cmdrift.engine.output import DetectorReading
-from cmdrift.learners.knn import MEDIUM, latest_neighbors
 from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import MiniBatch
-from cmdrift.numeric.history import HistoryView
 from cmdrift.numeric.neighbors import Points
 from cmdrift.state.storage import copy_of
 
@@ -53,14 +50,9 @@ class PaperJudge:
 
     def enter(self, rows: int, predictor: Predictor, episode: OpenEpisode | None) -> None:
         """Count the latest rows, in the trial of an unconfirmed change too."""
-        history = predictor.history
-        columns, labels = history.latest(rows)
-        batch = MiniBatch(columns.T.copy(), labels, history.end - rows)
-        past = HistoryView(history.buffer, history.first, predictor.concept_start)
-        neighbors = latest_neighbors(past, batch, predictor.space).positions[:, slice(*MEDIUM)]
-        self.test.enter(batch, neighbors)
+        self.test.enter(rows, predictor)
         if episode and episode.is_change and not episode.confirmed:
-            _test_of(episode.alarm).enter(batch, neighbors)
+            _test_of(episode.alarm).enter(rows, predictor)
 
     def judged(
         self,
@@ -69,6 +61,7 @@ class PaperJudge:
         since: int,
         predictor: Predictor,
         window: int,
+        episode: OpenEpisode | None,
     ) -> Alarm:
         """`since` is where the last change was noticed."""
         history, test, end = predictor.history, self.test, predictor.history.end
@@ -76,6 +69,8 @@ class PaperJudge:
             onset = max(test.onset(), end - window)
         elif sees_errors:
             onset = end - window // 2
+        elif episode:  # it takes in an extension, wherever that began
+            return Alarm(reading, end - 1, "extension", None, test)
         else:
             start = min(max(end - 2 * window, since), end - 2)
             onset = start + rows_before_move(history.between(start, end), predictor.scaling)

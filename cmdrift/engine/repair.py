@@ -3,49 +3,67 @@
 import numpy as np
 
 from cmdrift.config.method import Config
-from cmdrift.learners.noise import reduce_noise
+from cmdrift.detectors.statistics.competence import CompetenceModel
+from cmdrift.learners.noise import NoiseFilter
 from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import Ints
-from cmdrift.numeric.neighbors import Points, subset
+from cmdrift.numeric.arrays import Flags
+from cmdrift.numeric.neighbors import Points, pooled, subset
 from cmdrift.region import Membership
-from cmdrift.region.cmdrdi import discrepancy_density
+from cmdrift.region.cmdrdi import marked
 
 
-def _cleaned(config: Config, predictor: Predictor, start: int) -> tuple[Points, Ints]:
-    """The rows from `start` on that survive RNR, and their positions."""
-    history = predictor.history
-    window = history.between(start, history.end)
-    kept = reduce_noise(window, predictor.space, config.neighbors)
-    if not config.is_paper:
-        # Next to a common class, every row of a rare one looks like noise.
-        kept |= np.bincount(window.labels)[window.labels] <= 2 * config.neighbors
-    rows = np.flatnonzero(kept)
-    return subset(window, rows), history.end - len(kept) + rows
+class Repairer:
+    """It is not stored: all that it keeps only saves time when the windows slide by a few rows."""
 
+    def __init__(self, config: Config, predictor: Predictor) -> None:
+        self._config, self._predictor = config, predictor
+        self._previous, self._current, self._model = NoiseFilter(), NoiseFilter(), CompetenceModel()
 
-def admit_latest(config: Config, predictor: Predictor, since: int) -> None:
-    """The no-drift branch, for the rows from `since` on."""
-    history = predictor.history
-    if config.is_paper and not since:  # the initial training set, as it is
-        predictor.sample.add(history.latest(history.end), np.arange(history.end))
-        return
-    clean, positions = _cleaned(config, predictor, history.end - config.window)
-    new = np.flatnonzero(positions >= since)
-    predictor.sample.add(subset(clean, new), positions[new])
-    # This can wear the sample down to one row, so by default a row's own record disables it.
-    if config.is_paper:
-        predictor.sample.drop_contradicted(since, predictor.space, config.neighbors)
+    def admit_latest(self, since: int) -> None:
+        """The no-drift branch, for the rows from `since` on."""
+        config, predictor, history = self._config, self._predictor, self._predictor.history
+        if config.is_paper and not since:  # the initial training set, as it is
+            predictor.sample.add(history.latest(history.end), np.arange(history.end))
+            return
+        window = history.latest(config.window)
+        kept, first = self._survivors(window), history.end - len(window.labels)
+        kept[: max(since - first, 0)] = False
+        if len(new := kept.nonzero()[0]):
+            predictor.sample.add(subset(window, new), first + new)
+        # This can wear the sample down to one row, so by default a row's own record disables it.
+        if config.is_paper and len(new):
+            predictor.sample.drop_contradicted(since, predictor.space, config.neighbors)
 
+    def repair(self, region: Membership, start: int) -> None:
+        """The drift branch, with the rows from `start` on as the new concept."""
+        predictor, history = self._predictor, self._predictor.history
+        window = history.between(start, history.end)
+        rows = self._survivors(window).nonzero()[0]
+        clean, positions = subset(window, rows), history.end - len(window.labels) + rows
+        inside, k = region(clean.columns), self._config.neighbors
+        predictor.sample.repair(clean, positions, inside, region, predictor.space, k)
 
-def repair(config: Config, predictor: Predictor, region: Membership, start: int) -> None:
-    """The drift branch, with the rows from `start` on as the new concept."""
-    clean, positions = _cleaned(config, predictor, start)
-    predictor.sample.repair(clean, positions, region, predictor.space, config.neighbors)
+    def repair_by_cmdrdi(self) -> None:
+        """The drift branch as the paper has it, on the two sliding windows."""
+        config, predictor, history = self._config, self._predictor, self._predictor.history
+        space, k, middle = predictor.space, config.neighbors, history.end - config.window
+        first = middle - config.window
+        previous, current = history.between(first, middle), history.latest(config.window)
+        old = self._previous.survivors(previous, first, space, k).nonzero()[0]
+        new = self._survivors(current).nonzero()[0]
+        clean, positions = subset(current, new), np.concatenate((first + old, middle + new))
+        points = pooled(subset(previous, old), clean)
+        sets = self._model.of(points, positions, space, config.solve)
+        density, inside = marked(sets, points.columns, positions >= middle, space)
+        predictor.sample.repair(clean, middle + new, inside[len(old) :], density.contains, space, k)
 
-
-def repair_by_cmdrdi(config: Config, predictor: Predictor) -> None:
-    """The drift branch as the paper has it, on the two sliding windows."""
-    history, middle = predictor.history, predictor.history.end - config.window
-    previous = history.between(middle - config.window, middle)
-    density = discrepancy_density(previous, history.latest(config.window), predictor.space, config)
-    repair(config, predictor, density.contains, middle)
+    def _survivors(self, latest: Points) -> Flags:
+        config, predictor = self._config, self._predictor
+        # Scaled distances change between calls, so there would be nothing to keep.
+        noise = NoiseFilter() if config.scale else self._current
+        first = predictor.history.end - len(latest.labels)
+        kept = noise.survivors(latest, first, predictor.space, config.neighbors)
+        if not config.is_paper:
+            # Next to a common class, every row of a rare one looks like noise.
+            kept |= np.bincount(latest.labels)[latest.labels] <= 2 * config.neighbors
+        return kept

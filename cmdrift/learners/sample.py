@@ -1,6 +1,7 @@
 """CM-DRIFT's filtered sample: Algorithm 3 of Dong and others (2021)."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -20,12 +21,13 @@ from cmdrift.numeric.neighbors import (
     search_among,
     subset,
 )
-from cmdrift.numeric.sets import is_among
+from cmdrift.numeric.sets import places_among
 from cmdrift.numeric.simd import WIDTH, at_most, load, ones
 
 RECORD_LENGTH = 10
 CONFIDENCE_Z = 1.96
 RESERVED_PER_CLASS = 20
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Standing(NamedTuple):
@@ -96,15 +98,81 @@ def query_sample(
     return neighbors
 
 
+def _verdict(record: int) -> int:
+    """1 or -1 once Wilson's interval for a row's accuracy lies above or below ½, and else 0."""
+    length, right = max(record.bit_length() - 1, 0), max(record.bit_count() - 1, 0)
+    is_clear = abs(right - length / 2) > CONFIDENCE_Z * math.sqrt(length / 4)
+    return is_clear * (1 if right > length / 2 else -1)
+
+
+_VERDICTS = np.array([_verdict(record) for record in range(2 ** (RECORD_LENGTH + 1))], np.int8)
+
+
 @kernel
-def _enable_by_record(standing: Standing) -> None:
-    """Switch a row off, or on again, once Wilson's interval for its accuracy leaves out ½."""
-    for row, record in enumerate(standing.records):
-        length = right = 0
-        while record > 1:
-            length, right, record = length + 1, right + (record & 1), record >> 1
-        if abs(right - length / 2) > CONFIDENCE_Z * np.sqrt(length / 4):
-            standing.enabled[row] = right > length / 2
+def _enable_by_record(records: Int32s, enabled: Flags) -> None:
+    for row in range(len(records)):
+        enabled[row] = _VERDICTS[unsigned(records[row])] + enabled[row] > 0
+
+
+@inner
+def _copy(source: Any, start: int, target: Any, at: int, count: int) -> None:
+    for i in range(count):
+        target[unsigned(at + i)] = source[unsigned(start + i)]
+
+
+@kernel
+def _exchanged(
+    points: Points, standing: Standing, leaving: Ints, joining: Points, positions: Ints
+) -> tuple[Points, Standing]:
+    """A sample less its `leaving` rows, and with those of `joining` that it lacks."""
+    rows, features = len(points.labels), len(points.columns)
+    stays = np.ones(rows, np.bool_)
+    for row in leaving:
+        stays[row] = False
+    sources, count, new = np.empty(rows + len(positions), np.int64), 0, 0  # ~i for joining row i
+    for row in range(rows + 1):
+        while new < len(positions) and (row == rows or positions[new] <= standing.positions[row]):
+            sources[unsigned(count)] = ~new
+            count += row == rows or positions[new] < standing.positions[row]
+            new += 1
+        if row < rows and stays[row]:
+            sources[unsigned(count)] = row
+            count += 1
+    columns, labels = np.empty((features, count), np.float32), np.empty(count, np.int64)
+    places, records = np.empty(count, np.int64), np.ones(count, np.int32)
+    enabled, surplus = np.ones(count, np.bool_), np.zeros(count, np.float32)
+    at = 0
+    while at < count:
+        source, run = sources[at], 1
+        if source < 0:
+            labels[at], places[at] = joining.labels[~source], positions[~source]
+            for feature in range(features):
+                columns[feature, at] = joining.columns[feature, ~source]
+        else:  # rows that stay together are copied together
+            while at + run < count and sources[unsigned(at + run)] == source + run:
+                run += 1
+            for feature in range(features):
+                _copy(points.columns[feature], source, columns[feature], at, run)
+            _copy(points.labels, source, labels, at, run)
+            _copy(standing.positions, source, places, at, run)
+            _copy(standing.records, source, records, at, run)
+            _copy(standing.enabled, source, enabled, at, run)
+            _copy(standing.surplus, source, surplus, at, run)
+        at += run
+    return Points(columns, labels), Standing(places, records, enabled, surplus)
+
+
+@kernel
+def _contradicted(points: Points, first: int, space: Space, k: int) -> Ints:
+    """The neighbours of other classes of the rows from `first` on."""
+    labels = points.labels
+    table = neighbor_table(points.columns, np.arange(first, len(labels)), space, k)
+    rows, count = np.empty(table.size, np.int64), 0
+    for i in range(len(table)):
+        for other in table[i]:
+            rows[count] = other
+            count += other >= 0 and labels[other] != labels[first + i]
+    return rows[:count]
 
 
 @kernel
@@ -131,49 +199,47 @@ class Sample:
         rows = np.flatnonzero(self.standing.enabled)
         return subset(self.points, rows), self.standing.positions[rows]
 
-    def add(self, points: Points, positions: Ints) -> None:
-        """Add the rows that are not in the sample yet."""
-        absent = np.flatnonzero(~is_among(positions, self.standing.positions))
-        joining = Sample.of(subset(points, absent), positions[absent])
-        self.points = pooled(self.points, joining.points)
-        pairs: Iterable[Any] = zip(self.standing, joining.standing, strict=True)
-        self.standing = Standing(*map(np.concatenate, pairs))
-        if (np.diff(self.standing.positions) < 0).any():
-            self._keep(np.argsort(self.standing.positions))
+    def add(self, points: Points, positions: Ints, leaving: Ints = _NO_ROWS) -> None:
+        """Add the rows that are not in the sample yet. Their positions ascend."""
+        self.points, self.standing = _exchanged(
+            self.points, self.standing, leaving, points, positions
+        )
 
     def drop_contradicted(self, since: int, space: Space, k: int) -> None:
         """The no-drift branch: rows from `since` on remove their neighbours of other classes."""
-        newcomers = np.flatnonzero(self.standing.positions >= since)
-        table = neighbor_table(self.points.columns, newcomers, space, k)
-        labels = self.points.labels
-        self._drop(table[(table >= 0) & (labels[table] != labels[newcomers, None])])
+        first = int(self.standing.positions.searchsorted(since))
+        self._drop(_contradicted(self.points, first, space, k))
 
     def repair(
         self,
         clean: Points,
         positions: Ints,
+        inside: Flags,
         contains: Callable[[Singles], Flags],
         space: Space,
         k: int,
     ) -> None:
-        """The drift branch: inside the region, `clean` rows join and oust those they contradict."""
-        is_suspect = contains(self.points.columns) & ~is_among(self.standing.positions, positions)
-        suspects = np.flatnonzero(is_suspect)
+        """The drift branch: `clean` rows `inside` a region join, and oust any they contradict."""
+        suspects = (places_among(self.standing.positions, positions) < 0).nonzero()[0]
+        if len(suspects):
+            suspects = suspects[contains(self.points.columns.take(suspects, axis=1))]
         context = pooled(subset(self.points, suspects), clean)
         table = neighbor_table(context.columns, np.arange(len(suspects)), space, k)
         disagrees = context.labels[table] != self.points.labels[suspects, None]
-        self._drop(suspects[((table >= len(suspects)) & disagrees).any(axis=1)])
-        inside = np.flatnonzero(contains(clean.columns))
-        self.add(subset(clean, inside), positions[inside])
+        ousted = suspects[((table >= len(suspects)) & disagrees).any(axis=1)]
+        joining = inside.nonzero()[0]
+        self.add(subset(clean, joining), positions[joining], ousted)
 
     def tidy(self, limit: int, protect_classes: bool) -> None:
         """Enable and disable rows by their records, and shed the least useful above the limit."""
-        _enable_by_record(self.standing)
-        labels, (_, _, enabled, surplus) = self.points.labels, self.standing
-        classes = int(labels.max(initial=0)) + 1
-        reserve = min(RESERVED_PER_CLASS, limit // (2 * classes) + 1) if protect_classes else 0
-        reserved = _newest_of_each_class(labels, classes, reserve)
-        enabled |= reserved
+        labels, (_, records, enabled, surplus) = self.points.labels, self.standing
+        _enable_by_record(records, enabled)
+        reserved: Flags | bool = False
+        if protect_classes:
+            classes = int(labels.max(initial=0)) + 1
+            reserve = min(RESERVED_PER_CLASS, limit // (2 * classes) + 1)
+            reserved = _newest_of_each_class(labels, classes, reserve)
+            enabled |= reserved
         if len(labels) > limit:
             surplus += 0.02  # so that rows which are never consulted leave in the end
             expendable = np.where(reserved, -np.inf, np.where(enabled, surplus, np.inf))
@@ -184,11 +250,4 @@ class Sample:
 
     def _drop(self, rows: Ints) -> None:
         if len(rows):
-            is_kept = np.ones(len(self.points.labels), np.bool_)
-            is_kept[rows] = False
-            self._keep(is_kept.nonzero()[0])
-
-    def _keep(self, rows: Ints) -> None:
-        self.points = subset(self.points, rows)
-        arrays: Iterable[Any] = self.standing
-        self.standing = Standing(*(array[rows] for array in arrays))
+            self.add(self.points, _NO_ROWS, rows)

@@ -89,13 +89,24 @@ def pack(contents: Contents) -> Packed[Contents]:
     return Packed(contents)
 
 
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _scrambled(_: Any, counter: Any) -> Any:
+    """MurmurHash3's finaliser. Written in Python, numba would widen each step to 64 bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = args[0].type
+        bits = builder.mul(args[0], word(0x9E3779B9))
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            bits = builder.mul(builder.xor(bits, builder.lshr(bits, word(shift))), word(factor))
+        return builder.lshr(bits, word(9))
+
+    return numba.int32(numba.uint32), emit
+
+
 @inner
 def uniform(counter: int) -> np.float32:
     """A random number from 0 up to 1 that depends only on the counter's low 32 bits.
 
-    This is MurmurHash3's finaliser. Unlike a generator it has no state, so it vectorises.
+    Unlike a generator it has no state, so it vectorises.
     """
-    bits = np.uint32(counter * 0x9E3779B9)
-    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
-    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
-    return np.float32(np.int32(bits >> np.uint32(9))) * np.float32(2.0**-23)
+    return np.float32(_scrambled(np.uint32(counter))) * np.float32(2.0**-23)

@@ -4,12 +4,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.numeric.arrays import Ints, Singles, grown
+from cmdrift.numeric.arrays import Floats, Int32s, Ints, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
 from cmdrift.numeric.neighbors import Points
 
 FARTHEST = 6  # scales from the centre; learners clip values here
 RELEVANCE_BINS = 8
+TALLIES = 4  # rows take turns at these, so that no count waits for the one before
 SKETCH_OWN, SKETCH_SUMS = 6, 6
 MOST_RELEVANT = 24
 FEW_VALUES = 40  # too few to show how a tail falls off
@@ -61,6 +62,14 @@ class Scaling(NamedTuple):
         return weights
 
 
+class _Tally(NamedTuple):
+    """Working memory for counting rows by class and bin. The last bin is for missing values."""
+
+    slots: Int32s  # where each row's bins begin
+    cells: Int32s
+    counts: Int32s
+
+
 @kernel
 def _summed(columns: Singles, ranking: Ints) -> Singles:
     sketch = np.zeros((SKETCH_OWN + SKETCH_SUMS, columns.shape[1]), np.float32)
@@ -108,39 +117,43 @@ def _without_outliers(ordered: Singles) -> Singles:
 
 
 @inner
-def _measure(column: Singles, ordered: Singles) -> tuple[float, float, float]:
-    """The mean, deviation and range of those values of a column that are among the ordered ones.
-
-    Values far past the 1% tails are pulled in.
-    """
+def _measure(ordered: Singles) -> tuple[float, float, float]:
+    """The mean, deviation and range of some values. Those far past the 1% tails are pulled in."""
     rows = len(ordered)
     tail = (rows + 90) // 100
     low, high = ordered[tail], ordered[rows - 1 - tail]
     reach = high - low if high > low else ordered[-1] - ordered[0]
     low, high = max(low - reach, ordered[0]), min(high + reach, ordered[-1])
     total = squares = 0.0
-    for value in column:
-        if ordered[0] <= value <= ordered[-1]:
-            above = np.float64(min(max(value, low), high) - low)
-            total += above
-            squares += above * above
+    row = 0
+    while row < rows:
+        value, count = ordered[unsigned(row)], 1
+        while row + 2 * count <= rows and ordered[unsigned(row + 2 * count - 1)] == value:
+            count *= 2  # equal values are taken together
+        above = np.float64(min(max(value, low), high) - low)
+        total, squares, row = total + count * above, squares + count * above * above, row + count
     return low + total / rows, np.sqrt(max(squares / rows - (total / rows) ** 2, 0)), high - low
 
 
-@kernel
-def _dependence(points: Points, feature: int, mean: float, deviation: float) -> tuple[float, int]:
+@inner
+def _dependence(
+    column: Singles, mean: float, deviation: float, tally: _Tally, table: Floats
+) -> tuple[float, int]:
     """Pearson's χ² between the label and the binned feature, and its degrees of freedom."""
-    labels, column = points.labels, points.columns[feature]
-    classes = 1
-    for label in labels:
-        classes = max(classes, label + 1)
-    table = np.zeros((RELEVANCE_BINS + 1, classes + 1))  # the last row and column are totals
+    (slots, cells_of, counts), classes = tally, table.shape[1] - 1
     per_unit, rows = 2 / deviation, 0
-    for row in range(len(labels)):
-        if not np.isnan(column[row]):
-            place = min(max((column[row] - mean) * per_unit + 4, 0), RELEVANCE_BINS - 1)
-            table[unsigned(np.int64(place)), unsigned(labels[row])] += 1
-            rows += 1
+    for row in range(len(column)):
+        place = min(max((column[row] - mean) * per_unit + 4, 0.0), RELEVANCE_BINS - 1.0)
+        place = RELEVANCE_BINS if np.isnan(column[row]) else place
+        cells_of[row] = slots[row] + np.int32(place)
+    counts[:], table[:] = 0, 0
+    for cell in cells_of:
+        counts[unsigned(cell)] += 1
+    for slot in range(TALLIES * classes):
+        for place in range(RELEVANCE_BINS):
+            count = counts[unsigned(slot * (RELEVANCE_BINS + 1) + place)]
+            table[place, unsigned(slot // TALLIES)] += count
+            rows += count
     for place in range(RELEVANCE_BINS):
         for label in range(classes):
             table[place, -1] += table[place, label]
@@ -157,7 +170,13 @@ def _dependence(points: Points, feature: int, mean: float, deviation: float) -> 
 
 @kernel
 def _update(scaling: Scaling, points: Points, ordered: Singles, trims: bool) -> None:
-    excess = np.zeros(len(ordered))
+    excess, classes, slots = np.zeros(len(ordered)), 1, np.empty(len(points.labels), np.int32)
+    for row, label in enumerate(points.labels):
+        classes = max(classes, label + 1)
+        slots[row] = (label * TALLIES + row % TALLIES) * (RELEVANCE_BINS + 1)
+    counts = np.empty(classes * TALLIES * (RELEVANCE_BINS + 1), np.int32)
+    tally = _Tally(slots, np.empty_like(slots), counts)
+    table = np.empty((RELEVANCE_BINS + 1, classes + 1))  # the last row and column are totals
     chance = 1.0  # about the most that an irrelevant feature scores
     for feature in range(len(ordered)):
         known = rows = ordered.shape[1]
@@ -166,12 +185,12 @@ def _update(scaling: Scaling, points: Points, ordered: Singles, trims: bool) -> 
         if not known:
             continue
         usual = _without_outliers(ordered[feature, :known]) if trims else ordered[feature, :known]
-        mean, deviation, span = _measure(points.columns[feature], usual)
+        mean, deviation, span = _measure(usual)
         if deviation > 1e-20:
             least = scaling.scale[feature] if known < min(FEWEST_KNOWN, rows) else 0.0
             # The range keeps a rare flag from outweighing all else whenever it is set.
             scaling.scale[feature] = max(deviation, span / 4, least)
-            statistic, freedom = _dependence(points, feature, mean, deviation)
+            statistic, freedom = _dependence(points.columns[feature], mean, deviation, tally, table)
             excess[feature] = max(statistic - freedom - np.sqrt(2 * freedom), 0)
             chance = max(chance, 3 * np.sqrt(2 * freedom) + 1)
         # The centre stands in for missing values, so its jitter would look like drift.
@@ -190,8 +209,7 @@ def scaling_of(points: Points, earlier: Scaling | None = None, trims: bool = Fal
 
     A constant feature keeps its earlier scale, and one without values its centre too.
     """
-    scaling = Scaling.unit(len(points.columns))
-    if earlier:
-        scaling.center[:], scaling.scale[:] = earlier.center, earlier.scale
+    center, scale, relevance = earlier or Scaling.unit(len(points.columns))
+    scaling = Scaling(center.copy(), scale.copy(), relevance.copy())
     _update(scaling, points, np.sort(points.columns, axis=1), trims)
     return scaling

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmdrift.numeric.arrays import Flags, Int32s, Ints
-from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.compiled import kernel, unsigned
 
 
 class Sets(NamedTuple):
@@ -21,14 +21,15 @@ def inverted(sets: Sets) -> Sets:
     rows = len(sets.starts) - 1
     starts = np.zeros(rows + 1, np.int64)
     for member in sets.members:
-        starts[member + 1] += 1
+        starts[unsigned(member + 1)] += 1
     for row in range(rows):
         starts[row + 1] += starts[row]
     members = np.empty_like(sets.members)
     free = starts.copy()
     for row in range(rows):
-        for member in sets.members[sets.starts[row] : sets.starts[row + 1]]:
-            members[free[member]] = row
+        for i in range(sets.starts[row], sets.starts[row + 1]):
+            member = unsigned(sets.members[unsigned(i)])
+            members[unsigned(free[member])] = row
             free[member] += 1
     return Sets(starts, members)
 

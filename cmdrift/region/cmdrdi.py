@@ -7,26 +7,24 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.competence import (
+    Related,
     competence_model,
     discrepancies,
     empirical_distance,
 )
 from cmdrift.learners.noise import reduce_noise
 from cmdrift.numeric.arrays import Flags, Floats, Singles
-from cmdrift.numeric.compiled import kernel
-from cmdrift.numeric.neighbors import EUCLIDEAN, Points, Space, distances, pooled, subset
-from cmdrift.numeric.sets import Sets
+from cmdrift.numeric.compiled import kernel, unsigned
+from cmdrift.numeric.neighbors import (
+    EUCLIDEAN,
+    Points,
+    Space,
+    pooled,
+    subset,
+)
+from cmdrift.region.cdde import Kernels, cdde_bounds, settled
 
 ROUNDING = 1e-9
-
-
-class Kernels(NamedTuple):
-    """One Gaussian for each related set."""
-
-    centroids: Singles  # (features, sets)
-    variances: Floats
-    log_heights: Floats  # in logs, as h^(−d) overflows with many features
-    space: Space
 
 
 class DiscrepancyDensity(NamedTuple):
@@ -36,45 +34,46 @@ class DiscrepancyDensity(NamedTuple):
     threshold: float
 
     def contains(self, columns: Singles) -> Flags:
-        return log_cdde(self.kernels, columns) >= self.threshold
+        bounds = cdde_bounds(self.kernels, columns)
+        return (
+            settled(self.kernels, columns, bounds, self.threshold, self.threshold) >= self.threshold
+        )
 
 
 @kernel
-def log_cdde(kernels: Kernels, columns: Singles) -> Floats:
-    """The competence-based discrepancy density estimate at each row, in logs."""
-    sets = len(kernels.variances)
-    densities = np.empty(columns.shape[1])
-    gaps = np.empty(sets, np.float32)
-    terms, falloff = np.empty(sets), 0.5 / kernels.variances
-    for row in range(len(densities)):
-        distances(kernels.centroids, 0, columns[:, row], kernels.space, gaps)
-        top, total = -1e300, 0.0
-        for j in range(sets):
-            terms[j] = kernels.log_heights[j] - gaps[j] * falloff[j]
-        for term in terms:
-            top = term if term > top else top
-        for term in terms:
-            if term > top - 12:
-                total += np.exp(term - top)
-        densities[row] = top + np.log(total / sets)
-    return densities
-
-
-@kernel
-def _moments(sets: Sets, columns: Singles, weights: Singles) -> tuple[Singles, Floats]:
-    """Each set's centroid, and its weighted variance summed over the features."""
-    count = len(sets.starts) - 1
-    centroids, variances = np.empty((len(columns), count), np.float32), np.zeros(count)
-    for feature in range(len(columns)):
+def _moments(sets: Related, columns: Singles, weights: Singles) -> tuple[Singles, Floats, float]:
+    """Each set's centroid, its weighted variance over all features, and that of all rows."""
+    (features, rows), count = columns.shape, len(sets.starts) - 1
+    # Each pass over the sets sums four columns. The one after the features is the squared length.
+    fours, means = np.zeros((features // 4 + 1, rows, 4)), np.empty((features + 4, count))
+    lengths, overall = np.zeros(rows), 0.0
+    for feature in range(features):
+        first, weight = np.float64(columns[feature, 0]), np.float64(weights[feature])
+        offsets = squares = 0.0
+        for row in range(rows):
+            value = np.float64(columns[feature, row])
+            fours[unsigned(feature // 4), row, unsigned(feature % 4)] = value
+            lengths[row] += (value * weight) ** 2
+            offsets, squares = offsets + (value - first), squares + (value - first) ** 2
+        overall += max(squares / rows - (offsets / rows) ** 2, 0) * weight**2
+    for row in range(rows):
+        fours[features // 4, row, features % 4] = lengths[row]
+    for part in range(len(fours)):
         for j in range(count):
-            members = sets.members[sets.starts[j] : sets.starts[j + 1]]
-            total = squares = 0.0
-            for member in members:
-                value = np.float64(columns[feature, member])
-                total, squares = total + value, squares + value * value
-            centroids[feature, j] = mean = total / len(members)
-            variances[j] += max(squares / len(members) - mean * mean, 0) * weights[feature] ** 2
-    return centroids, variances
+            a = b = c = d = 0.0
+            for i in range(sets.starts[j], sets.starts[j + 1]):
+                member = unsigned(sets.members[unsigned(i)])
+                a, b = a + fours[part, member, 0], b + fours[part, member, 1]
+                c, d = c + fours[part, member, 2], d + fours[part, member, 3]
+            size, at = sets.starts[j + 1] - sets.starts[j], 4 * part
+            means[at, j], means[at + 1, j] = a / size, b / size
+            means[at + 2, j], means[at + 3, j] = c / size, d / size
+    centroids, variances = np.empty((features, count), np.float32), means[features].copy()
+    for feature in range(features):
+        for j in range(count):
+            centroids[feature, j] = means[feature, j]
+            variances[j] -= (means[feature, j] * weights[feature]) ** 2
+    return centroids, variances, overall
 
 
 def region_threshold(levels: Floats, distance: float) -> float:
@@ -83,6 +82,25 @@ def region_threshold(levels: Floats, distance: float) -> float:
         return math.inf
     rank = math.ceil((1 - distance) * len(levels) - ROUNDING)
     return float(np.sort(levels)[max(rank - 1, 0)])
+
+
+def marked(
+    sets: Related, columns: Singles, is_current: Flags, space: Space
+) -> tuple[DiscrepancyDensity, Flags]:
+    """The region that holds the share d_E of two clean windows, and which of their rows it does."""
+    rows, features = len(is_current), len(space.used)
+    centroids, within, overall = _moments(sets, columns, space.weights)
+    scott = overall * rows ** (-2 / (features + 4))
+    variances = (np.maximum(within, 0) + scott / 4) / features + 1e-30
+    differences = discrepancies(sets, is_current)
+    with np.errstate(divide="ignore"):
+        log_heights = np.log(differences) - features / 2 * np.log(variances)
+    kernels = Kernels(centroids, variances, log_heights, space._replace(metric=EUCLIDEAN))
+    bounds, distance = cdde_bounds(kernels, columns), empirical_distance(differences)
+    low, high = (region_threshold(levels, distance) for levels in bounds)
+    levels = settled(kernels, columns, bounds, low, high)
+    threshold = region_threshold(levels, distance)
+    return DiscrepancyDensity(kernels, threshold), levels >= threshold
 
 
 def discrepancy_density(
@@ -94,17 +112,6 @@ def discrepancy_density(
         for window in (previous, current)
     )
     points = pooled(previous, current)
-    rows, features = len(points.labels), len(space.used)
-    is_current = np.arange(rows) >= len(previous.labels)
+    is_current = np.arange(len(points.labels)) >= len(previous.labels)
     sets = competence_model(points, space, config.solve)
-    centroids, inner = _moments(sets, points.columns, space.weights)
-    overall = (points.columns.var(axis=1, dtype=np.float64) * space.weights**2.0).sum()
-    scott = overall * rows ** (-2 / (features + 4))
-    variances = (inner + scott / 4) / features + 1e-30
-    with np.errstate(divide="ignore"):
-        log_heights = np.log(discrepancies(sets, is_current)) - features / 2 * np.log(variances)
-    kernels = Kernels(centroids, variances, log_heights, space._replace(metric=EUCLIDEAN))
-    threshold = region_threshold(
-        log_cdde(kernels, points.columns), empirical_distance(sets, is_current)
-    )
-    return DiscrepancyDensity(kernels, threshold)
+    return marked(sets, points.columns, is_current, space)[0]

@@ -12,10 +12,11 @@ from scipy.stats import binom
 
 from cmdrift.detectors.statistics import competence
 from cmdrift.detectors.statistics.competence import competence_test
+from cmdrift.detectors.statistics.coverage import NO_COVERAGE, among_neighbors, within_enemies
 from cmdrift.generators import sea
 from cmdrift.numeric.neighbors import neighbor_table
 from tests.method import oracle
-from tests.method.paper_cases import SOLVE_RULES, cases, examples, listed
+from tests.method.paper_cases import SOLVE_RULES, Case, cases, examples, listed
 
 # Figure 3, where rows nearer than 0.1 solve each other. X1 is row 0.
 FIGURE = [(0, 0), (-0.07, 0.04), (0, -0.09), (-0.05, 0.07), (0.08, 0.03), (0.09, 0)]
@@ -32,10 +33,18 @@ def flags(rows, count=6):
     return np.isin(np.arange(count), rows)
 
 
+def empirical_vector(sets, chosen):
+    return competence.empirical_vectors(sets, chosen)[1]
+
+
+def empirical_distance(sets, is_current):
+    return competence.empirical_distance(competence.discrepancies(sets, is_current))
+
+
 def test_example_5(figure):
     # The paper misprints the last set, which is that of X5 and X6.
     assert list(map(sorted, listed(figure))) == [[0, 1, 2, 3, 4, 5], [0, 1, 3], [0, 2], [0, 4, 5]]
-    assert competence.empirical_vector(figure, flags([1])) == pytest.approx([1 / 2, 1 / 2, 0, 0])
+    assert empirical_vector(figure, flags([1])) == pytest.approx([1 / 2, 1 / 2, 0, 0])
 
 
 def test_example_6(figure):
@@ -44,13 +53,13 @@ def test_example_6(figure):
         ([2], [1 / 2, 0, 1 / 2, 0]),
         ([0, 1, 2], [5 / 12, 1 / 4, 1 / 4, 1 / 12]),
     ]:
-        assert competence.empirical_vector(figure, flags(rows)) == pytest.approx(vector)
+        assert empirical_vector(figure, flags(rows)) == pytest.approx(vector)
 
 
 def test_example_7(figure):
     second = flags([3, 4, 5])
-    assert competence.empirical_vector(figure, second) == pytest.approx([1 / 2, 1 / 6, 0, 1 / 3])
-    assert competence.empirical_distance(figure, second) == pytest.approx(1 / 3)
+    assert empirical_vector(figure, second) == pytest.approx([1 / 2, 1 / 6, 0, 1 / 3])
+    assert empirical_distance(figure, second) == pytest.approx(1 / 3)
 
 
 def test_the_oracle_works_example_7_too():
@@ -72,7 +81,9 @@ def test_nearest_neighbours(case, k):
 def test_coverage_reachability_and_related_sets(solve, case):
     data = case.data
     expected = oracle.coverage_sets(data, data.rows, solve)
-    coverage = competence.coverage_sets(case.points(), case.space, solve == "nearest_enemy")
+    coverage = among_neighbors(case.points(), case.space)
+    if solve == "nearest_enemy":
+        coverage = within_enemies(case.points(), case.space, NO_COVERAGE, np.empty(0, int)).sets
     for ours, theirs in [
         (coverage, expected),
         (competence.inverted(coverage), oracle.reachability_sets(expected)),
@@ -80,6 +91,35 @@ def test_coverage_reachability_and_related_sets(solve, case):
         assert list(map(sorted, listed(ours))) == [sorted(theirs[i] - {i}) for i in data.rows]
     related = listed(competence.related_sets(coverage))
     assert list(map(sorted, related)) == list(map(sorted, oracle.related_closure(expected)))
+
+
+@examples(60)
+@given(cases(sizes=(70, 15, 200)), st.sampled_from([0.02, 0.1, 0.6]))
+def test_sets_that_are_updated_equal_those_made_afresh(case, turnover):
+    random, model, space = np.random.default_rng(0), competence.CompetenceModel(), case.space
+    is_present = random.random(len(case.y)) < 0.7
+    for _ in range(12):
+        is_present ^= random.random(len(case.y)) < turnover
+        rows = np.flatnonzero(is_present)
+        updated = model.of(case.points(rows), rows, space, "nearest_enemy")
+        afresh = competence.competence_model(case.points(rows), space, "nearest_enemy")
+        assert all(map(np.array_equal, updated, afresh))
+
+
+def test_a_test_that_stops_early_gives_the_verdict_of_all_its_permutations():
+    verdicts, stopped = [], []
+    for seed in range(150):
+        X, y = sea(120, thresholds=(8, 8 + seed / 30), seed=seed)
+        case, p_values = Case(X, y, "euclidean"), []
+        for significance in (None, 0.05):
+            test = competence.PermutationTest(case.points(), 60, case.space, "nearest_enemy", seed)
+            test.permute(64)
+            test.permute(436, significance)
+            p_values.append(test.p_value())
+        verdicts.append(p_values[0] <= 0.05)
+        assert (p_values[1] <= 0.05) == verdicts[-1]
+        stopped += verdicts[-1:] * (p_values[0] != p_values[1])
+    assert min(stopped.count(True), stopped.count(False)) > 10
 
 
 @pytest.mark.parametrize("solve", SOLVE_RULES)
@@ -93,9 +133,9 @@ def test_vectors_and_distance(solve, case, cut):
     sets = competence.competence_model(case.points(), case.space, solve)
     for subset in (previous, current, [cut]):  # one row's empirical vector is its density vector
         expected = np.array(oracle.empirical_vector(closure, subset), float)
-        assert competence.empirical_vector(sets, flags(subset, rows)) == pytest.approx(expected)
+        assert empirical_vector(sets, flags(subset, rows)) == pytest.approx(expected)
     distance = pytest.approx(float(oracle.empirical_distance(closure, previous, current)))
-    assert competence.empirical_distance(sets, flags(current, rows)) == distance
+    assert empirical_distance(sets, flags(current, rows)) == distance
     if solve == "nearest_enemy":  # the test shuffles the rows, which settles `neighbors`' ties
         windows = case.X[:cut], case.y[:cut], case.X[cut:], case.y[cut:]
         assert competence_test(*windows, permutations=1, metric=case.metric).distance == distance

@@ -48,7 +48,7 @@ def test_the_drift_branch(case, k):
     expected.filter_with_drift(current, contains(case.X.T))
     sample = sample_of(case, old)
     clean = np.array(current)[reduce_noise(case.points(current), case.space, k)]
-    sample.repair(case.points(clean), clean, contains, case.space, k)
+    sample.repair(case.points(clean), clean, contains(case.X[clean].T), contains, case.space, k)
     assert sample.standing.positions.tolist() == sorted(expected.sample)
 
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from cmdrift.config.method import Config
 from cmdrift.generators import sea
-from cmdrift.learners.noise import reduce_noise
+from cmdrift.learners.noise import NoiseFilter, reduce_noise
 from cmdrift.numeric.neighbors import as_columns
-from cmdrift.region.cmdrdi import discrepancy_density, log_cdde, region_threshold
+from cmdrift.region.cdde import cdde_bounds, settled
+from cmdrift.region.cmdrdi import discrepancy_density, region_threshold
 from cmdrift.region.locate import locate_drift
 from tests.method import oracle
 from tests.method.paper_cases import SOLVE_RULES, Case, cases, examples
@@ -23,6 +24,45 @@ def test_rnr(case, k):
     data = case.data
     kept = reduce_noise(case.points(), case.space, k)
     assert np.flatnonzero(kept).tolist() == oracle.rnr(data, data.rows, k)
+
+
+@examples(60)
+@given(cases(sizes=(140, 40)), st.sampled_from([5, 1, 8]), st.sampled_from([25, 7]))
+def test_rnr_on_a_sliding_window_equals_rnr_afresh(case, k, window):
+    noise, space, random, end = NoiseFilter(), case.space, np.random.default_rng(0), 2
+    while end <= len(case.y):
+        first = max(end - window - random.choice([0, 0, 0, 3]), 0)
+        points = case.points(slice(first, end))
+        assert (noise.survivors(points, first, space, k) == reduce_noise(points, space, k)).all()
+        end += random.choice([1, 1, 1, 0, 4, 12])
+
+
+def log_levels(kernels, columns):
+    return settled(kernels, columns, np.zeros((2, columns.shape[1])), 0.0, 0.0)
+
+
+@examples(80)
+@given(
+    cases(sizes=(200, 15, 70)),
+    st.sampled_from([1, 30]),
+    st.sampled_from([1, 1e-12, 1e12]),
+    st.sampled_from([0, 1e5]),
+)
+def test_the_estimate_lies_within_its_bounds(case, repeats, unit, offset):
+    X = np.hstack([np.roll(case.X, shift, axis=0) for shift in range(repeats)])
+    case, half = case._replace(X=(X + offset) * unit), len(X) // 2
+    windows = case.points(slice(half)), case.points(slice(half, None))
+    kernels = discrepancy_density(*windows, case.space, Config.of("paper")).kernels
+    columns = as_columns(np.vstack([case.X, case.X * 1.01, case.X * 50]))
+    (low, high), levels = cdde_bounds(kernels, columns), log_levels(kernels, columns)
+    assert ((low <= levels) & (levels <= high)).all()
+
+
+def test_the_bounds_are_close():
+    case = Case(*sea(1000, thresholds=(7, 9)), "euclidean")
+    windows = case.points(slice(500)), case.points(slice(500, None))
+    kernels = discrepancy_density(*windows, case.space, Config.of("paper")).kernels
+    assert np.ptp(cdde_bounds(kernels, case.points().columns), axis=0).max() < 0.05
 
 
 def test_rnr_removes_a_stray_label_and_keeps_a_small_cluster():
@@ -55,7 +95,7 @@ def test_cdde_and_the_region(solve, case):
     ours = discrepancy_density(case.points(previous), case.points(current), case.space, config)
     columns = as_columns(queries)
     floor = 1e-12 * levels.max() if levels.any() else 1e-12
-    assert np.exp(log_cdde(ours.kernels, columns)) == pytest.approx(levels, rel=1e-3, abs=floor)
+    assert np.exp(log_levels(ours.kernels, columns)) == pytest.approx(levels, rel=1e-3, abs=floor)
     assert np.exp(ours.threshold) == pytest.approx(threshold, rel=1e-3, abs=floor)
     is_clear = ~np.isclose(levels, threshold, rtol=2e-3, atol=floor)
     assert (ours.contains(columns) == (levels >= threshold))[is_clear].all()

@@ -4,29 +4,26 @@ Dong, Lu, Song, Liu and Zhang, "A Drift Region-Based Data Sample Filtering Metho
 """
 
 import math
+from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cmdrift.config.method import Config, Metric, Solve
-from cmdrift.numeric.arrays import Flags, Floats, Singles
-from cmdrift.numeric.compiled import kernel, uniform, unsigned
-from cmdrift.numeric.neighbors import (
-    Points,
-    Space,
-    distances_to_others,
-    nearest,
-    pooled,
-    search_among,
-    space_of,
-    subset,
-)
-from cmdrift.numeric.sets import Sets, inverted
+from cmdrift.detectors.statistics.coverage import NO_COVERAGE, among_neighbors, within_enemies
+from cmdrift.numeric.arrays import Flags, Floats, Int32s, Ints, Singles
+from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
+from cmdrift.numeric.neighbors import Points, Space, pooled, space_of, subset
+from cmdrift.numeric.sets import Sets, inverted, places_among
+from cmdrift.numeric.simd import WIDTH, absolute, filled, load, store
 from cmdrift.numeric.windows import checked_windows
 
-SOLVING_NEIGHBORS = 20
-PERMUTATIONS_AT_ONCE = 64
+PERMUTATIONS_AT_ONCE = 2 * WIDTH
+SINGLE_PRECISION_ERROR = 1e-5
+STOPPING_RISK = 1e-7
+_NO_STOPS = np.empty((0, 2), np.int64)
 
 
 class CompetenceTest(NamedTuple):
@@ -36,191 +33,253 @@ class CompetenceTest(NamedTuple):
     p_value: float
 
 
-@kernel
-def coverage_sets(points: Points, space: Space, by_nearest_enemy: bool) -> Sets:
-    """For each row, the other rows that it solves.
+class Related(NamedTuple):
+    """The related sets, laid out as `Sets`."""
 
-    They share its class, and are nearer than its nearest enemy or else among its 20 neighbours.
-    """
-    labels = points.labels
-    rows = len(labels)
-    starts = np.zeros(rows + 1, np.int64)
-    members = np.empty(rows * (SOLVING_NEIGHBORS + 1), np.int32)
-    gaps = np.empty(rows, np.float32)
-    found, search = np.empty(SOLVING_NEIGHBORS, np.int64), search_among(rows)
-    end = 0
-    for row in range(rows):
-        if end + rows > len(members):
-            members = np.concatenate((members, members))
-        distances_to_others(points.columns, row, space, gaps)
-        label = labels[row]
-        if by_nearest_enemy:
-            bits = gaps.view(np.int32)  # ordered as the gaps are, and their minimum vectorises
-            enemy = infinity = bits[row]
-            for other in range(rows):
-                enemy = min(enemy, bits[other] | np.int32(0x7FFFFFFF * (labels[other] == label)))
-            enemy = min(enemy, infinity)
-            for other in range(rows):
-                if bits[other] < enemy:
-                    members[end] = other
-                    end += 1
-        else:
-            for other in found[: nearest(gaps, found, search)]:
-                members[end] = other
-                end += labels[other] == label
-        starts[row + 1] = end
-    return Sets(starts, members[:end])
+    starts: Ints
+    members: Int32s
+    density: Floats  # the one non-zero value in each row's density vector: 1 / its sets
+
+
+@inner
+def _join(
+    sets: Sets, row: int, last_joined: Int32s, members: Int32s, end: int, total: int
+) -> tuple[int, int]:
+    """Add those of a row's set that have not joined yet. Return the new end and sum of members."""
+    for i in range(sets.starts[row], sets.starts[row + 1]):
+        members[unsigned(end)] = member = sets.members[unsigned(i)]
+        is_new = last_joined[unsigned(member)] != row
+        end, total = end + is_new, total + is_new * member
+        last_joined[unsigned(member)] = row
+    return end, total
+
+
+@inner
+def _has_joined(members: Int32s, start: int, end: int, last_joined: Int32s, row: int) -> bool:
+    count = 0
+    for i in range(start, end):
+        count += last_joined[unsigned(members[unsigned(i)])] == row
+    return count == end - start
 
 
 @kernel
-def related_sets(coverage: Sets) -> Sets:
+def related_sets(coverage: Sets) -> Related:
     """Each row with its coverage and reachability sets. Equal sets count once."""
     reachability = inverted(coverage)
-    rows = len(coverage.starts) - 1
+    rows, count = len(coverage.starts) - 1, 0
     starts = np.zeros(rows + 1, np.int64)
     members = np.empty(2 * len(coverage.members) + rows + 1, np.int32)
-    last_joined = np.full(rows, -1, np.int64)
-    own_set = np.full(rows, -1, np.int64)
-    count = 0
+    last_joined, memberships = np.full(rows, -1, np.int32), np.zeros(rows, np.int32)
+    # Equal sets have the same sum of members, so sets are chained by that.
+    buckets = 4 << int(np.log2(rows + 1))
+    newest, earlier = np.full(buckets, -1, np.int32), np.empty(rows, np.int32)
     for row in range(rows):
         start = starts[count]
-        members[start], last_joined[row], end = row, row, start + 1
-        for sets in (coverage, reachability):
-            for member in sets.members[sets.starts[row] : sets.starts[row + 1]]:
-                members[end] = member
-                end += last_joined[member] != row
-                last_joined[member] = row
-        # A row belongs to its own set, so an equal set can only be that of a member.
-        repeated = False
-        for member in members[start:end]:
-            twin = own_set[member]
-            if twin >= 0 and starts[twin + 1] - starts[twin] == end - start and not repeated:
-                repeated = True
-                for theirs in members[starts[twin] : starts[twin + 1]]:
-                    repeated &= last_joined[theirs] == row
-        if not repeated:
-            own_set[row] = count
+        members[start], last_joined[row] = row, row
+        end, total = _join(coverage, row, last_joined, members, start + 1, row)
+        end, total = _join(reachability, row, last_joined, members, end, total)
+        memberships[row] += end - start  # a row is in the set of each member of its own
+        bucket = total & (buckets - 1)
+        twin = newest[bucket]
+        while twin >= 0 and not (
+            starts[twin + 1] - starts[twin] == end - start
+            and _has_joined(members, starts[twin], starts[twin + 1], last_joined, row)
+        ):
+            twin = earlier[twin]
+        if twin >= 0:
+            for i in range(start, end):
+                memberships[unsigned(members[unsigned(i)])] -= 1
+        else:
+            earlier[count], newest[bucket] = newest[bucket], count
             count += 1
             starts[count] = end
-    return Sets(starts[: count + 1], members[: starts[count]])
-
-
-def competence_model(points: Points, space: Space, solve: Solve) -> Sets:
-    """The related sets of some points."""
-    return related_sets(coverage_sets(points, space, solve == "nearest_enemy"))
-
-
-@kernel
-def densities(sets: Sets) -> Floats:
-    """The one non-zero value in each row's density vector: 1 / the sets that hold it."""
-    rows = 0
-    for member in sets.members:
-        rows = max(rows, member + 1)
-    density = np.zeros(rows)
-    for member in sets.members:
-        density[unsigned(member)] += 1
+    density = np.empty(rows)
     for row in range(rows):
-        density[row] = 1 / density[row]
-    return density
+        density[row] = 1 / memberships[row]
+    return Related(starts[: count + 1], members[: starts[count]], density)
+
+
+class CompetenceModel:
+    """The related sets of a stream's rows. It keeps what later calls can use, and is not stored."""
+
+    def __init__(self) -> None:
+        self._coverage, self._positions = NO_COVERAGE, np.empty(0, np.int64)
+        self._space: Space | None = None
+
+    def of(self, points: Points, positions: Ints, space: Space, solve: Solve) -> Related:
+        """`positions` name the points in their stream, and ascend."""
+        if solve == "neighbors":
+            return related_sets(among_neighbors(points, space))
+        moved = places_among(self._positions[: None if space is self._space else 0], positions)
+        self._coverage = within_enemies(points, space, self._coverage, moved)
+        self._positions, self._space = positions, space
+        return related_sets(self._coverage.sets)
+
+
+def competence_model(points: Points, space: Space, solve: Solve) -> Related:
+    """The related sets of some points."""
+    return CompetenceModel().of(points, np.arange(len(points.labels)), space, solve)
 
 
 @kernel
-def _sum_by_set(sets: Sets, values: Floats) -> Floats:
-    out = np.empty(len(sets.starts) - 1)
-    for j in range(len(out)):
-        total = 0.0
+def empirical_vectors(sets: Related, is_current: Flags) -> Floats:
+    """The mean density vectors of w_p and w_c, with one entry per related set."""
+    rows, current_rows = len(is_current), np.count_nonzero(is_current)
+    shares, vectors = np.zeros((rows, 2)), np.empty((2, len(sets.starts) - 1))
+    for row in range(rows):
+        size = current_rows if is_current[row] else rows - current_rows
+        shares[row, int(is_current[row])] = sets.density[row] / size
+    for j in range(vectors.shape[1]):
+        previous = current = 0.0
         for i in range(sets.starts[j], sets.starts[j + 1]):
-            total += values[unsigned(sets.members[unsigned(i)])]
-        out[j] = total
-    return out
+            member = unsigned(sets.members[unsigned(i)])
+            previous, current = previous + shares[member, 0], current + shares[member, 1]
+        vectors[0, j], vectors[1, j] = previous, current
+    return vectors
 
 
-def empirical_vector(sets: Sets, chosen: Flags) -> Floats:
-    """The mean density vector of the chosen rows, with one entry per related set."""
-    return _sum_by_set(sets, densities(sets) * chosen / np.count_nonzero(chosen))
-
-
-def discrepancies(sets: Sets, is_current: Flags) -> Floats:
+def discrepancies(sets: Related, is_current: Flags) -> Floats:
     """How far the two windows' empirical vectors differ in each related set."""
-    return np.abs(empirical_vector(sets, ~is_current) - empirical_vector(sets, is_current))
+    vectors = empirical_vectors(sets, is_current)
+    return np.asarray(np.abs(vectors[0] - vectors[1]))
 
 
-def empirical_distance(sets: Sets, is_current: Flags) -> float:
+def empirical_distance(differences: Floats) -> float:
     """Half the L1 distance between the two windows' empirical vectors, from 0 to 1."""
-    return min(1.0, float(discrepancies(sets, is_current).sum()) / 2)
+    return min(1.0, float(differences.sum()) / 2)
 
 
-@kernel
-def _deal(density: Floats, current_rows: int, counter: int, signed: Singles) -> None:
-    """Deal the rows into two windows at random, once per column of `signed`.
+@inner
+def _deal(
+    shares: Singles, order: Ints, current_rows: int, counter: int, places: Singles, signed: Singles
+) -> None:
+    """Deal the rows, in some order, into two windows at random, once per column of `signed`.
 
-    Each entry becomes the row's share of its window's empirical vector, negative for w_c.
+    Each entry becomes one of the row's two `shares`: that of w_p, or that of w_c.
     """
     rows, deals = signed.shape
-    places = np.full(deals, current_rows, np.float32)
-    for row in range(rows):
-        as_current = np.float32(-density[row] / current_rows)
-        as_previous = np.float32(density[row] / (rows - current_rows))
-        left = np.float32(rows - row)
+    places[:] = current_rows
+    for turn in range(rows):
+        row = unsigned(order[turn])
+        as_previous, as_current, left = shares[row, 0], shares[row, 1], np.float32(rows - turn)
         for deal in range(deals):
-            taken = uniform(counter + row * deals + deal) * left < places[deal]
+            taken = uniform(counter + turn * deals + deal) * left < places[deal]
             places[deal] -= np.float32(taken)
             signed[row, deal] = as_current if taken else as_previous
 
 
+@inner
+def _sum_discrepancies(sets: Related, signed: Singles, totals: Singles) -> None:
+    """`signed` is flat. Each row's deals fill two vectors."""
+    left = right = zeros = filled(np.float32(0))
+    for j in range(len(sets.starts) - 1):
+        first = second = zeros
+        for i in range(sets.starts[j], sets.starts[j + 1]):
+            at = sets.members[unsigned(i)] * PERMUTATIONS_AT_ONCE
+            first, second = first + load(signed, at, 0), second + load(signed, at + WIDTH, 0)
+        left, right = left + absolute(first), right + absolute(second)
+    store(totals, 0, left)
+    store(totals, WIDTH, right)
+
+
 @kernel
-def _permuted_distances(
-    sets: Sets, density: Floats, current_rows: int, counter: int, count: int
-) -> Floats:
-    """The empirical distance after each of `count` random deals."""
-    deals = PERMUTATIONS_AT_ONCE
-    signed = np.empty((len(density), deals), np.float32)
-    inside = np.zeros(signed.shape[1], np.float32)
-    totals = np.zeros(count + deals, np.float32)
-    for done in range(0, count, deals):
-        _deal(density, current_rows, counter + done * len(density), signed)
-        total = totals[done : done + deals]
-        for j in range(len(sets.starts) - 1):
-            for i in range(sets.starts[j], sets.starts[j + 1]):
-                member = unsigned(sets.members[i])
-                for deal in range(len(inside)):
-                    inside[deal] += signed[member, deal]
-            for deal in range(len(inside)):
-                total[deal] += abs(inside[deal])
-                inside[deal] = 0
-    return totals[:count].astype(np.float64) / 2
+def _permute(
+    sets: Related,
+    order: Ints,
+    current_rows: int,
+    counter: int,
+    bar: float,
+    stops: Ints,
+    out: Floats,
+) -> tuple[int, int]:
+    """Fill `out` with the distances of random deals. Return how many, and how many reach a bar.
+
+    It goes on after the i-th lot only while the latter number lies between the two `stops[i]`.
+    """
+    rows, deals = len(order), PERMUTATIONS_AT_ONCE
+    shares = np.empty((rows, 2), np.float32)  # of its window's empirical vector, negative for w_c
+    for row in range(rows):
+        shares[row, 0] = sets.density[row] / (rows - current_rows)
+        shares[row, 1] = -sets.density[row] / current_rows
+    signed = np.empty(rows * deals, np.float32)
+    places, totals = np.empty(deals, np.float32), np.empty(deals, np.float32)
+    done = reached = lots = 0
+    while done < len(out):
+        start = counter + done * rows
+        _deal(shares, order, current_rows, start, places, signed.reshape(rows, deals))
+        _sum_discrepancies(sets, signed, totals)
+        for total in totals[: len(out) - done]:
+            out[done] = total / 2
+            done, reached = done + 1, reached + (out[done] >= bar)
+        if lots < len(stops) and not stops[lots, 0] < reached < stops[lots, 1]:
+            break
+        lots += 1
+    return done, reached
+
+
+@cache
+def _stops(done: int, planned: int, significance: float) -> Ints:
+    """After each further lot: so few or so many permutations as far apart settle the verdict.
+
+    With the `many`, p is above the significance whatever follows. If all the planned ones held
+    as many, the chance of only so few among the first would be below `STOPPING_RISK`.
+    """
+    many, stops = math.floor(significance * (1 + planned)), []
+    for seen in range(done + PERMUTATIONS_AT_ONCE, planned, PERMUTATIONS_AT_ONCE):
+        ways = (math.comb(seen, n) * math.comb(planned - seen, many - n) for n in range(many))
+        chances = (total / math.comb(planned, many) for total in accumulate(ways))
+        stops.append((sum(chance < STOPPING_RISK for chance in chances) - 1, many))
+    return np.array(stops, np.int64).reshape(-1, 2)
 
 
 class PermutationTest:
     """The distance between two windows, beside its values when rows change windows at random."""
 
-    def __init__(self, points: Points, current_rows: int, space: Space, solve: Solve, seed: Any):
-        """`points` holds w_p, and then the `current_rows` rows of w_c."""
-        self._random = np.random.default_rng(seed)
-        # Ties between neighbours go by row order, which must not tell the windows apart.
-        order = self._random.permutation(len(points.labels))
-        self._sets = competence_model(subset(points, order), space, solve)
-        self._density = densities(self._sets)
-        self._current_rows = current_rows
-        self.distance = empirical_distance(self._sets, order >= len(order) - current_rows)
-        self._permuted = np.empty(0)
+    def __init__(
+        self,
+        points: Points,
+        current_rows: int,
+        space: Space,
+        solve: Solve,
+        seed: Any,
+        model: CompetenceModel | None = None,
+        first: int = 0,
+    ):
+        """`points` holds w_p, and then the `current_rows` rows of w_c.
 
-    def permute(self, count: int) -> None:
-        """Add `count` permutations."""
-        counter = int(self._random.integers(2**32))
-        more = _permuted_distances(self._sets, self._density, self._current_rows, counter, count)
-        self._permuted = np.append(self._permuted, more)
+        Tests that follow each other may share a `model`, if they give their `first` row's position.
+        """
+        self._random, rows = np.random.default_rng(seed), len(points.labels)
+        self._order, places = self._random.permutation(rows), np.arange(rows)
+        positions = places + first
+        if solve == "neighbors":  # its ties go by row order, which must not tell the windows apart
+            points, places, self._order = subset(points, self._order), self._order, places
+        self._sets = (model or CompetenceModel()).of(points, positions, space, solve)
+        self._current_rows = current_rows
+        self.distance = empirical_distance(discrepancies(self._sets, places >= rows - current_rows))
+        self._permuted, self._as_far = np.empty(0), 0
+
+    def permute(self, count: int, significance: float | None = None) -> None:
+        """Add `count` permutations, or as few as it takes to compare p with a significance."""
+        counter, more = int(self._random.integers(2**32)), np.empty(count)
+        stops, bar = _NO_STOPS, self.distance - SINGLE_PRECISION_ERROR
+        if significance is not None:
+            known = len(self._permuted)
+            stops = _stops(known, known + count, significance) - self._as_far
+        done, as_far = _permute(
+            self._sets, self._order, self._current_rows, counter, bar, stops, more
+        )
+        self._permuted = np.concatenate((self._permuted, more[:done]))
+        self._as_far += as_far
 
     def p_value(self) -> float:
         """The share of permutations, this one included, that are at least as far apart."""
-        single_precision_error = 1e-5
-        as_far = int((self._permuted >= self.distance - single_precision_error).sum())
-        return (1 + as_far) / (1 + len(self._permuted))
+        return (1 + self._as_far) / (1 + len(self._permuted))
 
     def tail_p_value(self) -> float:
         """`p_value`, continued past the farthest permutation by a log-normal tail."""
-        counted, spread = self.p_value(), self._permuted.std()
-        if counted > 3 / len(self._permuted) or spread == 0:
+        counted = self.p_value()
+        if counted > 3 / len(self._permuted) or (spread := self._permuted.std()) == 0:
             return counted
         mean = self._permuted.mean()
         score = math.log(self.distance / mean) * mean / spread

@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.learners.knn import MEDIUM_MEMORY
 from cmdrift.learners.network import Network, logits_of, top_classes
 from cmdrift.learners.predictor import Predictor
-from cmdrift.numeric.arrays import Flags, Floats, Ints, MiniBatch, Singles, grown
+from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles, grown
+from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.numeric.neighbors import Points, Space, distances, nearest, search_among
 from cmdrift.state.storage import copy_of
 
 CELLS = 6  # in each group. Group 0 is missed neighbours, 1 + 2c is class c, 2 + 2j is feature j.
@@ -18,6 +19,7 @@ SLAB_EDGES = np.array([-1.04, -0.35, 0.35, 1.04])  # fifths of a uniform feature
 SHORTEST_PERIOD, LONGEST_PERIOD, UNTRAINED_ROWS = 50, 250, 100
 LOWEST_RATE, HIGHEST_RATE = 0.02, 0.5  # a cell that is missed more often has nothing to tell
 BORROWED_ROWS = 20
+RECENT_ROWS = 256  # among which a row's neighbours are found
 
 
 class Grid(NamedTuple):
@@ -48,15 +50,6 @@ class Cells(NamedTuple):
         counts = np.zeros((*shape, 3, 2), np.float32)
         return cls(weights / len(RISES), np.ones(shape), ratios, ratios.astype(np.int64), counts)
 
-    def enter(self, is_inside: Flags, missed: bool, position: int) -> float:
-        """Count a row in its cells, and return their evidence."""
-        self.counts[is_inside, 0] += np.array([1, missed], np.float32)
-        odds = 1 / self.rates[is_inside, None] - 1 if missed else -1.0
-        self.onsets[is_inside[..., None] & (self.ratios <= 1)] = position
-        ratios = np.minimum(np.maximum(self.ratios[is_inside], 1) * (1 + RISES * odds), 1e20)
-        self.ratios[is_inside] = ratios
-        return float((self.weights[is_inside, None] * ratios).sum())
-
     def roll(self, memory: float) -> None:
         """Pass each period's counts on. A rate is that of the oldest, plus a standard error."""
         latest, last, older = np.moveaxis(self.counts, 2, 0)
@@ -77,6 +70,81 @@ def opinions(network: Network, columns: Singles) -> tuple[Ints, Singles]:
     return top_classes(logits_of(network, columns.T.copy()))
 
 
+@inner
+def _count(cells: Cells, group: int, first: int, last: int, missed: bool, position: int) -> float:
+    """Count a row in some cells of a group, and return their evidence."""
+    evidence = 0.0
+    for cell in range(first, last + 1):
+        cells.counts[group, cell, 0, 0] += 1
+        cells.counts[group, cell, 0, 1] += missed
+        odds = 1 / cells.rates[group, cell] - 1 if missed else -1.0
+        for rise in range(len(RISES)):
+            ratio = cells.ratios[group, cell, rise]
+            if ratio <= 1:
+                cells.onsets[group, cell, rise] = position
+            ratio = min(max(ratio, 1.0) * (1 + RISES[rise] * odds), 1e20)
+            cells.ratios[group, cell, rise] = ratio
+            evidence += cells.weights[group, cell] * ratio
+    return evidence
+
+
+@inner
+def _streak(missed: Flags, first: int, neighbors: Ints) -> int:
+    """How many of a row's neighbours were missed since the last but one that was not."""
+    unbroken = broken = hits = 0
+    later = RECENT_ROWS
+    for _ in neighbors:
+        latest = -1
+        for neighbor in neighbors:
+            latest = max(latest, neighbor if neighbor < later else -1)
+        later = latest
+        if missed[(first + latest) % RECENT_ROWS]:
+            unbroken, broken = unbroken + (hits == 0), broken + (hits <= 1)
+        else:
+            hits += 1
+    return max(unbroken + (unbroken > 1), broken) if broken > 1 else unbroken
+
+
+@kernel
+def _enter(
+    grid: Grid,
+    cells: Cells,
+    reference: Network,
+    history: Points,
+    space: Space,
+    first: int,
+    start: int,
+    end: int,
+) -> float:
+    """Count the rows from `start` up to `end`, and return the highest evidence of any one's cells.
+
+    `history` holds the rows from position `first` on.
+    """
+    values = history.columns[:, start - first : end - first].T.copy()
+    best, margins = top_classes(logits_of(reference, values))
+    gaps, found = np.empty(RECENT_ROWS, np.float32), np.empty(CELLS - 1, np.int64)
+    search, peak = search_among(RECENT_ROWS), 0.0
+    for i, position in enumerate(range(start, end)):
+        missed, depth, evidence = best[i] != history.labels[position - first], 0, 0.0
+        for edge in grid.margin_edges:
+            depth += margins[i] > edge
+        if depth:  # misses always cluster along the boundary
+            oldest = max(position - RECENT_ROWS, first)
+            recent = gaps[: position - oldest]
+            distances(history.columns, oldest - first, values[i], space, recent)
+            streak = _streak(grid.missed, oldest, found[: nearest(recent, found, search)])
+            evidence += _count(cells, 0, 0, streak, missed, position)
+        grid.missed[position % RECENT_ROWS] = missed and depth > 0
+        evidence += _count(cells, 1 + 2 * best[i], depth, CELLS - 1, missed, position)
+        for feature in range(values.shape[1]):
+            slab = 0
+            for edge in SLAB_EDGES:
+                slab += values[i, feature] - grid.center[feature] > edge * grid.scale[feature]
+            evidence += _count(cells, 2 + 2 * feature, slab, slab, missed, position)
+        peak = max(peak, evidence)
+    return peak
+
+
 @dataclass
 class CellTest:
     reference: Network
@@ -91,24 +159,24 @@ class CellTest:
     @classmethod
     def untrained(cls, predictor: Predictor) -> Self:
         (center, scale, _), network = predictor.scaling, predictor.tracker.mean
-        edges, missed = np.zeros(CELLS - 1, np.float32), np.zeros(MEDIUM_MEMORY, np.bool_)
+        edges, missed = np.zeros(CELLS - 1, np.float32), np.zeros(RECENT_ROWS, np.bool_)
         grid = Grid(edges, center.copy(), scale.copy(), missed)
         return cls(copy_of(network), copy_of(network), grid, Cells.fresh(len(center), 1))
 
-    def enter(self, batch: MiniBatch, neighbors: Ints) -> None:
-        """`neighbors` holds the positions of each row's nearest recent rows, or -1."""
-        grid, (best, margins) = self.grid, opinions(self.reference, batch.values.T)
-        for i, row in enumerate(batch.values):
-            position, missed = batch.position + i, bool(best[i] != batch.labels[i])
-            depth = int((margins[i] > grid.margin_edges).sum())
-            is_inside = np.zeros(self.cells.rates.shape, np.bool_)
-            if depth:  # misses always cluster along the boundary
-                is_inside[0, : 1 + self._streak(neighbors[i])] = True
-            grid.missed[position % MEDIUM_MEMORY] = missed and depth > 0
-            is_inside[1 + 2 * best[i], depth:] = True
-            slabs = (row - grid.center > SLAB_EDGES[:, None] * grid.scale).sum(axis=0)
-            is_inside[2 + 2 * np.arange(len(row)), slabs] = True
-            self.peak = max(self.peak, self.cells.enter(is_inside, missed, position))
+    def enter(self, rows: int, predictor: Predictor) -> None:
+        """Count the predictor's latest rows."""
+        history = predictor.history
+        peak = _enter(
+            self.grid,
+            self.cells,
+            self.reference,
+            history.buffer,
+            predictor.space,
+            history.first,
+            history.end - rows,
+            history.end,
+        )
+        self.peak = max(self.peak, peak)
 
     def evidence(self) -> float:
         """As a likelihood ratio."""
@@ -155,14 +223,6 @@ class CellTest:
 
     def _weighted_ratios(self) -> Floats:
         return self.cells.weights[..., None] * self.cells.ratios
-
-    def _streak(self, neighbors: Ints) -> int:
-        """How many of a row's neighbours were missed since the last but one that was not."""
-        latest_first = np.sort(neighbors[neighbors >= 0])[::-1]
-        missed = [*self.grid.missed[latest_first % MEDIUM_MEMORY].tolist(), False, False]
-        unbroken = missed.index(False)
-        broken = missed.index(False, unbroken + 1) - 1
-        return max(unbroken + (unbroken > 1), broken) if broken > 1 else unbroken
 
     def _start_period(self, predictor: Predictor, period: int) -> None:
         self.reference, self.upcoming = self.upcoming, copy_of(predictor.tracker.mean)
