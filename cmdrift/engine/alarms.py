@@ -38,7 +38,7 @@ Relabelling = Callable[[Scored, Scored, Segment, Singles, int], float]
 """As `twins.relabelling`, which it is unless the target is a number."""
 
 
-def _is_class_wide(segment: Segment) -> bool:
+def is_class_wide(segment: Segment) -> bool:
     """Real labels wobble most as a whole, or along a boundary, and less in a box of features."""
     return bool(segment.columns.max() < FEATURES)
 
@@ -80,7 +80,7 @@ class Trial(NamedTuple):
         after = likelihoods(
             np.minimum(inside.risks * np.float32(margin), RISKS[1]), inside.is_error
         )
-        wobble = self.dispersion if _is_class_wide(self.segment) else math.sqrt(self.dispersion)
+        wobble = self.dispersion if is_class_wide(self.segment) else math.sqrt(self.dispersion)
         return min(rise(before, after) for before in self.baselines) / wobble
 
 
@@ -127,7 +127,7 @@ def failure(
     if len(before.labels) < FEWEST_MOVED:
         return None
     needed = max(RELABELLED - SCAN_WEIGHT * proposal.net, LEAST_RELABELLED)
-    if _is_class_wide(segment):
+    if is_class_wide(segment):
         needed *= math.sqrt(proposal.dispersion)
     # Twins are costly, and seldom show more than the scan did.
     if proposal.evidence >= needed:

@@ -15,14 +15,16 @@ from cmdrift.detectors.statistics.reference import Reference, trained_on
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
 from cmdrift.detectors.statistics.score_errors import ScoreErrors
 from cmdrift.detectors.statistics.segments import Segment, Task, covered, search
-from cmdrift.engine.alarms import STEADY_MARGIN, Alarm, Relabelling, Trial
+from cmdrift.engine.alarms import STEADY_MARGIN, Alarm, Relabelling, Trial, is_class_wide
 from cmdrift.engine.escapes import escapes_at
+from cmdrift.region.boxes import STARTS
 from cmdrift.region.definition import extended_region
 from cmdrift.state.storage import copy_of
 
 CHECK_EVERY = 50
 CONFIRMING, PROMISING = 10.0, 2.0  # log odds; a trial that is promising gets more time
 LATER_TWINS, ALL_TWINS = 7.0, 25.0  # log odds; later rows may have moved too far to have any
+DECISIVE_TWINS = 40.0  # they confirm a trial that is only promising
 # If the user's score confirms a rise: the later rows' odds by the reference, and all rows' twins.
 BACKED_CONFIRMING, BACKED_TWINS = 4.0, 6.0
 SAME_ROWS = 0.7  # of the rows in either of two segments
@@ -149,6 +151,9 @@ class OpenEpisode:
         is_backed = self.backing >= CONFIRMING and evidence >= BACKED_CONFIRMING
         if trial and is_backed and not self.confirmed:
             self.confirmed = self._twins(trial, scan, relabelling)(0) >= BACKED_TWINS
+        is_moving = trial and trial.margin == 1 and self.is_change
+        if trial and is_moving and evidence >= PROMISING and not self.confirmed:
+            self.confirmed = self._twins_decide(trial, scan, relabelling)
         evidence = max(evidence, self.backing)
         if self.confirmed and self.is_change:
             self.deadline = max(onset + config.window, end + config.window // 2)
@@ -161,10 +166,7 @@ class OpenEpisode:
         old, classes = self.previous, len(scan.reference.risks)
         self.reference = reference = trained_on(old, classes, config.seed)
         if self.is_change or self.alarm.trial:
-            after = reference.scored(scan.memory.between(self.alarm.onset, scan.end))
-            task = Task(after.columns, after.gains(), scan.tracks.costs, 0, True)
-            segment = search(task, 1).segment
-            trial = Trial.of(segment, reference.scored(old), reference, "moved")
+            trial = Trial.of(self._worst_segment(scan), reference.scored(old), reference, "moved")
             self.alarm = self.alarm._replace(trial=trial)
 
     def widen(self, features: int, classes: int) -> None:
@@ -181,6 +183,8 @@ class OpenEpisode:
         """Whether few of a segment's errors since an onset are in the segment on trial."""
         if self.alarm.trial is None:
             return False
+        if onset < self.opened and is_class_wide(self.alarm.trial.segment):
+            return False  # labels that swap show in one class after another
         rows = scan.memory.between(onset, scan.end).within(segment)
         shared = np.count_nonzero(rows.within(self.alarm.trial.segment).is_error)
         most = SHARED_LATER if onset >= self.opened else SHARED_AT_ONCE
@@ -192,6 +196,20 @@ class OpenEpisode:
             return True
         odds = self._twins(trial, scan, relabelling)
         return odds(self.tried_from) >= LATER_TWINS or odds(0) >= ALL_TWINS
+
+    def _twins_decide(self, trial: Trial, scan: SegmentScan, relabelling: Relabelling) -> bool:
+        """Where errors wobble much, or the first segment was a poor guess, twins see more."""
+        segment = self._worst_segment(scan)
+        if is_class_wide(segment):
+            return False
+        odds = self._twins(trial._replace(segment=segment), scan, relabelling)
+        return odds(0) >= DECISIVE_TWINS and odds(self.tried_from) >= LATER_TWINS
+
+    def _worst_segment(self, scan: SegmentScan) -> Segment:
+        """Of all the rows since the onset."""
+        after = self.reference.scored(scan.memory.between(self.alarm.onset, scan.end))
+        task = Task(after.columns, after.gains(), scan.tracks.costs, 0, True)
+        return search(task, STARTS).segment
 
     def _twins(
         self, trial: Trial, scan: SegmentScan, relabelling: Relabelling

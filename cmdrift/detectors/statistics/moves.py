@@ -10,6 +10,7 @@ from cmdrift.numeric.compiled import kernel
 from cmdrift.numeric.ranks import ranked
 
 MOVED_SCORE = 3.3  # standard errors, for one statistic
+FIRST_FEATURES = 4  # on real streams, these few mostly settle whether any moved
 SEASON_ODDS = 12.0  # log odds
 
 
@@ -35,10 +36,16 @@ def any_uneven(signals: Singles, old: int, bar: float, floor: float) -> bool:
     return False
 
 
+@kernel
 def _signals(features: Singles, knots: Singles) -> Singles:
     """A feature's rank shows a shift, and its distance from the middle shows a new spread."""
-    ranks = ranked(features, knots, 0.5) - np.float32(0.5)
-    return np.vstack([ranks, 2 * np.abs(ranks)])
+    ranks = ranked(features, knots, 0.5)
+    signals = np.empty((2 * len(ranks), ranks.shape[1]), np.float32)
+    for feature, column in enumerate(ranks):
+        for i in range(len(column)):
+            signals[feature, i] = gap = column[i] - np.float32(0.5)
+            signals[len(ranks) + feature, i] = 2 * abs(gap)
+    return signals
 
 
 def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
@@ -46,14 +53,21 @@ def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
 
     Features that depend on the row before always count as moved, as any stretch of them differs.
     """
-    return differs(_signals(before, knots), _signals(after, knots))
+    for some in (slice(FIRST_FEATURES), slice(FIRST_FEATURES, None)):
+        signals = _signals(np.hstack([before[some], after[some]]), knots[some])
+        if _differs(signals, before.shape[1], 2 * len(knots)):
+            return True
+    return False
 
 
 def differs(before: Singles, after: Singles) -> bool:
     """Whether any of some signals shifted, or echoes itself."""
-    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(len(before) / 2 + 0.5))
-    signals, old = np.hstack([before, after]), before.shape[1]
-    return min(old, after.shape[1]) < 2 or any_uneven(signals, old, bar, 0.05)
+    return _differs(np.hstack([before, after]), before.shape[1], len(before))
+
+
+def _differs(signals: Singles, old: int, tests: int) -> bool:
+    bar = math.sqrt(MOVED_SCORE**2 + 2 * math.log(tests / 2 + 0.5))
+    return min(old, signals.shape[1] - old) < 2 or any_uneven(signals, old, bar, 0.05)
 
 
 def onset_of_move(rows: Scored, knots: Singles) -> int:
