@@ -50,6 +50,21 @@ def test_a_box_that_flips_amid_dependent_rows_is_confirmed_once_and_named(seed):
     assert set(found.regions[-1].columns) == {0, 2}
 
 
+def test_twins_confirm_a_change_whose_errors_alone_never_would(monkeypatch):
+    monkeypatch.setattr("cmdrift.engine.episodes.CONFIRMING", np.inf)
+    drift = Drift(line(1), flipped(line(1), in_box))
+    found = findings(drift.stream(6500, 0, onset=5000, X=wandering(6500, 3, 0.9, 0)))
+    assert [change.position > 5000 for change in events(found, "confirmed", "change")] == [True]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labels_that_all_swap_open_one_episode(seed):
+    random = np.random.default_rng(seed)
+    X = random.random((1800, 2))
+    y = (X[:, 0] > 0.5) ^ (random.random(1800) < 0.03) ^ (np.arange(1800) >= 760)
+    assert len({event.episode for event in DriftPipeline().process(X, y).events}) == 1
+
+
 def test_a_failure_in_new_territory_is_one_harmful_extension():
     X = np.random.default_rng(0).random((6000, 2))
     y = np.where(np.arange(6000) < 2000, X[:, 0], X[:, 1]) > 0.5
