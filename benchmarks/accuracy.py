@@ -8,8 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.streams import Stream, load, parser, print_table, run_pipeline
 from cmdrift import DriftPipeline, InputWarning
-from cmdrift.learners.committee import MEMBERS
-from cmdrift.learners.stacking import Stack
+from cmdrift.learners.committee import MEMBERS, Committee
 
 DELAY = 100
 
@@ -32,6 +31,17 @@ def prompt(streams):
     print(f"\nAt or above the best peer on {(leads >= 0).sum()}; least lead {leads.min():+.4f}.")
 
 
+def slow_peers(streams):
+    """peers.csv lacks these two. They take minutes on a long or wide stream, so use --only."""
+    from benchmarks import peers
+
+    def row(stream):
+        runs = [peers.moa_predictions(name, stream, 0) for name in peers.SLOW]
+        return stream.name, *(f"{stream.accuracy(run):.4f}" for run in runs)
+
+    print_table(["Stream", *peers.SLOW], map(row, streams))
+
+
 def delayed_predictions(stream):
     pipeline, predictions = DriftPipeline(), []
     for row in range(len(stream.y)):
@@ -48,11 +58,13 @@ def late(streams):
         runs = [delayed_predictions(stream)]
         runs += [peers.moa_predictions(name, stream, DELAY) for name in ("MOA SAM-kNN", "MOA ARF")]
         runs += [peers.river_job(stream, DELAY)(), np.roll(stream.y, DELAY + 1)]
-        return stream.name, *map(stream.accuracy, runs)
+        return stream.name, *(f"{stream.accuracy(run):.4f}" for run in runs)
 
     header = [f"Labels {DELAY} rows late", "cmdrift", "MOA SAM-kNN", "MOA ARF", "River ARF"]
     rows = print_table([*header, "Repeat last label"], map(row, streams))
-    print("\nMeans:", np.mean([line[1:] for line in rows], axis=0).round(4))
+    figures = np.array([line[1:] for line in rows], float)
+    wins = (figures[:, 0] >= figures[:, 1:4].max(axis=1)).sum()
+    print(f"\nAt or above the best peer on {wins}. Means: {figures.mean(axis=0).round(4)}")
 
 
 def moving_clusters(rows=8000, seed=0):
@@ -66,12 +78,17 @@ def moving_clusters(rows=8000, seed=0):
 
 def ablation(streams):
     """A member is left out by fixing its weight at 0."""
-    streams = [*streams, moving_clusters()]
+    streams, untrained = [*streams, moving_clusters()], Committee.untrained
 
     def accuracies(*silenced):
         heard = np.array([member not in silenced for member in MEMBERS])
-        weights, covariance = Stack.even(len(MEMBERS))
-        with patch.object(Stack, "even", lambda _: Stack(weights * heard, covariance * heard)):
+
+        def without_them(scaling):
+            committee = untrained(scaling)
+            committee.prompt.weights[~heard] = committee.prompt.covariance[~heard] = 0
+            return committee
+
+        with patch.object(Committee, "untrained", without_them):
             return np.array([s.accuracy(run_pipeline(s.X, s.y).predictions) for s in streams])
 
     def row(*members):
@@ -80,14 +97,14 @@ def ablation(streams):
         return " and ".join(members), f"{losses.mean():+.2f}", f"{np.median(losses):+.2f}", most
 
     everyone = accuracies()
-    groups = [*((member,) for member in MEMBERS), ("class_mix_fast", "class_mix_slow")]
+    groups = [*((member,) for member in MEMBERS), ("network", "network_mean")]
     print_table(["Points that it adds", "Mean", "Median", "Most"], (row(*g) for g in groups))
 
 
 def main():
-    parts = {part.__name__: part for part in (prompt, late, ablation)}
+    parts = {part.__name__: part for part in (prompt, late, ablation, slow_peers)}
     arguments = parser(__doc__)
-    arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=[*parts][:-1])
     options = arguments.parse_args()
     streams = list(load(options.data, options.only))
     warnings.simplefilter("ignore", InputWarning)

@@ -1,7 +1,13 @@
 """MOA and River learners at their defaults. They come with `pip install -e '.[peers]'`."""
 
 import numpy as np
-from capymoa.classifier import AdaptiveRandomForestClassifier, HoeffdingAdaptiveTree, SAMkNN
+from capymoa.classifier import (
+    AdaptiveRandomForestClassifier,
+    DynamicEnsembleMemberSelection,
+    HoeffdingAdaptiveTree,
+    SAMkNN,
+    StreamingGradientBoostedTrees,
+)
 from capymoa.evaluation import ClassificationEvaluator, ClassificationWindowedEvaluator
 from capymoa.stream import NumpyStream
 from river.forest import ARFClassifier
@@ -11,6 +17,7 @@ MOA = {
     "MOA ARF": lambda schema: AdaptiveRandomForestClassifier(schema, ensemble_size=10),
     "MOA HAT": HoeffdingAdaptiveTree,
 }
+SLOW = {"MOA SGBT": StreamingGradientBoostedTrees, "MOA DEMS": DynamicEnsembleMemberSelection}
 
 
 def _instances(stream):
@@ -41,7 +48,7 @@ def moa_job(name, stream):
 
 def moa_predictions(name, stream, delay):
     schema, instances = _instances(stream)
-    learner, predictions = MOA[name](schema), []
+    learner, predictions = (MOA | SLOW)[name](schema), []
     for row, instance in enumerate(instances):
         predictions.append(learner.predict(instance))
         if row >= delay:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cmdrift.config.method import Config
 
-MOST_ERRORS = 32  # that the worker avoided
+MOST_ERRORS = 40  # that the worker avoided
 CHECKS_PER_WINDOW = 4
 # The engine sees no messages, so it estimates their bytes: of a number in Base64, and of a short
 # record in JSON.

@@ -24,7 +24,7 @@ MEMBERS = {
     "network": 0.3,
     "network_mean": 0.1,
     "forest": 0.3,
-    "linear": 0.05,
+    "linear": 0.0,
 }
 MIXES, NETWORKS, FOREST, LINEAR = 3, 6, 8, 9  # where those members begin
 # The first members count votes. This many make a class twice as likely.

@@ -15,12 +15,13 @@ from cmdrift.numeric.arrays import Floats, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, uniform
 
 # The late weights add to these shares of the prompt ones, which have learnt from more rows.
-INHERITED = tuple(0.4 if weight else 0.0 for weight in MEMBERS.values())
+INHERITED = tuple(0.65 if weight else 0.0 for weight in MEMBERS.values())
 SLOTS = 512
 CANDIDATES = 4  # the likeliest classes, whose scores are noted
 # A label may never come, so a slot is free again after a time: the first after so many rows, and
 # the others ever later. Some rows thus stay however late the labels are.
 SHORTEST_WAIT, SLOTS_PER_DOUBLING = 128, 32
+LATE_ROWS = 10  # after fewer, the prompt weights still do better
 MEMORY = 8  # labels that tell whether they are late
 HABIT = 16  # times that a caller asks between labels before that counts, so a few tests do not
 HASH, POSITION, CLASSES = 0, 1, 2  # a slot's tags
@@ -39,11 +40,14 @@ class Pending(NamedTuple):
 
 
 def _first_stack() -> Stack:
-    """The inherited part counts as one more member, whose weight stays 1."""
-    weights = np.array([*(0.6 * weight for weight in MEMBERS.values()), 1])
-    stack = Stack.of(weights, variance=0.003, wander=2e-6)
-    stack.covariance[-1, -1] = 0
-    return stack
+    """The inherited part counts as one more member, whose weight stays 1.
+
+    The others move slowly, since late labels mislead after each change. Those that inherit
+    nothing have more to learn.
+    """
+    weights = [0.5 * weight for weight in MEMBERS.values()]
+    variances = [0.0005 if share else 0.005 for share in INHERITED]
+    return Stack(np.array([*weights, 1]), np.diag([*variances, 0]), wander=1e-6)
 
 
 @kernel
@@ -99,7 +103,7 @@ def _settle(
         key, slot = _filed(values[i])
         if tags[slot, HASH] != key:
             continue
-        tags[slot, HASH], is_late = 0, tags[slot, POSITION] < position + i
+        tags[slot, HASH], is_late = 0, tags[slot, POSITION] + LATE_ROWS <= position + i
         late_share += (is_late - late_share) / MEMORY
         truth, count = -1, 0
         for place in range(CANDIDATES):
@@ -124,7 +128,7 @@ NO_HINDSIGHT = Hindsight(np.empty(0), *Pending.empty())
 @dataclass
 class Lateness:
     stack: Stack = field(default_factory=_first_stack)
-    late_share: float = 0.0  # of the latest labels, those that came after other rows' labels
+    late_share: float = 0.0  # of the latest labels, those that were late
     records: Pending = field(default_factory=Pending.empty)
     # Calls of `predict` are no part of the stream, and so leave nothing in its state.
     _queries: Pending = field(default_factory=Pending.empty, init=False)
