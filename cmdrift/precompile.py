@@ -26,11 +26,16 @@ def compile_kernels() -> None:
     DriftPipeline().process(*sea(10_000, thresholds=(8,)))  # until the memory is full
     wide = np.tile(X, 2)  # so that only some columns are used
     DriftPipeline(task="regression").process(wide, X[:, 0] + np.arange(1500) // 500)
-    waiting = DriftPipeline(late_labels=True)
-    waiting.process(X[:1], None, ids=[0])
-    waiting.process_labels([0], y[:1])
+    _join_labels(X, y)
     _watch_inputs()
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])
+
+
+def _join_labels(X: Any, y: Any) -> None:
+    """Each label comes after the next record."""
+    labels = [None if at % 2 else label for at, label in enumerate(y[:400].tolist())]
+    ids = [at // 2 - 1 + at % 2 * 2 for at in range(400)]
+    DriftPipeline(window=100, warmup=50, late_labels=True).process(X[:400], labels, ids=ids)
 
 
 def _watch_inputs() -> None:

@@ -18,7 +18,7 @@ def _rows_before_new_class(labels: Ints, classes: int) -> int:
 
 
 @inner
-def _likeliest(probabilities: Floats, class_weights: Floats, out: Ints) -> None:
+def likeliest_classes(probabilities: Floats, class_weights: Floats, out: Ints) -> None:
     for i in range(len(probabilities)):
         out[i] = 0
         for label in range(probabilities.shape[1]):
@@ -52,5 +52,5 @@ def learn_run(
         behind = audit(published.contents, view.committee, batch, probabilities, behind)
     else:
         probabilities = sample_vote(view, batch)
-    _likeliest(probabilities, view.class_weights, predictions)
+    likeliest_classes(probabilities, view.class_weights, predictions)
     return rows, peak, behind

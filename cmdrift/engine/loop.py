@@ -4,7 +4,6 @@ Rows are taken in runs that end wherever something is due. All schedules count r
 results do not depend on how a stream is split into calls.
 """
 
-from bisect import bisect_right
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -18,6 +17,7 @@ from cmdrift.detectors.statistics.memory import Scored
 from cmdrift.detectors.statistics.scan import UNTRAINED_ROWS, Scanner, SegmentScan, recent_rows
 from cmdrift.engine.alarms import Alarm
 from cmdrift.engine.episodes import OpenEpisode
+from cmdrift.engine.interleave import learn_and_answer
 from cmdrift.engine.kernel import learn_run
 from cmdrift.engine.locating import locate
 from cmdrift.engine.monitor import DriftMonitor, Timer
@@ -68,8 +68,12 @@ class UnlabelledRows(NamedTuple):
     """Rows without a label, each to be predicted when the stream reaches its position."""
 
     values: Floats
-    positions: list[int]  # ascending
+    positions: Ints  # ascending
     predictions: NDArray[Any]  # filled in
+
+    def after(self, count: int) -> "UnlabelledRows | None":
+        rest = UnlabelledRows(*(part[count:] for part in self))
+        return rest if len(rest.positions) else None
 
 
 def rows_held(config: Config) -> int:
@@ -96,6 +100,7 @@ class Engine:
         if self._scan.peak >= self._limit:  # it was reached under other settings
             self._scan.peak = 0.0
         self._scanner: Packed[Scanner] | None = None
+        self._unanswered: UnlabelledRows | None = None  # during `learn`
 
     @classmethod
     def from_state(cls, config: Config, state: State, w_p: State, w_c: State) -> Self:
@@ -176,15 +181,11 @@ class Engine:
 
     def learn(self, X: Floats, y: Ints, unlabelled: UnlabelledRows | None = None) -> EngineOutput:
         """Predict each row, then learn its label. Classes and columns may be new at any row."""
-        output, start, first = EngineOutput(np.empty(len(y), np.int64)), self.position, 0
+        output = EngineOutput(np.empty(len(y), np.int64))
         X, y = checked(X, max(X.shape[1], len(self._predictor.origin))), np.array(y, np.int64)
-        while unlabelled and first < len(unlabelled.positions):
-            position = unlabelled.positions[first]
-            self._learn_rows(X, y, range(self.position - start, position - start), output)
-            end = bisect_right(unlabelled.positions, position, first)
-            unlabelled.predictions[first:end] = self.predict(unlabelled.values[first:end], True)
-            first = end
-        self._learn_rows(X, y, range(self.position - start, len(y)), output)
+        self._unanswered = unlabelled and unlabelled.after(0)
+        self._learn_rows(X, y, output)
+        self._answer()
         return output
 
     def suspend_detection(self, rows: int) -> None:
@@ -216,17 +217,21 @@ class Engine:
             self._report(self.parts.episode, "closed", self.position, output)
         return output
 
-    def _learn_rows(self, X: Floats, y: Ints, rows: range, output: EngineOutput) -> None:
-        if rows and X.shape[1] > len(self._predictor.origin):
+    def _learn_rows(self, X: Floats, y: Ints, output: EngineOutput) -> None:
+        self._answer()
+        if len(y) and X.shape[1] > len(self._predictor.origin):
             self.widen(X.shape[1], self._predictor.classes)
-        done, monitor, staleness = rows.start, self.parts.monitor, self.parts.progress.staleness
-        while done < rows.stop:
+        done, monitor, staleness = 0, self.parts.monitor, self.parts.progress.staleness
+        while done < len(y):
+            self._answer()
             if 0 < monitor.suspended_until == self._history.end:
                 monitor.resume(self.config, self._predictor)
                 self._plan()
             stop = min(self._stop, monitor.suspended_until or self._stop)
             stop = min(stop, staleness.next_check(self.config, self._history.end))
-            run = slice(done, min(done + stop - self._history.end, rows.stop))
+            if self._unanswered and not self._answers_in_kernel:
+                stop = min(stop, int(self._unanswered.positions[0]))
+            run = slice(done, done + stop - self._history.end)
             predictions = output.predictions[run]
             learnt = self._learn_run(X[run], y[run], predictions)
             done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
@@ -239,16 +244,40 @@ class Engine:
                 self._publish("periodic", output)
                 self._stop = self._next_stop()
 
+    @property
+    def _answers_in_kernel(self) -> bool:
+        """Once the committee has answered one row, and so has a place to note them."""
+        predictor = self._predictor
+        is_ready = not predictor.committee or len(self.parts.lateness.records.tags) > 0
+        return is_ready and self.version > 0 and not (predictor.is_scikit or self.config.is_paper)
+
+    def _answer(self) -> None:
+        """Predict the unlabelled rows that come at this position."""
+        if (asked := self._unanswered) and asked.positions[0] <= self.position:
+            count = int(asked.positions.searchsorted(self.position, "right"))
+            asked.predictions[:count] = self.predict(asked.values[:count], True)
+            self._unanswered = asked.after(count)
+
     def _learn_run(self, X: Floats, y: Ints, predictions: Ints) -> int:
         """Predict and learn rows, up to an alarm or a new class. Return how many."""
         predictor, staleness, start = self._predictor, self.parts.progress.staleness, self.position
         if self._scanner is None:
             self._scanner = pack(self._scan.scanner(self._limit))
         models = predictor.packed(), (self.parts.served or predictor).packed()
-        rows, peak, staleness.behind = learn_run(
-            *models, self._scanner, X, y, start, predictions, staleness.behind
-        )
-        self.parts.lateness.settle(X, y[:rows], start)
+        lateness, asked = self.parts.lateness, self._unanswered
+        if asked and asked.positions[0] < start + len(y):
+            count = asked.positions.searchsorted(start + len(y))
+            values = checked(asked.values[:count, : X.shape[1]], X.shape[1])
+            between = values, asked.positions[:count], asked.predictions[:count]
+            parts = models, self._scanner, (X, y, predictions), between, start, staleness.behind
+            found = learn_and_answer(*parts, lateness.view())
+            rows, peak, staleness.behind, answered, lateness.late_share = found
+            self._unanswered = asked.after(answered)
+        else:
+            rows, peak, staleness.behind = learn_run(
+                *models, self._scanner, X, y, start, predictions, staleness.behind
+            )
+            lateness.settle(X, y[:rows], start)
         self._history.end += rows
         self._scan.advance(rows, peak)
         if rows and (paper := self.parts.monitor.paper):

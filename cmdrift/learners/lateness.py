@@ -23,6 +23,7 @@ CANDIDATES = 4  # the likeliest classes, whose scores are noted
 SHORTEST_WAIT, SLOTS_PER_DOUBLING = 128, 32
 LATE_ROWS = 10  # after fewer, the prompt weights still do better
 MEMORY = 8  # labels that tell whether they are late
+MOSTLY_LATE = 0.5  # of them
 HABIT = 16  # times that a caller asks between labels before that counts, so a few tests do not
 HASH, POSITION, CLASSES = 0, 1, 2  # a slot's tags
 
@@ -95,7 +96,7 @@ def note(
 
 
 @kernel
-def _settle(
+def settle_rows(
     pending: Pending, stack: Stack, values: Floats, labels: Ints, position: int, late_share: float
 ) -> float:
     tags, chance, work = pending.tags, np.empty(CANDIDATES), np.empty((2, len(stack.weights)))
@@ -140,13 +141,17 @@ class Lateness:
         if not (of_records or len(self._queries.tags)):
             self._asked_at.add(position)
             self._queries = Pending.empty(SLOTS * (len(self._asked_at) >= HABIT))
-        weights = self.stack.weights if self.late_share > 0.5 else NO_HINDSIGHT.weights
+        weights = self.stack.weights if self.late_share > MOSTLY_LATE else NO_HINDSIGHT.weights
         return Hindsight(weights, *(self.records if of_records else self._queries))
+
+    def view(self) -> tuple[Pending, Pending, Stack, float]:
+        """For a kernel that notes and settles rows itself."""
+        return self.records, self._queries, self.stack, self.late_share
 
     def settle(self, values: Floats, labels: Ints, position: int) -> None:
         """Learn from those of some labelled rows that were noted."""
         for pending in (self.records, self._queries):
             if len(pending.tags):
-                self.late_share = _settle(
+                self.late_share = settle_rows(
                     pending, self.stack, values, labels, position, self.late_share
                 )

@@ -66,7 +66,8 @@ def inner(function: Function) -> Function:
 class Packed(structref.StructRefProxy, Generic[Contents]):  # type: ignore[misc]
     """A named tuple of arrays that stays on the compiled side. Only kernels can open it.
 
-    Handing a kernel the tuple itself costs about 0.5 µs for each array, at every call.
+    Handing a kernel the tuple itself costs about 0.5 µs for each array, at every call. The arrays
+    of `contents` count no references, so a kernel must not return one, or a part of one.
     """
 
     contents: Contents
@@ -81,12 +82,32 @@ class _PackedType(numba.types.StructRef):  # type: ignore[misc]
     pass
 
 
-structref.define_proxy(Packed, _PackedType, ["contents"])
+structref.define_proxy(Packed, _PackedType, ["contents", "owner"])
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _borrowed(_: Any, contents: Any) -> Any:
+    """The same tuple, whose arrays have no owner to tell of each use."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def disowned(kind: Any, value: Any) -> Any:
+            if isinstance(kind, numba.types.Array):
+                array = context.make_array(kind)(context, builder, value)
+                array.meminfo = array.meminfo.type(None)
+                return array._getvalue()
+            for at, part in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+                own = disowned(part, builder.extract_value(value, at))
+                value = builder.insert_value(value, own, at)
+            return value
+
+        return disowned(contents, args[0])
+
+    return contents(contents), emit
 
 
 @kernel
 def pack(contents: Contents) -> Packed[Contents]:
-    return Packed(contents)
+    return Packed(_borrowed(contents), contents)
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]

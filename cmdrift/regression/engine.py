@@ -141,6 +141,10 @@ class NumericEngine(Engine):
         return engine
 
     @property
+    def _answers_in_kernel(self) -> bool:
+        return False
+
+    @property
     def _memory(self) -> Memory:
         return self._scan.memory
 

@@ -300,7 +300,7 @@ class StreamLearner:
         positions = self.position + np.searchsorted(learnt.order, pick(turns, rows))
         values = unlabelled.values(rows, schema.encoder)
         none = np.full(len(rows), np.nan if schema.is_numeric else -1)
-        between = UnlabelledRows(values, positions.tolist(), none)
+        between = UnlabelledRows(values, positions, none)
         arrivals = unlabelled.records.arrivals
         found = self._run_engine(segment, learnt, between, pick(arrivals, rows) if arrivals else ())
         unlabelled.set_predictions(rows, schema.classes.decode(between.predictions))

@@ -56,8 +56,8 @@ def test_a_poll_is_bounded_by_uncompressed_bytes_whatever_the_codec(pipe, codec,
     monkeypatch.setattr(aiokafka_fetch, "POLL_BYTES", 100_000)
     with closing(range_reader(pipe.connection, pipe.topic)) as reader:
         polls = list(reader._records(0, 200))
-    assert max(map(len, polls)) == 6
-    assert [value for rows in polls for _, _, value, _ in rows] == values
+    assert max(len(batch.values) for batch in polls) == 6
+    assert [value for batch in polls for value in batch.values] == values
 
 
 def shrink_polls():

@@ -3,7 +3,6 @@
 import hashlib
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 from cmdrift.features.rows import pick
@@ -25,8 +24,11 @@ class Batch(NamedTuple):
 
     @classmethod
     def joined(cls, batches: list["Batch"]) -> "Batch":
-        columns = range(len(cls._fields))
-        return cls._make(list(chain.from_iterable(b[at] for b in batches)) for at in columns)
+        columns: list[list[Any]] = [[] for _ in cls._fields]
+        for batch in batches:
+            for column, values in zip(columns, batch, strict=True):
+                column += values
+        return cls._make(columns)
 
     def take(self, rows: range | list[int]) -> "Batch":
         if len(rows) == len(self.offsets):

@@ -5,11 +5,13 @@ Its topics have four partitions. It keeps 5 MiB of each, and never compacts.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 RETAINED_BYTES = 5 << 20
+_answers: WeakKeyDictionary[AdminClient, bool] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -25,7 +27,10 @@ def embedded_broker() -> Iterator[str]:
 
 def is_embedded(admin: AdminClient, topic: str, timeout: float = 30) -> bool:
     """Any `topic` will do. Asking about one spares a large cluster from listing them all."""
-    return str(admin.list_topics(topic, timeout=timeout).cluster_id).startswith("mockCluster")
+    if admin not in _answers:
+        cluster = admin.list_topics(topic, timeout=timeout).cluster_id
+        _answers[admin] = str(cluster).startswith("mockCluster")
+    return _answers[admin]
 
 
 def create_embedded(admin: AdminClient, topic: str) -> None:

@@ -4,10 +4,9 @@ import asyncio
 import logging
 import time
 from bisect import bisect_left
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import accumulate
-from operator import itemgetter
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -17,7 +16,7 @@ from anyio.from_thread import start_blocking_portal
 from cmdrift_worker.decode.batch import Batch, stream_name
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.aiokafka_fetch import RawRecord, SourceFetcher, batch_of
+from cmdrift_worker.kafka.aiokafka_fetch import SourceFetcher, batch_of
 from cmdrift_worker.kafka.aiokafka_login import aiokafka_config, check_login
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.settings.processing import RecordSettings
@@ -54,19 +53,19 @@ class PartitionReader:
             self.close = stack.pop_all().close
 
     def batches(self, start: int, stop: int) -> Iterator[Batch]:
-        pending: list[RawRecord] = []
-        for rows in self._records(start, stop):
-            pending += rows
-            while count := _batch_length(pending[:BATCH_RECORDS]):
-                yield batch_of(pending[:count])
-                del pending[:count]
-        if pending:
-            yield batch_of(pending)
+        pending = Batch.joined([])
+        for fetched in self._records(start, stop):
+            pending, done = Batch.joined([pending, fetched]), 0
+            while count := _batch_length(pending.values[done : done + BATCH_RECORDS]):
+                yield pending.cut(done, done := done + count)
+            pending = pending.cut(done, None)
+        if pending.offsets:
+            yield pending
 
     def timestamp(self, start: int, stop: int) -> int:
         """Of the first record of a range, or 0."""
-        rows = next(filter(None, self._records(start, stop)), None)
-        return max(rows[0][3] or 0, 0) if rows else 0
+        times = (time for batch in self._records(start, stop) for time in batch.timestamps)
+        return next(times, 0) or 0
 
     def lead_in_start(self, earliest: int, first: int, wanted: int, records: RecordSettings) -> int:
         """Look back from `first` until there are `wanted` records for each stream, on average.
@@ -85,23 +84,23 @@ class PartitionReader:
             step = min(max(guess, wanted // 10, 1), behind) if behind else wanted
             stop, start = start, max(start - step, earliest)
             for fetched in self._records(start, stop):
-                found += len(fetched)
+                found += len(fetched.offsets)
                 if records.stream_by == "key" and len(keys) < records.max_streams:
-                    keys.update(map(itemgetter(1), fetched))
+                    keys.update(fetched.keys)
         return start
 
-    def _records(self, start: int, stop: int) -> Iterator[list[RawRecord]]:
+    def _records(self, start: int, stop: int) -> Iterator[Batch]:
         """The committed records of the chosen keys. The last offset may hold none."""
         while start < stop:
-            rows, position = self._run(self._fetch(start, stop))
-            yield self._chosen(rows[: bisect_left(rows, stop, key=itemgetter(0))])
+            batch, position = self._run(self._fetch(start, stop))
+            yield self._chosen(batch.cut(0, bisect_left(batch.offsets, stop)))
             start = position
 
-    def _chosen(self, rows: list[RawRecord]) -> list[RawRecord]:
+    def _chosen(self, batch: Batch) -> Batch:
         if not self._keys:
-            return rows
-        keys = {key for key in set(map(itemgetter(1), rows)) if stream_name(key) in self._keys}
-        return [row for row in rows if row[1] in keys]
+            return batch
+        keys = {key for key in set(batch.keys) if stream_name(key) in self._keys}
+        return batch.take([at for at, key in enumerate(batch.keys) if key in keys])
 
     def _run(self, job: Awaitable[Result]) -> Result:
         """No request waits for longer than `connect_timeout`. Raises UserError."""
@@ -131,8 +130,8 @@ class PartitionReader:
             fetch_max_wait_ms=int(_POLL_SECONDS * 1000),
         )
 
-    async def _fetch(self, start: int, stop: int) -> tuple[list[RawRecord], int]:
-        """Rows from `start` on, and a later offset to go on from."""
+    async def _fetch(self, start: int, stop: int) -> tuple[Batch, int]:
+        """Records from `start` on, and a later offset to go on from."""
         consumer, place = self._consumer, self._place
         if self._position != start:
             consumer.assign([place])
@@ -152,13 +151,12 @@ class PartitionReader:
                 f"Partition {place.partition}: offsets {start:,} to {min(earliest, stop) - 1:,} "
                 "were deleted before the replay reached them."
             )
-            return [], earliest
-        return found.get(place, []), self._position
+            return batch_of([]), earliest
+        return batch_of(found.get(place, [])), self._position
 
 
-def _batch_length(rows: list[RawRecord]) -> int:
-    """How many of the rows make a full batch; 0 if they are too few."""
-    values = list(map(itemgetter(2), rows))
+def _batch_length(values: Sequence[bytes | None]) -> int:
+    """How many of the records make a full batch; 0 if they are too few."""
     if sum(map(len, filter(None, values))) >= BATCH_BYTES:
         return bisect_left(list(accumulate(len(value or b"") for value in values)), BATCH_BYTES) + 1
-    return BATCH_RECORDS if len(rows) == BATCH_RECORDS else 0
+    return BATCH_RECORDS if len(values) == BATCH_RECORDS else 0

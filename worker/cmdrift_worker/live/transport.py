@@ -20,7 +20,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from cmdrift_worker.decode.batch import Batch
-from cmdrift_worker.kafka.aiokafka_fetch import RawRecord, SourceFetcher, batch_of
+from cmdrift_worker.kafka.aiokafka_fetch import SourceFetcher, batch_of
 from cmdrift_worker.kafka.sender import DELIVERY_TIMEOUT
 
 _POLL_SECONDS = 0.2
@@ -242,7 +242,7 @@ class _Reader(driver.AIOKafkaConsumerThread):
         records, milliseconds = polling.result(), 1000 * (time.monotonic() - began)
         self._linger(bool(self._positions and records) and milliseconds < 2 * _LINGER_MS)
         for tp in active_partitions & self._positions.keys():
-            if fetched := self._gather(tp, records.pop(tp, [])):
+            if fetched := self._gather(tp, batch_of(records.pop(tp, []))):
                 # Faust drops a record whose offset is below the last, and we count for ourselves.
                 record = aiokafka.ConsumerRecord(*tp, 0, None, 0, None, fetched, None, 0, 0, ())
                 records[tp] = [record]
@@ -253,18 +253,18 @@ class _Reader(driver.AIOKafkaConsumerThread):
         fetching = self._ensure_consumer()._fetcher
         fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = pace
 
-    def _gather(self, tp: TP, records: list[RawRecord]) -> Fetched | None:
+    def _gather(self, tp: TP, batch: Batch) -> Fetched | None:
         """Markers of transactions and deleted offsets move the position without a record."""
         start = self._positions[tp]
-        if records:
-            end = records[-1][0] + 1
+        if batch.offsets:
+            end = batch.offsets[-1] + 1
         else:
             state = self._ensure_consumer()._subscription.subscription.assignment.state_value(tp)
             end = state.position if state.has_valid_position else start
-        if end == start and not records:
+        if end == start and not batch.offsets:
             return None
         self._positions[tp] = end
-        return Fetched(*tp, start, end, batch_of(records))
+        return Fetched(*tp, start, end, batch)
 
 
 class _Consumer(driver.Consumer):

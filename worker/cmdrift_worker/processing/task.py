@@ -75,10 +75,14 @@ class Task:
 
     def snapshot(self) -> Iterator[SnapshotPart]:
         """The processor's, with the records on their way to it where a stream has its w_c."""
-        inboxes = {stage: inbox.state() for stage, inbox in self.inboxes.items()}
-        own = RELAY.encode({"inboxes": inboxes, "ends": self._joined.ends})
         for part in self.processor.snapshot():
-            yield part if part.name or not inboxes else part._replace(w_c=own)
+            if part.name or not self.inboxes:
+                yield part
+            else:
+                inboxes = {stage: inbox.state() for stage, inbox in self.inboxes.items()}
+                yield part._replace(
+                    w_c=RELAY.encode({"inboxes": inboxes, "ends": self._joined.ends})
+                )
 
     def restore(self, data: bytes) -> None:
         """From the `w_c` of the snapshot's part that has no name."""

@@ -42,13 +42,18 @@ def avro_reader(schema: str, references: Iterable[str]) -> Callable[[Sequence[by
     for text in references:
         parse_schema(_for_reading(json.loads(text)), named)
     # Only a record keeps its named types once parsed, and the schema may be a union of references.
-    field = {"name": "value", "type": _for_reading(json.loads(schema))}
-    root = parse_schema({"type": "record", "name": "cmdrift_root", "fields": [field]}, named)
+    field: Any = {"name": "value", "type": _for_reading(json.loads(schema))}
+    is_record = isinstance(field["type"], dict) and field["type"]["type"] == "record"
+    root: Any = (
+        field["type"] if is_record else {"type": "record", "name": "cmdrift", "fields": [field]}
+    )
+    root = parse_schema(root, named)
 
     def read(values: Sequence[bytes]) -> list[Any]:
         _empty_values.set(itertools.count())
         parse: Any = schemaless_reader
-        return [parse(source, root)["value"] for source in map(BytesIO, values)]
+        messages = list(map(parse, map(BytesIO, values), itertools.repeat(root)))
+        return messages if is_record else [message["value"] for message in messages]
 
     return read
 
