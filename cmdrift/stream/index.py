@@ -2,6 +2,8 @@
 
 from array import array
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +25,11 @@ class RowIndex:
         self.end: int = state["end"]  # the next position
         self.class_weights: list[float] = []  # by class code; 1 for the rest
         self._window = window
-        # `_ids` and `_marks` hold the `_kept` positions, and then every position from `_start`.
+        # The marks and IDs are of the `_kept` positions, and then of every position from `_start`.
         self._start: int = self.end
         self._kept = np.array(state["kept"], dtype=np.int64)
-        self._ids: list[Id] = list(state["ids"])
+        self._kept_ids = _compact(list(state["ids"]))
+        self._ids: list[Id] = []
         self._marks = array("I", np.array(state["marks"], np.uint32).tobytes())
         self._latest = array("I", np.array(state["latest"], np.uint32).tobytes())
 
@@ -35,7 +38,7 @@ class RowIndex:
         return {
             "end": self.end,
             "kept": self._kept.copy(),
-            "ids": list(self._ids),
+            "ids": self._kept_ids.tolist(),
             "marks": np.array(self._marks, np.uint32),
             "latest": np.array(self._latest, np.uint32),
         }
@@ -53,7 +56,11 @@ class RowIndex:
         return self.end - self._start > max(1000, len(self._kept) // 4)
 
     def keep_only(self, kept: Ints) -> None:
-        self._ids, self._marks = self.ids(kept), array("I", self._marks_at(kept).tobytes())
+        older, recent = self._ids_at(kept)
+        newer = _compact(recent)
+        kind = newer.dtype if not len(older) or older.dtype == newer.dtype else object
+        self._kept_ids = np.concatenate([older.astype(kind, copy=False), newer], dtype=kind)
+        self._ids, self._marks = [], array("I", self._marks_at(kept).tobytes())
         self._kept, self._start = kept, self.end
 
     def renumber(self, codes: Callable[[Ints], Ints]) -> None:
@@ -64,8 +71,14 @@ class RowIndex:
             marks[:] = marks % _PER_CLASS + _PER_CLASS * np.where(former < 0, 0, codes(former) + 1)
 
     def ids(self, positions: Ints) -> list[Id]:
-        ids = self._ids
-        return [ids[place] for place in self._places(positions).tolist()]
+        older, recent = self._ids_at(positions)
+        return [*older.tolist(), *recent]
+
+    def _ids_at(self, positions: Ints) -> tuple[NDArray[Any], list[Id]]:
+        places, ids = self._places(positions), self._ids
+        count = places.searchsorted(len(self._kept))
+        recent = (places[count:] - len(self._kept)).tolist()
+        return self._kept_ids[places[:count]], [ids[place] for place in recent]
 
     def accuracies(self, positions: Ints | None = None) -> Accuracies:
         """Over some rows, or else over the last window."""
@@ -85,6 +98,14 @@ class RowIndex:
         if places.min(initial=0) < 0:
             raise LookupError("the engine named a row that it had not retained")
         return places
+
+
+def _compact(ids: list[Id]) -> NDArray[Any]:
+    """As numpy's text, short IDs take a quarter of the room."""
+    with suppress(UnicodeError):
+        if {str}.issuperset(map(type, ids)):
+            return np.array(ids, np.dtypes.StringDType())
+    return np.fromiter(ids, object, len(ids))
 
 
 @kernel

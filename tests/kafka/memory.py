@@ -21,7 +21,7 @@ def take_over(store, settings, announced=(), end=0):
     if not store:
         origin = {"topic": "t", "topic_id": "", "generation": 1, "next_offset": 0}
         store |= Checkpoint.blank(0, store, **origin).commit_entry()
-    hooks = HOOKS._replace(announced=lambda: announced)
+    hooks = HOOKS._replace(announced=lambda: announced, stored=lambda: newest(0, store))
     return Partition(newest(0, store).claimed(store), settings, hooks, {"source": end})
 
 

@@ -148,8 +148,10 @@ def test_a_registry_outage_is_waited_out_and_blames_no_record(store, monkeypatch
     assert list(partition.processor.snapshot()) == uninterrupted(110)
 
 
-def test_a_record_that_only_fails_when_saved_is_named_too(store, monkeypatch):
+@pytest.mark.parametrize("makes_room", [False, True])
+def test_a_record_that_only_fails_when_saved_is_named_too(store, makes_room, monkeypatch):
     partition, snapshot = take_over(store, SETTINGS), Processor.snapshot
+    save(partition, store)
 
     def fragile(self):
         if self.offset >= 140:
@@ -159,6 +161,7 @@ def test_a_record_that_only_fails_when_saved_is_named_too(store, monkeypatch):
     monkeypatch.setattr(Processor, "snapshot", fragile)
     feed(partition, 30)
     feed(partition, 30)
+    partition.make_room() if makes_room else partition.drop_journal()
     with pytest.raises(UserError, match="--skip-records 0:140"), partition.blaming():
         partition.draft()
 

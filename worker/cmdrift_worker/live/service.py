@@ -164,15 +164,19 @@ class Service:
 
     async def _save(self, partition: Partition) -> None:
         """The order of these steps is the guarantee. docs/guarantees.md walks through it."""
-        number, earlier = partition.number, partition.checkpoint
+        number = partition.number
         async with self._turn():
             partition.is_leaving = not self._owning
             if not partition.has_changed:
                 return
             self.health.beat()
             await self._on_thread(self.publisher.flush)
+            if is_snapshot := partition.is_snapshot_due:
+                partition.make_room()
+                is_outdated = partial(partition.checkpoint.supersedes, ahead=1)
+                self.tables.blank(filter(is_outdated, self.tables.read(number)))
+            earlier = partition.checkpoint
             checkpoint = await self._on_thread(self._draft, partition)
-            is_snapshot = checkpoint.commit.snapshot != earlier.commit.snapshot
             written, unused = (
                 await self._on_thread(self._spool, partition) if is_snapshot else (0, [])
             )
@@ -295,11 +299,12 @@ class Service:
 
     async def _restore(self, number: int) -> None:
         found, source, topology = self.tables.read(number), self.source, self._topology
+        reread = partial(read_changelogs, source.connection, source.topics, number)
         try:
             checkpoint = await self._work(newest, number, found)
         except StateError:
             # A former owner may have replaced its snapshot while the three tables were read.
-            found = await self._work(read_changelogs, source.connection, source.topics, number)
+            found = await self._work(reread)
             checkpoint = await self._work(newest, number, found)
         if checkpoint is None:
             checkpoint = await self._work(source.first_checkpoint, number, found)
@@ -310,7 +315,10 @@ class Service:
         if held and held.checkpoint == checkpoint and not checkpoint.has_successor(found):
             return
         self._cleaner.forget(number)
-        hooks = Hooks(self.metrics.timer, self.health.beat, partial(source.events, number))
+        announced = partial(source.events, number)
+        hooks = Hooks(
+            self.metrics.timer, self.health.beat, announced, lambda: newest(number, reread())
+        )
         changelog = await self._work(self._recover_spool, number)
         claimed = checkpoint.claimed(found, **source.identity())
         partition = await self._work(

@@ -1,7 +1,7 @@
 """The Faust tables w_p, w_c and model, written with acknowledgement."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import faust
@@ -51,6 +51,11 @@ class Tables:
             for key, value in table.data.items()
             if key.startswith(prefix)
         }
+
+    def blank(self, slots: Iterable[Slot]) -> None:
+        """Free the memory of entries that are about to be deleted."""
+        for name, key in slots:
+            self._tables[name].data[key] = b""
 
     async def write(self, partition: int, entries: Mapping[Slot, bytes | None]) -> int:
         """Return, with the bytes written, once the broker has them all. None deletes."""

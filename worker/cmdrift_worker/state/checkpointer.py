@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Hooks(NamedTuple):
     timer: Timer
     progress: Callable[[], None]
     announced: Callable[[], Iterable[Event]]  # the events on the output topic
+    stored: Callable[[], Checkpoint | None] = lambda: None  # the newest, read anew
 
 
 class Partition:
@@ -154,6 +156,19 @@ class Partition:
         ends = self._repeats_end.items()
         return self.is_leaving and all(self.positions[input] >= end for input, end in ends)
 
+    @property
+    def is_snapshot_due(self) -> bool:
+        last, read = self.checkpoint, self._bytes_since_snapshot + self.unsaved_bytes
+        return (
+            self._must_snapshot
+            or read * SNAPSHOT_BYTES_PER_INPUT_BYTE >= last.size("w_p", "w_c", "model")
+            or last.commit.chunks.get("journal", 0) >= MOST_JOURNAL_CHUNKS
+        )
+
+    def make_room(self) -> None:
+        """Let go of the last checkpoint's chunks, or memory would hold two snapshots at once."""
+        self.checkpoint, self._must_snapshot = replace(self.checkpoint, sections={}), True
+
     def draft(self) -> Checkpoint:
         """The next checkpoint. It must be stored, since the one after builds on it."""
         last = self.checkpoint
@@ -166,13 +181,9 @@ class Partition:
             "records": last.commit.records + sum(len(each.offsets) for each in batches.values()),
             "is_final": self._is_final,
         }
+        is_snapshot = self.is_snapshot_due
         self._bytes_since_snapshot += self.unsaved_bytes
-        allowance = self._bytes_since_snapshot * SNAPSHOT_BYTES_PER_INPUT_BYTE
-        if (
-            self._must_snapshot
-            or allowance >= last.size("w_p", "w_c", "model")
-            or last.commit.chunks.get("journal", 0) >= MOST_JOURNAL_CHUNKS
-        ):
+        if is_snapshot:
             self._revision.keep_only(self.processor.streams)
             settings = self._settings.state_settings()
             header = Header(settings, self._topology, self._revision, self.unsent)
@@ -286,6 +297,11 @@ class Partition:
 
     def _find_culprit(self, input: Input) -> tuple[int, int, str] | None:
         """An unsaved record that can't be applied, sent or saved, as `skip_records` names it."""
+        if self.checkpoint.commit.chunks and not self.checkpoint.sections:  # See `make_room`.
+            stored = self._hooks.stored()
+            if stored is None or stored.commit != self.checkpoint.commit:
+                return None
+            self.checkpoint = stored
         parts = self.checkpoint.parts() if self.checkpoint.sections else None
         task = self._restore(parts, self._settings, self._topology)
         for block in self._journal():

@@ -150,14 +150,14 @@ class Checkpoint:
         key = f"{self.partition}/{self.commit.epoch}/{self.commit.owner}/commit"
         return {Slot("model", key.encode()): CHECKPOINT.encode(asdict(self.commit))}
 
-    def supersedes(self, slot: Slot) -> bool:
-        """Whether an entry may be deleted, once this checkpoint is stored."""
+    def supersedes(self, slot: Slot, ahead: int = 0) -> bool:
+        """Whether an entry may go once this checkpoint is stored, or so many snapshots `ahead`."""
         key = _KEY.fullmatch(slot.key)
         if key is None:
             return False
         if key["owner"].decode() != self.commit.owner:
             return int(key["epoch"]) < self.commit.epoch
-        return key["snapshot"] is not None and int(key["snapshot"]) < self.commit.snapshot
+        return key["snapshot"] is not None and int(key["snapshot"]) < self.commit.snapshot + ahead
 
 
 def newest(partition: int, found: Entries) -> Checkpoint | None:
