@@ -65,19 +65,25 @@ def with_shuffled_labels(rows):
 
 
 def kinds_of(rows, registry):
+    """For each, a function that gives its messages."""
     return {
-        "JSON": as_json(rows),
-        "JSON that leaves out its nulls": without_nulls(rows),
-        "JSON with a bad record in 1,000": with_bad_records(rows),
-        "JSON Schema": registry.serialize("json-schema", rows),
-        "Avro": registry.serialize("avro", rows),
-        "Protobuf": registry.serialize("protobuf", rows),
-        "Debezium's JSON": as_change_events(rows, False),
-        "Debezium's JSON with 4 KB of schema": as_change_events(rows, True),
-        "Late labels, 1,000 at a time": with_late_labels(rows, 1000),
-        "Late labels, one after each record": with_late_labels(rows, 1),
-        "Late labels, shuffled": with_shuffled_labels(rows),
+        "JSON": lambda: as_json(rows),
+        "JSON that leaves out its nulls": lambda: without_nulls(rows),
+        "JSON with a bad record in 1,000": lambda: with_bad_records(rows),
+        "JSON Schema": lambda: registry.serialize("json-schema", rows),
+        "Avro": lambda: registry.serialize("avro", rows),
+        "Protobuf": lambda: registry.serialize("protobuf", rows),
+        "Debezium's JSON": lambda: as_change_events(rows, False),
+        "Debezium's JSON with 4 KB of schema": lambda: as_change_events(rows, True),
+        "Late labels, 1,000 at a time": lambda: with_late_labels(rows, 1000),
+        "Late labels, one after each record": lambda: with_late_labels(rows, 1),
+        "Late labels, shuffled": lambda: with_shuffled_labels(rows),
     }
+
+
+def as_frame(rows):
+    frame = pd.DataFrame(rows)
+    return frame.drop(columns=["id", "label"]), frame.label
 
 
 def process(values, settings):
@@ -98,13 +104,12 @@ def main():
     compile_kernels()
     collect_rarely()
     rows = orders(options.rows)
-    frame = pd.DataFrame(rows)
-    X, y = frame.drop(columns=["id", "label"]), frame.label
+    X, y = as_frame(rows)
     with Registry() as registry:
         settings = build(Settings, {"registry_url": registry.url})
         jobs = {"A data frame, in process": partial(run_pipeline, X, y)}
-        for name, values in kinds_of(rows, registry).items():
-            jobs[name] = partial(process, values, settings)
+        for name, make in kinds_of(rows, registry).items():
+            jobs[name] = partial(process, make(), settings)
         timers = {name: partial(cpu_seconds, job, 1) for name, job in jobs.items()}
         print_shares("Input", len(rows), timers, options.repeats)
 

@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 from confluent_kafka import Producer
 
-from benchmarks.kafka_rig import cpu_used, megabytes
+from benchmarks.kafka_rig import cpu_used, megabytes, rates_in_turns
 from benchmarks.payments import FEATURES, HORIZON, payments
+from benchmarks.streams import print_table
 from cmdrift.precompile import compile_kernels
 from tests.input.driver import run
 from tests.kafka.apache import ApacheKafka
@@ -42,6 +43,9 @@ class Shop:
         self.producer = Producer({"bootstrap.servers": kafka.address, "linger.ms": 20})
 
     def send(self, frame, nightly=False):
+        return self.send_all(self.messages(frame, nightly))
+
+    def messages(self, frame, nightly=False):
         """In the order of time. With no labels' topic, each payment brings its label."""
         times, columns = milliseconds(frame.time), ["id", *FEATURES, *["label"] * (not self.labels)]
         values = map(msgspec.json.encode, frame[columns].to_dict("records"))
@@ -60,7 +64,10 @@ class Shop:
             messages += [
                 (at, self.labels, name, b'{"label": true}') for at, name in pairs if at <= times[-1]
             ]
-        for at, topic, key, value in sorted(messages):
+        return sorted(messages)
+
+    def send_all(self, messages):
+        for at, topic, key, value in messages:
             self.produce(topic, key, value, at)
         self.producer.flush()
         return len(messages)
@@ -188,7 +195,7 @@ def delay(kafka, seeds):
 
 def rates(kafka, rows):
     """Payments for each CPU-second of all workers, from a backlog."""
-    frame, plain = payments(rows, 0), None
+    frame = payments(rows, 0)
     cases = {
         "A plain worker: one partition, labels in the records": (1, 0, 1, []),
         "12 partitions and a labels' topic, one worker": (12, 3, 1, []),
@@ -196,19 +203,20 @@ def rates(kafka, rows):
         "One worker, a share of 0.02": (12, 3, 1, ["--sample-share", 0.02]),
         "Two workers, a share of 0.02": (12, 3, 2, ["--sample-share", 0.02]),
     }
-    print(
-        "| Case | Payments per CPU-second | Of the plain worker's | CPU seconds |"
-        "\n|---|---|---|---|"
-    )
-    for name, (partitions, label_partitions, count, flags) in cases.items():
+
+    def measure(partitions, label_partitions, count, flags):
         shop = Shop(kafka, partitions, label_partitions)
+        sent, table = shop.messages(frame), (frame[FEATURES], frame.label)
         with shop.workers(count, *flags) as workers:
             before = np.array(list(map(cpu_used, workers)))
-            shop.wait_until_read(workers, shop.send(frame))
+            alone, through = rates_in_turns(
+                workers, lambda start, stop: shop.send_all(sent[start:stop]), len(sent), *table
+            )
             seconds = np.array(list(map(cpu_used, workers))) - before
-        plain = plain or rows / seconds.sum()
-        rate, each = rows / seconds.sum(), ", ".join(f"{s:.1f}" for s in seconds)
-        print(f"| {name} | {rate:,.0f} | {rate / plain:.0%} | {each} |", flush=True)
+        return alone, through, f"{through / alone:.0%}", ", ".join(f"{s:.1f}" for s in seconds)
+
+    header = ["Case", "Payments per CPU-second in process", "In workers", "Share", "CPU seconds"]
+    print_table(header, ((name, *measure(*case)) for name, case in cases.items()))
 
 
 def waiting(kafka, rows):

@@ -12,16 +12,20 @@ from subprocess import DEVNULL, Popen
 from confluent_kafka import Producer
 
 from benchmarks.kafka_rig import feed, hyperplane, megabytes, messages, new_pipe, start_worker
+from cmdrift.detectors.statistics.memory import ARCHIVED, RECENT
 from cmdrift.precompile import compile_kernels
 from cmdrift_worker.cli.feed import paced
-from cmdrift_worker.live.metrics import OTHER_STREAMS
+from cmdrift_worker.kafka.sender import Sender
+from cmdrift_worker.settings.options import build
+from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.topics import TABLES
 from cmdrift_worker.state.changelogs import read_changelogs
-from cmdrift_worker.state.checkpointer import SNAPSHOT_BYTES_PER_INPUT_BYTE
+from cmdrift_worker.state.checkpointer import SNAPSHOT_BYTES_PER_INPUT_BYTE, task_as_saved
+from cmdrift_worker.state.checkpoints import newest
 from tests.kafka.apache import ApacheKafka
 from tests.kafka.traffic import Pipe
 
-ROWS_TO_FILL = 2000  # both windows and the sample
+ROWS_TO_FILL = 13_000  # the long memory, and the latest rows' times and IDs
 STEP = 500_000
 
 
@@ -38,25 +42,44 @@ def recovered(pipe, keys, after):
     return worker
 
 
-def many_streams(kafka, keys):
-    pipe, rows = new_pipe(kafka), keys * ROWS_TO_FILL
+def store_full_streams(pipe, keys):
+    """Save a checkpoint in which each key has a copy of one stream that has had ROWS_TO_FILL."""
     with start_worker(pipe, keys) as worker:
-        feed(pipe, worker, messages(*hyperplane(rows), keys))
-        record_bytes = worker.metric("input_bytes_total") / rows
-        sample = worker.metric("sample_rows", stream=OTHER_STREAMS)
-        peak, began = megabytes(worker, "VmHWM"), time.monotonic()
+        feed(pipe, worker, messages(*hyperplane(ROWS_TO_FILL), 1))
+        record_bytes = worker.metric("input_bytes_total") / ROWS_TO_FILL
         worker.stop()
-        print(
-            f"{keys:,} streams of {ROWS_TO_FILL:,} rows, mean sample {sample:,.0f}: "
-            f"peak {peak:,.0f} MB; SIGTERM took {time.monotonic() - began:.1f} s",
-            flush=True,
-        )
-    with recovered(pipe, keys, "SIGTERM") as worker:
+    found = read_changelogs(pipe.connection, pipe.topics, 0)
+    checkpoint = newest(0, found).claimed(found)
+    processor = task_as_saved(checkpoint, (), build(Settings, {"stream_by": "key"})).processor
+    (stream,) = processor.streams.values()
+    assert stream.learner.engine.parts.monitor.scan.memory.count >= RECENT + ARCHIVED
+    processor.streams = dict.fromkeys((f"key-{number}" for number in range(keys)), stream)
+
+    def parts():
+        yield next(processor.snapshot())
+        for name in processor.streams:
+            stream.name, stream.learner.id = name, stream.learner.id._replace(stream=name)
+            yield stream.snapshot()
+
+    copies = checkpoint.with_snapshot(parts(), checkpoint.header())
+    entries = copies.chunks_after(checkpoint) | copies.commit_entry()
+    with Sender(pipe.connection) as sender:
+        for (table, key), value in entries.items():
+            sender.send(pipe.topics.changelog(table), 0, key, value)
+        sender.flush()
+    return record_bytes
+
+
+def many_streams(kafka, keys, share):
+    """Each recovery ends with a snapshot."""
+    pipe = new_pipe(kafka)
+    record_bytes, rows = store_full_streams(pipe, keys), ROWS_TO_FILL
+    with recovered(pipe, keys, f"SIGTERM, with {keys:,} full streams") as worker:
         snapshot = worker.metric("checkpoint_size_bytes")
-        journal = int(0.95 * snapshot / SNAPSHOT_BYTES_PER_INPUT_BYTE / record_bytes)
+        journal = int(share * snapshot / SNAPSHOT_BYTES_PER_INPUT_BYTE / record_bytes)
         feed(pipe, worker, messages(*hyperplane(journal, seed=1), keys, first=rows))
         print(f"Snapshot {snapshot / 1e6:,.0f} MB; peak {megabytes(worker, 'VmHWM'):,.0f} MB")
-    with recovered(pipe, keys, f"kill -9 with a nearly full journal of {journal:,} records"):
+    with recovered(pipe, keys, f"kill -9 with a journal of {journal:,} records"):
         pass
 
 
@@ -124,6 +147,7 @@ def main():
     parts = ["streams", "long", "backlog"]
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments.add_argument("--streams", type=int, default=1000)
+    arguments.add_argument("--journal", type=float, default=0.95, help="how full it gets")
     arguments.add_argument("--rows", type=int, default=5_000_000)
     arguments.add_argument("--backlog", type=int, default=120_000)
     arguments.add_argument("--slow-seconds", type=int, default=300)
@@ -131,7 +155,7 @@ def main():
     compile_kernels()
     with ApacheKafka() as kafka:
         if "streams" in options.only:
-            many_streams(kafka, options.streams)
+            many_streams(kafka, options.streams, options.journal)
         if "long" in options.only:
             long_run(kafka, options.rows, options.slow_seconds)
         if "backlog" in options.only:

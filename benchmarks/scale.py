@@ -2,22 +2,41 @@
 
 import argparse
 import multiprocessing
-import resource
 import time
+import warnings
 
 import numpy as np
+import pandas as pd
+import psutil
 
 from benchmarks.streams import print_table
-from cmdrift import DriftPipeline
+from cmdrift import DriftPipeline, InputWarning
 from cmdrift.generators import with_noise
+from cmdrift.precompile import compile_kernels
 
-USUAL = {"rows": 50_000, "window": 500, "features": 10, "classes": 2, "streams": 1, "drift": 0}
+USUAL = {
+    "rows": 50_000,
+    "window": 500,
+    "features": 10,
+    "classes": 2,
+    "streams": 1,
+    "drift": 0,
+    "categories": 0,  # of each of two more fields
+    "waiting": 0,  # rows by which labels are late, and within which they are shuffled
+}
 CASES = {
     "usual": {},
     "10× rows": {"rows": 500_000},
     "10× window": {"window": 5000},
     "10× features": {"features": 100},
+    "100× features": {"features": 1000, "rows": 12_000},
     "10× classes": {"classes": 20},
+    "5 categories": {"categories": 5},
+    "50 categories": {"categories": 50},
+    "500 categories": {"categories": 500},
+    "2,000 waiting": {"waiting": 2000},
+    "20,000 waiting": {"waiting": 20_000, "rows": 100_000},
+    "200,000 waiting": {"waiting": 200_000, "rows": 400_000},
     "10 streams": {"streams": 10},
     "100 streams": {"streams": 100, "rows": 500_000},
     "drifts every 500 rows": {"drift": 500},
@@ -32,27 +51,50 @@ def _batch(random, start, features, classes, drift):
     return X, with_noise(labels, 0.1, random, classes)
 
 
-def measure(rows, window, features, classes, streams, drift):
-    """Rows per CPU-second, and the peak memory in MB above that after a first small run."""
-    random = np.random.default_rng(0)
-    warm = DriftPipeline()
-    for start in range(0, 3000, BATCH):
-        warm.process(*_batch(random, start, 10, 2, drift=1000))
-    idle, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, 0.0
-    pipelines = [DriftPipeline(window=window) for _ in range(streams)]
+def _with_categories(random, X, count):
+    names = np.array([f"kind {number}" for number in range(count)], object)
+    shop, item = random.choice(names, (2, len(X)))
+    return pd.DataFrame(X).add_prefix("x").assign(shop=shop, item=item)
+
+
+def _megabytes():
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def measure(rows, window, features, classes, streams, drift, categories, waiting):
+    """Rows per CPU-second, the most added memory after any batch, and the saved state."""
+    warnings.simplefilter("ignore", InputWarning)
+    random, seconds, peak = np.random.default_rng(0), 0.0, 0.0
+    labels, due = np.zeros(rows, int), np.arange(rows) + random.random(rows) * waiting + waiting / 2
+    order = due.argsort()
+    cuts = due[order].searchsorted(np.arange(0, rows + 1, BATCH))
+    idle, settings = _megabytes(), {"window": window, **({"late_labels": True} if waiting else {})}
+    pipelines = [DriftPipeline(**settings) for _ in range(streams)]
     for turn in range(rows // BATCH):
         X, y = _batch(random, turn // streams * BATCH, features, classes, drift)
-        start = time.process_time()
-        pipelines[turn % streams].process(X, y)
+        X = _with_categories(random, X, categories) if categories else X
+        pipeline = pipelines[turn % streams]
+        ids, late = np.arange(turn * BATCH, (turn + 1) * BATCH), order[cuts[turn] : cuts[turn + 1]]
+        labels[ids], start = y, time.process_time()
+        if waiting:
+            pipeline.process(X, None, ids=ids)
+            pipeline.process_labels(late, labels[late])
+        else:
+            pipeline.process(X, y)
         seconds += time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return rows / seconds, (peak - idle) // 1024, sum(len(p.to_bytes()) for p in pipelines) // 1024
+        peak = max(peak, _megabytes() - idle)
+    saved = sum(len(pipeline.to_bytes()) for pipeline in pipelines)
+    return rows / seconds, round(peak), saved // 1000
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = ((name, *pool.apply(measure, (), USUAL | case)) for name, case in CASES.items())
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--only", nargs="+", default=[""], help="words of the cases' names")
+    wanted = arguments.parse_args().only
+    compile_kernels()
+    cases = {name: case for name, case in CASES.items() if any(word in name for word in wanted)}
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        rows = ((name, *pool.apply(measure, (), USUAL | case)) for name, case in cases.items())
         print_table(["Case", "Rows per CPU-second", "Added memory, MB", "Saved state, KB"], rows)
 
 
