@@ -30,7 +30,7 @@ class Config:
     )
     detectors: tuple[str, ...] = setting(DETECTORS, "Any of: sequential, cmdd, aadd.")
     solve: Solve = setting("neighbors", "CM-DD's rule for when one row solves another.")
-    metric: Metric = setting("euclidean", "Distance between rows.")
+    metric: Metric = setting("euclidean", "Distance between rows. The committee has its own.")
     scale: bool = setting(True, "Put features on a common scale before measuring distance.")
     region: RegionMethod = setting("contrast", "How a drift region is found.")
     learner: str = setting(

@@ -27,8 +27,9 @@ from cmdrift.state.storage import copy_of, restored
 ROWS_AT_ONCE = 1024
 SHORTEST_CONCEPT = 50
 TRAINING_ROWS = 1000  # of the scaling
-# Stands in where there is none, so that the kernels are compiled for one type.
+# These stand in where there is none, so that the kernels are compiled for one type.
 _NO_COMMITTEE = Committee.untrained(Scaling.unit(0))
+_NO_TRACKER = Tracker.untrained(Scaling.unit(0), 0)
 
 
 def checked(X: Floats, features: int) -> Floats:
@@ -128,7 +129,7 @@ class Predictor:
             self,
             history=History(latest, end - len(latest.labels), end),
             sample=Sample.of(*self.sample.enabled()),
-            tracker=copy_of(self.tracker),
+            tracker=copy_of(self.tracker if self.committee else _NO_TRACKER),
             committee=self.committee and copy_of(self.committee.for_clients()),
         )
 
