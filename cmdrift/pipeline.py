@@ -12,9 +12,9 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift.config.join import JoinConfig
 from cmdrift.config.method import Config
 from cmdrift.features.infer import Field
-from cmdrift.features.rows import SCALARS
-from cmdrift.features.tables import to_column, to_features, to_ids
-from cmdrift.features.values import Problem, lacks_label
+from cmdrift.features.rows import SCALARS, plain
+from cmdrift.features.tables import to_column, to_features, to_ids, to_row
+from cmdrift.features.values import BadRow, Problem, lacks_label
 from cmdrift.model import Model
 from cmdrift.notebook import Summary, Table, to_frame
 from cmdrift.numeric.arrays import Floats, State
@@ -30,6 +30,7 @@ from cmdrift.stream.record_log import InMemory
 from cmdrift.stream.records import Originals, Records, no_features
 from cmdrift.stream.repeats import RecentRecords
 from cmdrift.stream.reporting import StreamId
+from cmdrift.stream.single import SingleRows
 from cmdrift.stream.times import to_time
 from cmdrift.stream.unlabelled import UnlabelledRecords
 
@@ -92,7 +93,8 @@ class DriftPipeline:
         if config and settings:
             raise ValueError(f"give a Config or {', '.join(settings)}, not both")
         self.config = config or Config.of(**settings)
-        self._learner = StreamLearner(self.config, FeatureConfig(**chosen), StreamId())
+        self._single = SingleRows(StreamLearner(self.config, FeatureConfig(**chosen), StreamId()))
+        self._max_features = self._learner.fields.max_features
         self._recent = RecentRecords(not self.config.is_paper, self._learner.fields)
         self._join = None
         if (late_labels or waits) and self._learner.is_unlabelled:
@@ -102,9 +104,13 @@ class DriftPipeline:
         self._read = 0
 
     @property
+    def _learner(self) -> StreamLearner:
+        return self._single.catch_up()
+
+    @property
     def position(self) -> int:
         """How many rows have been learnt or, if the task is `unlabelled`, watched."""
-        return self._learner.progress
+        return self._single.learner.progress + len(self._single.rows)
 
     @property
     def waiting(self) -> int:
@@ -154,7 +160,7 @@ class DriftPipeline:
         scores: your own model's probability for each row, or a row of one for each class.
         """
         problems: dict[int, Problem] = {}
-        features = to_features(X, self._learner.fields.max_features, problems)
+        features = to_features(X, self._max_features, problems)
         count = len(features)
         labels = [None] * count if y is None else to_column(y, "y", count)
         offsets = range(self._read, self._read + count)
@@ -205,30 +211,37 @@ class DriftPipeline:
 
     def process_one(self, x: Any, y: Any, score: Any = None) -> Result:
         """`process` for one row: a dict, a list or a 1-D array."""
+        if type(y) not in SCALARS and isinstance(y, np.generic):
+            y = plain(y)
+        row, offset = None, self._read
+        if type(y) in SCALARS and score is None and not self._join:
+            try:
+                row = to_row(x, self._max_features)
+            except BadRow:
+                row = None  # `process` tells of it
+        result = Result(predictions=np.empty(1, object))
+        if row and self._single.learn(row, y, offset, result):
+            result.predictions[0], self._read = result.runs[0].predictions[0], offset + 1
+            return _placeless(result) if result.events else result
+        if row and not lacks_label(y):
+            return self._learn(Records((offset,), (offset,), [row], [y], None, (b"",)), None, 1)
         X = x[None] if isinstance(x, np.ndarray) else [x]
-        if type(y) not in SCALARS or lacks_label(y) or self._join or score is not None:
-            return self.process(X, [y], scores=None if score is None else [score])
-        problems: dict[int, Problem] = {}
-        features = to_features(X, self._learner.fields.max_features, problems)
-        if problems:
-            return self.process(X, [y])
-        offsets = (self._read,)
-        return self._learn(Records(offsets, offsets, features, [y], None, (b"",)), None, 1)
+        return self.process(X, [y], scores=None if score is None else [score])
 
     def predict(self, X: Any) -> Labels:
         """The model's labels as it stands, or None while there is no model. Changes nothing."""
-        features = to_features(X, self._learner.fields.max_features)
-        return np.array(self._learner.predict(features), dtype=object)
+        features = to_features(X, self._max_features)
+        return np.array(self._single.learner.predict(features), dtype=object)
 
     @property
     def labels(self) -> list[Label]:
         """The columns of `predict_proba`. Empty while there is no model."""
-        schema, engine = self._learner.schema, self._learner.engine
+        schema, engine = self._single.learner.schema, self._single.learner.engine
         return list(schema.classes.labels) if schema and engine else []
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, labels). Changes nothing."""
-        return self._learner.predict_proba(to_features(X, self._learner.fields.max_features))
+        return self._single.learner.predict_proba(to_features(X, self._max_features))
 
     def sample(self) -> list[tuple[Id, dict[str, Any], Label]]:
         """The filtered sample: each row's ID, features and label."""
@@ -296,17 +309,13 @@ class DriftPipeline:
             for offset, label in zip(run.offsets, run.predictions, strict=True):
                 if offset >= first:
                     predictions[offset - first] = label
-        for event in result.events:
-            event.partition = event.offset = event.sequence = (
-                None  # rows have no place in a partition or file
-            )
         if result.refused or result.notices or unread:
             has_failed = bool(result.refused) and self._learner.is_warming_up and not self._join
             result.refused += unread
             refused = sorted(result.refused, key=lambda each: each.sources[0].offset)
             result.rejected = [Rejected(each.id, *each.problem) for each in refused]
             self._warn(result, has_failed)
-        return result
+        return _placeless(result)
 
     def _warn(self, result: Result, has_failed: bool) -> None:
         """Nobody reads a list of notices unprompted, so raise or warn."""
@@ -319,6 +328,12 @@ class DriftPipeline:
                 raise ValueError(f"Cannot learn: {first.detail}.")
             text = f"{len(result.rejected):,} rows were rejected. Row {first.id}: {first.detail}."
             warnings.warn(text, InputWarning, stacklevel=4)
+
+
+def _placeless(result: Result) -> Result:
+    for event in result.events:  # rows have no place in a partition or file
+        event.partition = event.offset = event.sequence = None
+    return result
 
 
 def _to_times(times: Any, count: int) -> list[int] | None:

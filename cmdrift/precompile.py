@@ -26,6 +26,8 @@ def compile_kernels() -> None:
     DriftPipeline().process(*sea(10_000, thresholds=(8,)))  # until the memory is full
     wide = np.tile(X, 2)  # so that only some columns are used
     DriftPipeline(task="regression").process(wide, X[:, 0] + np.arange(1500) // 500)
+    kinds = [{"size": size, "kind": "ab"[size > 5]} for size in X[:101, 0].tolist()]
+    DriftPipeline().process(kinds, y[:101])
     _join_labels(X, y)
     _watch_inputs()
     locate_drift(X[:100], y[:100], X[-100:], y[-100:])

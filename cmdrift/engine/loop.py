@@ -72,7 +72,8 @@ class UnlabelledRows(NamedTuple):
     predictions: NDArray[Any]  # filled in
 
     def after(self, count: int) -> "UnlabelledRows | None":
-        rest = UnlabelledRows(*(part[count:] for part in self))
+        rest = UnlabelledRows(self.values[count:], self.positions[count:], self.predictions[count:])
+        return rest if len(rest.positions) else None
         return rest if len(rest.positions) else None
 
 
@@ -101,6 +102,8 @@ class Engine:
             self._scan.peak = 0.0
         self._scanner: Packed[Scanner] | None = None
         self._unanswered: UnlabelledRows | None = None  # during `learn`
+        self._run_end = 0  # before this position nothing is due but an alarm
+        self._single = np.empty(1, np.int64), np.empty(1, np.int64)  # a label and its prediction
 
     @classmethod
     def from_state(cls, config: Config, state: State, w_p: State, w_c: State) -> Self:
@@ -188,6 +191,19 @@ class Engine:
         self._answer()
         return output
 
+    def learn_one(self, row: Floats, code: int) -> tuple[int, EngineOutput | None]:
+        """`learn` for one row of a known class, as (1, columns). Most rows have no output."""
+        label, predicted = self._single
+        label[0] = code
+        if self._history.end + 1 >= self._run_end:
+            output = self.learn(row, label)
+            return output.predictions.item(), output
+        self._learn_run(row, label, predicted)
+        if self.parts.monitor.scan.peak < self._limit:
+            return predicted.item(), None
+        self._end_run(output := EngineOutput(predicted.copy()))
+        return predicted.item(), output
+
     def suspend_detection(self, rows: int) -> None:
         """The next rows are a biased sample. They are learnt, but nothing opens or is confirmed.
 
@@ -228,7 +244,7 @@ class Engine:
                 monitor.resume(self.config, self._predictor)
                 self._plan()
             stop = min(self._stop, monitor.suspended_until or self._stop)
-            stop = min(stop, staleness.next_check(self.config, self._history.end))
+            self._run_end = stop = min(stop, staleness.next_check(self.config, self._history.end))
             if self._unanswered and not self._answers_in_kernel:
                 stop = min(stop, int(self._unanswered.positions[0]))
             run = slice(done, done + stop - self._history.end)
@@ -237,12 +253,15 @@ class Engine:
             done += learnt or self._learn_new_class(X[run][:1], y[run][:1], predictions)
             if not self.parts.progress.version:
                 predictions.fill(-1)
-            if self._history.end == self._stop or self._scan.peak >= self._limit:
-                self._do_what_is_due(output)
-                self._stop, self._scanner = self._next_stop(), None
-            if staleness.is_due(self.config, self._history.end) and self.version:
-                self._publish("periodic", output)
-                self._stop = self._next_stop()
+            self._end_run(output)
+
+    def _end_run(self, output: EngineOutput) -> None:
+        if self._history.end == self._stop or self._scan.peak >= self._limit:
+            self._do_what_is_due(output)
+            self._stop, self._scanner, self._run_end = self._next_stop(), None, 0
+        if self.parts.progress.staleness.is_due(self.config, self._history.end) and self.version:
+            self._publish("periodic", output)
+            self._stop, self._run_end = self._next_stop(), 0
 
     @property
     def _answers_in_kernel(self) -> bool:
@@ -302,7 +321,7 @@ class Engine:
 
     def _plan(self) -> None:
         self._stop, self._limit = self._next_stop(), self.parts.monitor.error_limit(self.config)
-        self._scanner = None
+        self._scanner, self._run_end = None, 0
 
     def _next_stop(self) -> int:
         config, parts, position = self.config, self.parts, self.position

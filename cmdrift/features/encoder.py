@@ -1,7 +1,9 @@
 """Rows of named values as the engine's columns."""
 
-from collections.abc import Callable, Collection
-from itertools import chain, compress
+import math
+import struct
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain, compress, count, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -10,12 +12,14 @@ import numpy as np
 
 from cmdrift.config.features import FeatureConfig, matches
 from cmdrift.features.infer import STOPPED, Field, is_dropped, listed
-from cmdrift.features.rows import Block, Features, Row, named, positional_names, row_at
+from cmdrift.features.layout import Layout, laid_out
+from cmdrift.features.rows import Block, Features, Row, named, pick, positional_names, row_at
 from cmdrift.features.values import MAX_TEXT, Problem, is_missing, quoted, to_category, to_number
-from cmdrift.numeric.arrays import Flags, Floats, State
+from cmdrift.numeric.arrays import Flags, Floats, Ints, State
 
 _UNREADABLE = (ValueError, TypeError, OverflowError)
 _MISSING, _UNKNOWN = -1, -2  # in place of a category's column
+_NONE_HOT = np.empty((0, 0), np.int64)
 
 
 class Encoded(NamedTuple):
@@ -52,11 +56,10 @@ class Encoder:
         self.expected = {n for n, f in self.fields.items() if f.used or f.reason == STOPPED}
         self.width = sum(len(field.columns) for field in used)
         self._names = tuple(field.name for field in self._numeric)
-        self._rescaled = [f for f in self._numeric if (f.center, f.spread) != (0.0, 1.0)]
+        self._layout, self._packing = Layout.of(self._numeric), f"{len(self._names)}d"
+        self._is_rescaled = any((f.center, f.spread) != (0.0, 1.0) for f in self._numeric)
         self._is_unmarked = np.array([field.mark is None for field in self._numeric], bool)
         self.marks = [field.mark for field in self._numeric if field.mark is not None]
-        self._marked = np.flatnonzero(~self._is_unmarked)
-        self._marks_presence = np.array([self._numeric[at].marks_presence for at in self._marked])
         self.late_columns = [field.columns[0] for field in self._numeric if field.marks_presence]
         self._known = {name for name, field in self.fields.items() if field.kind != "unseen"}
         self._columns = {
@@ -71,7 +74,7 @@ class Encoder:
         self._getter: Callable[[Any], Any] = self._few_numbers
         if len(self._names) > 1:
             self._getter = itemgetter(*self._names)
-        self._layout: tuple[tuple[str, ...], list[int]] = ((), [])
+        self._sources: tuple[tuple[str, ...], list[int]] = ((), [])
 
     def add_fields(self, fields: list[Field], marks_presence: bool = False) -> None:
         """A new column is 0 in past rows, so a field that they lack is marked where present."""
@@ -140,6 +143,9 @@ class Encoder:
         problems: dict[int, Problem] = {}
         novel: set[int] = set()
         uncoded: set[int] = set()
+        is_single = isinstance(features, list) and len(features) == 1
+        if is_single and (values := self.encode_whole(row_at(features, 0))) is not None:
+            return Encoded(values, None, problems, novel, uncoded)
         if isinstance(features, Block) and self._has_strangers(features):
             features = [row_at(features, at) for at in range(len(features))]
         if isinstance(features, list):
@@ -152,20 +158,32 @@ class Encoder:
             column = lambda name: [row.get(name) for row in rows]  # noqa: E731
 
         known = np.isfinite(numbers)
-        if not (self._categorical or self._rescaled or self.marks):
-            is_whole = np.count_nonzero(known) == known.size
-            return Encoded(numbers, None if is_whole else ~known, problems, novel, uncoded)
-        values = np.zeros((len(numbers), self.width))
-        values[:, [field.columns[0] for field in self._numeric]] = numbers
-        if self.marks:
-            values[:, self.marks] = known[:, self._marked] == self._marks_presence
-        for field in self._rescaled:
-            with np.errstate(over="ignore"):
-                own = field.columns[0]
-                values[:, own] = (values[:, own] - field.center) / field.spread
-        gaps = [self._one_hot(f, column(f.name), values, uncoded) for f in self._categorical]
-        missing = np.column_stack([~known, *gaps])
-        return Encoded(values, missing if missing.any() else None, problems, novel, uncoded)
+        hot = _NONE_HOT
+        if self._categorical:
+            hot = np.array([self._hot(f, column(f.name), uncoded) for f in self._categorical])
+            known = np.concatenate((known, hot.T != _MISSING), axis=1)
+        values = self._laid_out(numbers, hot)
+        missing = None if np.count_nonzero(known) == known.size else ~known
+        return Encoded(values, missing, problems, novel, uncoded)
+
+    def encode_whole(self, row: Row) -> Floats | None:
+        """One row, if it has a finite number or a known category in each field, and no new one."""
+        if isinstance(row, list):
+            if len(row) != self.length:
+                return None
+            row = named(row)
+        values, hot = np.empty((1, len(self._names))), _NONE_HOT
+        try:
+            numbers = self._getter(row)
+            struct.pack_into(self._packing, values, 0, *numbers)  # type: ignore[arg-type]
+            if self._columns:
+                hot = np.array([[own[row[name]]] for name, own in self._columns.items()], np.int64)
+            is_whole = math.isfinite(sum(numbers)) and self.width > 0
+        except (KeyError, OverflowError, struct.error):
+            return None
+        if not is_whole or (len(row) > len(self.used) and not self._known.issuperset(row)):
+            return None
+        return self._laid_out(values, hot)
 
     def decode(self, values: Floats) -> list[dict[str, Any]]:
         """The engine's rows in the user's names and units."""
@@ -210,13 +228,7 @@ class Encoder:
             numbers = np.empty(shape)
             for index, row in enumerate(rows):
                 values = list(map(row.get, self._names))
-                try:
-                    numbers[index] = np.fromiter(values, np.float64)
-                except _UNREADABLE:
-                    numbers[index] = [
-                        self._checked(value, name, index, problems)
-                        for name, value in zip(self._names, values, strict=True)
-                    ]
+                numbers[index] = self._numbers(values, self._names, repeat(index), problems)
         for index, row in enumerate(rows):
             if not self._known.issuperset(row) and self.new_fields(row):
                 novel.add(index)
@@ -230,41 +242,62 @@ class Encoder:
             return np.zeros((len(block), len(self._names)))
         if block.names == self._names and not block.others:
             return block.numbers
-        if block.names != self._layout[0]:
+        if block.names != self._sources[0]:
             places = {name: place for place, name in enumerate(block.names)}
-            self._layout = block.names, [places.get(name, -1) for name in self._names]
-        sources = self._layout[1]
+            self._sources = block.names, [places.get(name, -1) for name in self._names]
+        sources = self._sources[1]
         numbers = block.numbers.take(sources, axis=1)
         if block.others or -1 in sources:
             for place, name in enumerate(self._names):
                 if name in block.others or sources[place] < 0:
-                    column = enumerate(block.column(name))
-                    numbers[:, place] = [self._checked(v, name, at, problems) for at, v in column]
+                    column = block.column(name)
+                    numbers[:, place] = self._numbers(column, repeat(name), count(), problems)
         if self.expected.isdisjoint(block.names):
             problems.update(dict.fromkeys(range(len(block)), self._no_features()))
         for name in self.new_fields(dict.fromkeys(block.names, 0)):
             novel.update(at for at, value in enumerate(block.column(name)) if not is_missing(value))
         return numbers
 
-    def _one_hot(self, field: Field, column: list[Any], values: Floats, uncoded: set[int]) -> Flags:
-        """Set each row's category in `values`. Returns which rows have none."""
+    def _hot(self, field: Field, column: list[Any], uncoded: set[int]) -> Ints:
+        """The column of each row's category."""
         columns = self._columns[field.name]
-        places = {
-            value: _MISSING if (name := to_category(value)) is None else columns.get(name, _UNKNOWN)
-            for value in set(column)
-        }
-        hot = np.fromiter(map(places.__getitem__, column), np.int64)
-        rows = np.flatnonzero(hot >= 0)
-        values[rows, hot[rows]] = 1.0
-        if _UNKNOWN in places.values() and self.has_room(field):
-            uncoded.update(np.flatnonzero(hot == _UNKNOWN).tolist())
-        return np.equal(hot, _MISSING)
+        hot = np.fromiter(map(columns.get, column, repeat(_UNKNOWN)), np.int64, len(column))
+        if rows := (hot == _UNKNOWN).nonzero()[0].tolist():  # missing, new or spelt another way
+            others = pick(column, rows)
+            names = {value: to_category(value) for value in set(others)}
+            places = {
+                v: _MISSING if n is None else columns.get(n, _UNKNOWN) for v, n in names.items()
+            }
+            hot[rows] = list(map(places.__getitem__, others))
+            if _UNKNOWN in places.values() and self.has_room(field):
+                uncoded.update((hot == _UNKNOWN).nonzero()[0].tolist())
+        return hot
+
+    def _laid_out(self, numbers: Floats, hot: Ints) -> Floats:
+        if not (self._categorical or self._is_rescaled or self.marks):
+            return numbers
+        if not numbers.flags.carray:  # the kernel is compiled for one kind of array
+            numbers = numbers.copy()
+        return laid_out(numbers, hot, *self._layout, self.width)
 
     def _number(self, value: Any, name: str) -> float | None:
         number = to_number(value)
         if number is None and name in self._words and to_category(value) in self._words[name]:
             return np.nan
         return number
+
+    def _numbers(
+        self,
+        values: list[Any],
+        names: Iterable[str],
+        rows: Iterable[int],
+        problems: dict[int, Problem],
+    ) -> Floats:
+        """A row's values or a field's, each with its field's name and its row."""
+        try:
+            return np.fromiter(values, np.float64, len(values))
+        except _UNREADABLE:
+            return np.array(list(map(self._checked, values, names, rows, repeat(problems))))
 
     def _checked(self, value: Any, name: str, row: int, problems: dict[int, Problem]) -> float:
         number = self._number(value, name)

@@ -41,6 +41,11 @@ class Evidence(msgspec.Struct):
     former_length: int | None = None  # of rows that come as lists
     odd_lists: tuple[int, int, int] = (0, 0, 0)  # their length, and the first and the next clock
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `Evolution.catch_up` has anything to do."""
+        return self.review.clock // PERIOD > self.review.period or bool(self.overruled)
+
     def declare(self, names: frozenset[str], encoder: Encoder) -> None:
         for name in names - self.declared:
             field = encoder.fields.get(name)
@@ -114,11 +119,6 @@ class Evolution(NamedTuple):
         code = self.classes.add(label)
         self._check_spelling("The label", self.classes.labels)
         return code
-
-    @property
-    def is_due(self) -> bool:
-        review = self.evidence.review
-        return review.clock // PERIOD > review.period or bool(self.evidence.overruled)
 
     def catch_up(self) -> None:
         """Follow new declarations, and hold the review if a period has ended."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -93,7 +93,7 @@ def infer_fields(
     needed = min(3, math.ceil(len(rows) / 10))
     found, rare = [], []
     for name in in_order(common[: config.max_features]):
-        values: list[Any] = [table.get(name) for table in tables]
+        values: list[Any] = list(map(dict.get, tables, repeat(name)))
         if not _are_finite_floats(values):
             values = [value for value in values if not is_missing(value)]
         is_rare = 0 < len(values) < RARE * len(rows)
@@ -133,10 +133,13 @@ def infer_field(
         return Field(name, "left_out", NOT_CHOSEN)
     if name in declared or matches(name, config.categorical):
         return Field(name, "category")
-    all_numbers = {int, float}.issuperset(map(type, values))
-    readings = values if _are_finite_floats(values) else list(map(to_number, values))
-    numbers = finite(readings)
-    texts = readings.count(None)
+    readings: list[Any] = values
+    if all_numbers := _are_finite_floats(values):
+        numbers, texts = np.array(values), 0
+    else:
+        all_numbers = {int, float}.issuperset(map(type, values))
+        readings = list(map({value: to_number(value) for value in set(values)}.get, values))
+        numbers, texts = finite(readings), readings.count(None)
     if not (all_numbers or texts) and sum(map(is_boolean, values)) > 0.9 * len(numbers):
         return Field(name, "boolean")
     # Codes such as 1, 2, "3+" are categories; a few stray words among measurements are bad values.
@@ -146,7 +149,7 @@ def infer_field(
     if is_insisted_on(name, config):
         return field
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
-    different = set(readings if all_numbers else map(to_category, values))
+    different = set(readings if all_numbers else map(to_category, set(values)))
     distinct = len(different) / len(values) if len(values) >= ENOUGH else 0
     if numeric:
         reason = _why_not_number(words, numbers)
@@ -176,27 +179,32 @@ def finite(readings: Iterable[float | None]) -> Floats:
 
 
 def _why_not_number(words: list[str], numbers: Floats) -> str:
-    rises = np.count_nonzero(numbers[1:] > numbers[:-1])
-    falls = np.count_nonzero(numbers[1:] < numbers[:-1])
+    rises = int(np.count_nonzero(numbers[1:] > numbers[:-1]))
+    falls = int(np.count_nonzero(numbers[1:] < numbers[:-1]))
     clock_name = words[-1] in _CLOCK_WORDS or "timestamp" in words or words[1:][-1:] == ["at"]
     time_name = clock_name or not _TIME_WORDS.isdisjoint(words)
-    # The years 2000 to 2100, in seconds, milliseconds, microseconds or nanoseconds.
-    middle = float(np.sort(numbers)[len(numbers) // 2])
-    epoch = any(9.4e8 * unit < middle < 4.1e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    if epoch and (time_name or rises > 3 * falls):
-        return "looks like a timestamp"
     date_name = time_name or not _CALENDAR_WORDS.isdisjoint(words)
-    if _are_dates(numbers, middle, date_name, is_ordered=bool(rises >= 3 * falls)):
-        return "looks like a timestamp"
-    if len(numbers) < ENOUGH or _is_sorted_measure(words, numbers, date_name):
+    if numbers.max() > _SERIAL_DAYS[0]:  # no way to write a time gives a smaller number
+        # The years 2000 to 2100, in seconds, milliseconds, microseconds or nanoseconds.
+        middle = float(np.sort(numbers)[len(numbers) // 2])
+        epoch = any(9.4e8 * unit < middle < 4.1e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+        if epoch and (time_name or rises > 3 * falls):
+            return "looks like a timestamp"
+        if _are_dates(numbers, middle, date_name, is_ordered=bool(rises >= 3 * falls)):
+            return "looks like a timestamp"
+    if len(numbers) < ENOUGH:
         return ""
-    if not falls and ((time_name and rises) or (clock_name and numbers[0] > 1)):
-        return "looks like a timestamp"
+    is_clock = not falls and ((time_name and rises) or (clock_name and numbers[0] > 1))
+    reason = "looks like a timestamp" if is_clock else _why_not_measure(numbers, rises, falls)
+    return "" if reason and _is_sorted_measure(words, numbers, date_name) else reason
+
+
+def _why_not_measure(numbers: Floats, rises: int, falls: int) -> str:
     steps = len(numbers) - 1
     whole = bool((numbers == np.floor(numbers)).all())
     if rises == steps or (whole and (falls == steps or (not falls and rises > 0.2 * steps))):
         return "looks like a counter"
-    if whole and len(set(numbers)) > 0.9 * len(numbers):
+    if whole and len(set(numbers.tolist())) > 0.9 * len(numbers):
         ranks = np.argsort(np.argsort(numbers, kind="stable"))
         if np.median(np.abs(ranks - np.arange(len(ranks)))) <= 0.03 * len(ranks):
             return "looks like a counter"  # a little out of order

@@ -25,8 +25,12 @@ class Lifetimes(Struct, Generic[Key]):
 
     def count(self, keys: list[Key]) -> None:
         """One for each row that has it. A Counter is slow to make, and quick on many."""
-        for key, count in Counter(keys).items() if len(keys) > 20 else zip(keys, repeat(1)):
-            self.counts[key] = self.counts.get(key, 0) + count
+        self.add(Counter(keys).items() if len(keys) > 20 else zip(keys, repeat(1)))
+
+    def add(self, rows_by_key: Iterable[tuple[Key, int]]) -> None:
+        counts = self.counts
+        for key, rows in rows_by_key:
+            counts[key] = counts.get(key, 0) + rows
 
     def end_period(self, period: int, keys: Iterable[Key]) -> None:
         """Any that is not among the keys is forgotten."""

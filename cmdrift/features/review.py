@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from cmdrift.features.classes import Classes
 from cmdrift.features.encoder import Encoder
 from cmdrift.features.infer import STOPPED, Field
+from cmdrift.features.layout import rows_set
 from cmdrift.features.lifetimes import Lifetimes
 from cmdrift.features.recode import Learnt
 from cmdrift.features.rows import Block, Features, named, take
@@ -63,7 +65,7 @@ class Review(msgspec.Struct):
         self.learnt += len(codes)
         self.classes.count(codes)
         if len(indicators):
-            self.columns.count(indicators[values.take(indicators, axis=1).nonzero()[1]].tolist())
+            self.columns.add(rows_set(np.ascontiguousarray(values), indicators).tolist())
 
     def end_period(self, encoder: Encoder, classes: Classes, runs: dict[str, int]) -> None:
         """`runs` holds the latest rows in which each feature had no value."""

@@ -58,6 +58,9 @@ def named(row: Row) -> dict[str, Any]:
 def row_at(features: Features, index: int) -> Row:
     if isinstance(features, list):
         return features[index]
+    if features.positional and not features.others and features.absent is None:
+        numbers: list[Any] = features.numbers[index].tolist()
+        return numbers
     row = dict(zip(features.names, features.numbers[index].tolist(), strict=True))
     row.update((name, values[index]) for name, values in features.others.items())
     if features.absent is not None and features.absent[index].any():

@@ -21,6 +21,8 @@ from cmdrift.features.rows import Features, Row, named, pick, row_at, take
 from cmdrift.features.values import Problem
 from cmdrift.numeric.arrays import Floats, Ints, State
 
+FEWEST_ENCODED = 16  # rows at once
+
 
 class Segment(NamedTuple):
     """Good rows, between which the schema and the classes do not change."""
@@ -76,14 +78,14 @@ class Schema(NamedTuple):
         before asking for the next. There is at least one, and any may be empty.
         """
         evolution, review = Evolution(*self, tell, learnt), self.evidence.review
-        start, met = 0, -1
+        start, met, size = 0, -1, PERIOD
         if not labels:
             yield self._empty(0)
         while start < len(labels):
-            if evolution.is_due:
+            if self.evidence.is_due:
                 yield self._empty(start)
                 evolution.catch_up()
-            rows = range(start, min(start + PERIOD - review.clock % PERIOD, len(labels)))
+            rows = range(start, min(start + min(size, PERIOD - review.clock % PERIOD), len(labels)))
             chunk = _Chunk(self, rows.start, take(features, rows), labels, problems, tell)
             end = len(rows)
             for at in chunk.odd_rows(learnt.marks_gaps):
@@ -122,9 +124,25 @@ class Schema(NamedTuple):
             else:
                 yield chunk.segment_up_to(end)
             review.observe(features, range(start, start + end))
-            start += end
+            # After a change the rest of a chunk is encoded again, and changes come in bursts.
+            start, size = start + end, min(FEWEST_ENCODED + 4 * end, PERIOD)
         if labels:
             self.evidence.last_tag = tag_of(labels[-1])
+
+    def quiet_rows(self) -> int:
+        """How many more rows make one segment and bring no notice, if none of them is odd."""
+        if self.evidence.is_due:
+            return 0
+        longest = max((run for run in self.monitor.runs.values() if run < PATIENCE), default=0)
+        return min(PERIOD - self.evidence.review.clock % PERIOD, PATIENCE - 1 - longest)
+
+    def odd_rows(self, encoded: Encoded, marks_gaps: bool) -> set[int]:
+        """Those that may be refused for their features, or may change the fields."""
+        odd = encoded.novel.union(encoded.uncoded, encoded.problems)
+        if marks_gaps and encoded.missing is not None:
+            gaps = self.encoder.unmarked_gaps(encoded.missing)
+            odd.update(gaps.nonzero()[0].tolist())
+        return odd
 
     def _empty(self, end: int) -> Segment:
         return Segment([], end, np.empty((0, self.encoder.width)), np.empty(0, np.int64))
@@ -149,13 +167,9 @@ class _Chunk:
 
     def odd_rows(self, marks_gaps: bool) -> list[int]:
         """Those that may be refused, or may change the schema."""
-        _, missing, problems, novel, uncoded = self.encoded
-        odd = novel.union(uncoded, problems)
+        odd = self._schema.odd_rows(self.encoded, marks_gaps)
         if None in self.codes:
             odd.update(at for at, code in enumerate(self.codes) if code is None)
-        if marks_gaps and missing is not None:
-            gaps = self._schema.encoder.unmarked_gaps(missing)
-            odd.update(np.flatnonzero(gaps.any(axis=1)).tolist())
         return sorted(odd)
 
     def segment_up_to(self, end: int) -> Segment:

@@ -97,15 +97,20 @@ def _plain_list(column: list[Any]) -> list[Any]:
     return column if SCALARS.issuperset(map(type, column)) else list(map(plain, column))
 
 
+def _is_numeric_array(row: Any) -> bool:
+    return type(row) is np.ndarray and row.dtype.kind in "iuf"
+
+
 def _is_row(row: Any) -> bool:
-    return hasattr(row, "__len__") and not isinstance(row, str | bytes)
+    is_sized = hasattr(row, "__len__") and getattr(row, "ndim", 1) != 0
+    return is_sized and not isinstance(row, str | bytes)
 
 
 def _from_rows(given: list[Any], limit: int, problems: dict[int, Problem] | None) -> list[Row]:
     rows: list[Row] = []
     for at, row in enumerate(given):
         try:
-            rows.append(_to_row(row, limit))
+            rows.append(to_row(row, limit))
         except BadRow as error:
             if at == 0 and not any(map(_is_row, given)):
                 raise ValueError(_NOT_ROWS) from None
@@ -116,14 +121,17 @@ def _from_rows(given: list[Any], limit: int, problems: dict[int, Problem] | None
     return rows
 
 
-def _to_row(row: Any, max_features: int) -> Row:
+def to_row(row: Any, max_features: int) -> Row:
+    """A flat copy of one row. Raises BadRow."""
     if type(row) is dict and len(row) <= max_features:
         if SCALARS.issuperset(map(type, row.values())) and {str}.issuperset(map(type, row)):
             return dict(row)
     elif not _is_row(row):
         raise BadRow("undecodable", None, "it must be a dict or a list")
-    elif isinstance(row, np.ma.MaskedArray):
+    elif isinstance(row, np.ma.MaskedArray) or _is_numeric_array(row):
         row = row.tolist()
+    if type(row) is list and len(row) <= max_features and SCALARS.issuperset(map(type, row)):
+        return row.copy()
     return flatten(row.to_dict() if hasattr(row, "iloc") else row, MAX_DEPTH, max_features)
 
 
@@ -145,8 +153,9 @@ def _from_frame(
         # Python's own times cannot hold nanoseconds, or every year.
         is_time = isinstance(kind, nw.Datetime) and not frame.implementation.is_pandas_like()
         others[name] = (column.cast(nw.String) if is_time else column).to_list()
-    if all(_NESTED.isdisjoint(map(type, values)) for values in others.values()):
-        others = {name: _plain_list(values) for name, values in others.items()}
+    unplain = [name for name, values in others.items() if not SCALARS.issuperset(map(type, values))]
+    if all(_NESTED.isdisjoint(map(type, others[name])) for name in unplain):
+        others |= {name: _plain_list(others[name]) for name in unplain}
         return Block(names, numbers, others, categorical=frozenset(declared))
     columns = dict(zip(names, numbers.T.tolist(), strict=True)) | others
     nested = [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -10,20 +10,15 @@ from cmdrift.numeric.neighbors import (
     Points,
     Search,
     Space,
+    distances,
     distances_to_others,
     nearest,
     search_among,
 )
 from cmdrift.numeric.sets import Sets, inverted
+from cmdrift.numeric.tiles import Neighborhoods, neighborhoods
 
 SPARE = 2  # neighbours listed per voter, so that removals seldom force a new search
-
-
-class Neighborhoods(NamedTuple):
-    table: Int32s  # each row's nearest others, padded with -1
-    gaps: Singles  # their distances, padded with infinity
-
-
 NO_NEIGHBORHOODS = Neighborhoods(np.empty((0, 0), np.int32), np.empty((0, 0), np.float32))
 
 
@@ -130,11 +125,11 @@ def _reduce(points: Points, space: Space, table: Int32s, k: int) -> Flags:
 
 
 @inner
-def _admit(near: Neighborhoods, newcomer: int, gaps: Singles, is_listed: Flags) -> None:
+def _admit(near: Neighborhoods, newcomer: int, gaps: Singles) -> None:
     """List a row among the neighbours of earlier ones. Being the latest, it wins any tie."""
     last = near.table.shape[1] - 1
-    for row in range(len(is_listed)):
-        if is_listed[row] and gaps[row] <= near.gaps[row, last] and gaps[row] < np.inf:
+    for row in range(len(gaps)):
+        if gaps[row] <= near.gaps[row, last] and gaps[row] < np.inf:
             rank = last
             while rank and gaps[row] <= near.gaps[row, rank - 1]:
                 near.table[row, rank] = near.table[row, rank - 1]
@@ -154,7 +149,8 @@ def _slid(
     rows = columns.shape[1]
     near = Neighborhoods(np.empty((rows, count), np.int32), np.empty((rows, count), np.float32))
     shared = max(len(known.table) - shift, 0)
-    is_listed = np.ones(shared, np.bool_)
+    is_stale = np.ones(rows, np.bool_)
+    is_stale[:shared] = False
     table, reaches = near.table.reshape(-1), near.gaps.reshape(-1)
     old_table, old_reaches = known.table.reshape(-1), known.gaps.reshape(-1)
     for i in range(shared * count):
@@ -162,17 +158,17 @@ def _slid(
         reaches[i] = old_reaches[unsigned(i + shift * count)]
     for i in range(shared * count):
         if table[i] < 0:
-            is_listed[i // count] = False
-    gaps, found, search = np.empty(rows, np.float32), np.empty(count, np.int64), search_among(rows)
-    for row in range(rows):
-        if row >= shared or not is_listed[row]:
-            distances_to_others(columns, row, space, gaps)
-            listed = nearest(gaps, found, search)
-            for rank in range(count):
-                near.table[row, rank] = found[rank] if rank < listed else -1
-                near.gaps[row, rank] = gaps[found[rank]] if rank < listed else np.inf
-            if row >= shared:
-                _admit(near, row, gaps, is_listed)
+            is_stale[i // count] = True
+    gaps = np.empty(shared, np.float32)
+    for newcomer in range(shared, rows if shared else 0):
+        distances(columns, 0, columns[:, newcomer], space, gaps)
+        _admit(near, newcomer, gaps)
+    stale = np.flatnonzero(is_stale)
+    searched = neighborhoods(columns, stale, space, count)
+    for i, row in enumerate(stale):
+        for rank in range(count):
+            near.table[row, rank] = searched.table[i, rank]
+            near.gaps[row, rank] = searched.gaps[i, rank]
     return near
 
 

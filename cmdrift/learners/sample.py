@@ -14,15 +14,16 @@ from cmdrift.numeric.neighbors import (
     Points,
     Space,
     distances,
+    distances_to_others,
     lowest_bit,
     nearest,
-    neighbor_table,
     pooled,
     search_among,
     subset,
 )
 from cmdrift.numeric.sets import places_among
 from cmdrift.numeric.simd import WIDTH, at_most, load, ones
+from cmdrift.numeric.tiles import neighborhoods
 
 RECORD_LENGTH = 10
 CONFIDENCE_Z = 1.96
@@ -165,13 +166,14 @@ def _exchanged(
 @kernel
 def _contradicted(points: Points, first: int, space: Space, k: int) -> Ints:
     """The neighbours of other classes of the rows from `first` on."""
-    labels = points.labels
-    table = neighbor_table(points.columns, np.arange(first, len(labels)), space, k)
-    rows, count = np.empty(table.size, np.int64), 0
-    for i in range(len(table)):
-        for other in table[i]:
+    labels, size = points.labels, len(points.labels)
+    gaps, found, search = np.empty(size, np.float32), np.empty(k, np.int64), search_among(size)
+    rows, count = np.empty((size - first) * k, np.int64), 0
+    for row in range(first, size):
+        distances_to_others(points.columns, row, space, gaps)
+        for other in found[: nearest(gaps, found, search)]:
             rows[count] = other
-            count += other >= 0 and labels[other] != labels[first + i]
+            count += labels[other] != labels[row]
     return rows[:count]
 
 
@@ -224,7 +226,7 @@ class Sample:
         if len(suspects):
             suspects = suspects[contains(self.points.columns.take(suspects, axis=1))]
         context = pooled(subset(self.points, suspects), clean)
-        table = neighbor_table(context.columns, np.arange(len(suspects)), space, k)
+        table = neighborhoods(context.columns, np.arange(len(suspects)), space, k).table
         disagrees = context.labels[table] != self.points.labels[suspects, None]
         ousted = suspects[((table >= len(suspects)) & disagrees).any(axis=1)]
         joining = inside.nonzero()[0]

@@ -114,7 +114,7 @@ def search_among(rows: int) -> Search:
 
 
 @inner
-def _bound(bits: Int32s, wanted: int) -> int:
+def bound_of(bits: Int32s, wanted: int) -> int:
     """A value that is at or a little above the `wanted` smallest, and finite.
 
     The rows are dealt into lanes. Bisection finds where `wanted` of the lanes' minima lie.
@@ -145,7 +145,7 @@ def nearest(gaps: Singles, found: Ints, search: Search) -> int:
     bits, wanted, count = gaps.view(np.int32), min(len(found), len(gaps)), 0
     if not wanted:
         return 0
-    bound = _bound(bits, len(found))
+    bound = bound_of(bits, len(found))
     search[:wanted].fill(LAST_KEY)  # the best so far. A key orders by gap, and then by age.
     for at in range((len(bits) - 1) // WIDTH * WIDTH, -1, -WIDTH):
         within = at_most(load(bits, at, INFINITE_BITS), bound)
@@ -161,14 +161,3 @@ def nearest(gaps: Singles, found: Ints, search: Search) -> int:
     for rank in range(min(count, wanted)):
         found[rank] = len(gaps) - (search[rank] & 0xFFFFFFFF)
     return min(count, wanted)
-
-
-@kernel
-def neighbor_table(columns: Singles, rows: Ints, space: Space, count: int) -> Ints:
-    """The `count` nearest other rows to each of `rows`, padded with -1."""
-    table = np.full((len(rows), count), -1, np.int64)
-    gaps, search = np.empty(columns.shape[1], np.float32), search_among(columns.shape[1])
-    for i in range(len(rows)):
-        distances_to_others(columns, rows[i], space, gaps)
-        nearest(gaps, table[i], search)
-    return table

@@ -1,6 +1,7 @@
 """How far off predictions of a number are, and what happened to it inside a region."""
 
 import math
+import sys
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -39,9 +40,10 @@ TERMS = 6
 
 def error_terms(targets: Floats, ours: Floats, theirs: Floats) -> Floats:
     """As (rows, TERMS): 1, the error's square and its size; ours, then the user's. Or else 0."""
-    errors = np.abs([ours - targets, theirs - targets])
-    terms = np.stack([errors == errors, errors**2, errors], axis=1)
-    return np.ascontiguousarray(np.nan_to_num(terms.reshape(TERMS, len(targets)).T))
+    errors = np.abs([ours - targets, theirs - targets]).T
+    terms = np.empty((len(targets), 2, TERMS // 2))
+    terms[..., 0], terms[..., 1], terms[..., 2] = errors == errors, errors**2, errors
+    return np.asarray(np.fmin(np.fmax(terms, 0), sys.float_info.max)).reshape(-1, TERMS)
 
 
 def terms_of(data: bytes) -> Floats:

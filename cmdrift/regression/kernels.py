@@ -149,20 +149,21 @@ def _put_first(rows: Ints, column: Singles, edge: float) -> int:
 @kernel
 def boost(trees: Trees, columns: Singles, entries: Entries, grid: Grid, residuals: Floats) -> int:
     """Grow trees until one finds no split, and return how many. A leaf's threshold is its value."""
-    rows, table = np.arange(len(residuals)), np.empty((len(grid.edges), 2))
-    spans = np.zeros((trees.child.shape[1], 2), np.int64)
+    rows, most = np.arange(len(residuals)), trees.child.shape[1]
+    spans, totals = np.zeros((most, 2), np.int64), np.empty(most)
+    tables = np.empty((most, len(grid.edges), 2))  # of each node that may be split
     for tree in range(len(trees.child)):
         least = 0.0
         for row in rows:
             least += SIGNIFICANCE * residuals[row] ** 2 / len(rows)
         spans[0, 1], nodes, node = len(rows), 1, 0
+        totals[0] = _tabulate(entries, rows, residuals, tables[0])
         while node < nodes:
             start, end = spans[node, 0], spans[node, 1]
             inside, best, chosen, cut = rows[start:end], least, -1, 0
-            if nodes + 2 <= len(spans) and len(inside) >= 2 * SMALLEST_LEAF:
-                total = _tabulate(entries, inside, residuals, table)
+            if nodes + 2 <= most and len(inside) >= 2 * SMALLEST_LEAF:
                 for column in range(len(columns)):
-                    gain, cell = _best_cut(grid, column, table, len(inside), total)
+                    gain, cell = _best_cut(grid, column, tables[node], len(inside), totals[node])
                     if gain > best:
                         best, chosen, cut = gain, column, cell
             if chosen >= 0:
@@ -171,6 +172,15 @@ def boost(trees: Trees, columns: Singles, entries: Entries, grid: Grid, residual
                 spans[nodes + 1, 0], spans[nodes + 1, 1] = middle, end
                 trees.child[tree, node], trees.feature[tree, node] = nodes, chosen
                 trees.threshold[tree, node], nodes = grid.edges[cut], nodes + 2
+                if nodes + 2 <= most:  # the larger child has what the smaller leaves
+                    small = nodes - 1 - (middle - start < end - middle)
+                    large, fewer = 2 * nodes - 3 - small, rows[spans[small, 0] : spans[small, 1]]
+                    totals[small] = _tabulate(entries, fewer, residuals, tables[small])
+                    totals[large] = totals[node] - totals[small]
+                    for cell in range(len(grid.edges)):
+                        size = tables[node, cell, 0] - tables[small, cell, 0]
+                        rest = tables[node, cell, 1] - tables[small, cell, 1]
+                        tables[large, cell, 0], tables[large, cell, 1] = size, rest * (size > 0)
             elif not node:
                 return tree
             else:
@@ -182,6 +192,19 @@ def boost(trees: Trees, columns: Singles, entries: Entries, grid: Grid, residual
                 trees.threshold[tree, node] = value
             node += 1
     return len(trees.child)
+
+
+@kernel
+def inputs_of(
+    columns: Singles, used: Ints, center: Singles, low: Singles, high: Singles
+) -> Singles:
+    """The used columns as (rows, columns): less their centres, clipped, and 0 where missing."""
+    values = np.empty((columns.shape[1], len(used)), np.float32)
+    for j in range(len(used)):
+        for i in range(len(values)):
+            value = columns[used[j], i] - center[j]
+            values[i, j] = min(max(np.float32(0) if np.isnan(value) else value, low[j]), high[j])
+    return values
 
 
 @kernel

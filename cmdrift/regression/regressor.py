@@ -6,7 +6,7 @@ import numpy as np
 
 from cmdrift.learners.tree import Trees
 from cmdrift.numeric.arrays import Floats, Ints, Singles
-from cmdrift.regression.kernels import Grid, boost, cut_gains, entries_of, ridge, summed
+from cmdrift.regression.kernels import Grid, boost, cut_gains, entries_of, inputs_of, ridge, summed
 
 MOST_TREES, NODES = 30, 31
 EDGES = np.array([0, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99])  # as quantiles
@@ -64,11 +64,13 @@ class Regressor(NamedTuple):
         return cls(used, center, 2 * low, 2 * high, slopes, kept, fence)
 
     def predict(self, columns: Singles) -> Floats:
-        values = _centered(columns[self.used], self.center).T.clip(self.low, self.high)
-        return self.fenced(summed(np.ascontiguousarray(values), self.slopes, self.trees))
+        columns = np.ascontiguousarray(columns)
+        values = inputs_of(columns, self.used, self.center, self.low, self.high)
+        return self.fenced(summed(values, self.slopes, self.trees))
 
     def fenced(self, numbers: Floats) -> Floats:
-        return np.asarray(numbers.clip(*self.fence))
+        low, high = self.fence.tolist()
+        return np.asarray(np.minimum(np.maximum(numbers, low), high))
 
 
 def _centered(columns: Singles, center: Singles) -> Singles:

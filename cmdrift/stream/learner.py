@@ -1,8 +1,5 @@
 """One stream's way from records to results: warm up, encode, run the engine, and report."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,28 +8,27 @@ import numpy as np
 
 from cmdrift.config.features import FeatureConfig
 from cmdrift.config.method import Config
-from cmdrift.detectors.statistics.score_errors import ErrorRun
-from cmdrift.engine.loop import Engine, UnlabelledRows
+from cmdrift.engine.loop import Engine
 from cmdrift.engine.monitor import Timer
 from cmdrift.engine.output import EngineOutput
-from cmdrift.engine.refit import held_codes, refitted
 from cmdrift.features.evolution import Evolution
 from cmdrift.features.numbers import NO_CLASSES
-from cmdrift.features.recode import Recoding
 from cmdrift.features.reselect import reselect
-from cmdrift.features.rows import Block, Features, pick
-from cmdrift.features.schema import Schema, Segment, infer_schema
+from cmdrift.features.rows import Block, Features
+from cmdrift.features.schema import Schema, infer_schema
 from cmdrift.features.strict import encode_strictly
-from cmdrift.features.values import Problem, class_key, quoted
-from cmdrift.numeric.arrays import Floats, Ints, State, grown
+from cmdrift.features.values import Problem
+from cmdrift.numeric.arrays import Floats, State, grown
 from cmdrift.regression.engine import NumericEngine
 from cmdrift.regression.errors import Errors
-from cmdrift.results import Label, Level, ModelUpdate, Notice, Predictions
+from cmdrift.results import Label, ModelUpdate, Predictions
 from cmdrift.stream.arrivals import Arrivals
+from cmdrift.stream.host import EngineHost
 from cmdrift.stream.index import RowIndex
-from cmdrift.stream.numbers import RELEASE, given_with
+from cmdrift.stream.notices import Notices
+from cmdrift.stream.numbers import RELEASE
 from cmdrift.stream.output import Refusal, StreamOutput
-from cmdrift.stream.records import NO_RECORDS, Arrival, Records
+from cmdrift.stream.records import NO_RECORDS, Records
 from cmdrift.stream.reporting import Reporter, StreamId
 from cmdrift.stream.scores import scored
 from cmdrift.stream.times import RowTimes
@@ -47,22 +43,33 @@ class StreamLearner:
     def __init__(
         self, config: Config, fields: FeatureConfig, stream_id: StreamId, timer: Timer | None = None
     ) -> None:
-        self.config, self.fields, self.id, self._timer = config, fields, stream_id, timer
-        self.warmup = WarmUp()
-        self.schema: Schema | None = None
-        self.engine: Engine | None = None
-        self.index, self.times = RowIndex(config.window), RowTimes(config.window)
+        self.config, self.fields, self.id = config, fields, stream_id
+        self.warmup, self.times = WarmUp(), RowTimes(config.window)
         self.arrivals = Arrivals(config, fields, stream_id)
-        self.weights: dict[str, float] = {}  # by `class_key`, where not 1
-        self._declared: set[str] = set()  # as categories, until there is a schema to know it
-        self._screen = PredictionScreen()
-        self._errors: ErrorRun | None = None  # of the user's model, on the segment at hand
         self.user_model = UserModel(stream_id.stream, fields.score_classes)
-        self._failures: list[str] = []  # causes that have been told, each only once
+        self.host = EngineHost(config, self.warmup, timer)
+        self._notices, self._screen = Notices(stream_id.stream), PredictionScreen()
+        self._declared: set[str] = set()  # as categories, until there is a schema to know it
 
     @property
     def name(self) -> str:
         return self.id.stream
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.host.schema
+
+    @property
+    def engine(self) -> Engine | None:
+        return self.host.engine
+
+    @property
+    def index(self) -> RowIndex:
+        return self.host.index
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return self.host.weights
 
     @property
     def is_warming_up(self) -> bool:
@@ -125,7 +132,7 @@ class StreamLearner:
             if unlabelled:  # those so far came before there was a model
                 unlabelled.advance(labelled.order[done - 1])
         if self.schema:
-            self._say_task_is_kept(output)
+            self._notices.check_task(self.fields.task, self.is_numeric, output)
             rest = labelled.take(range(done, total)) if done else labelled
             self._learn(self.schema, rest, output, unlabelled)
         if unlabelled:
@@ -134,51 +141,54 @@ class StreamLearner:
                 run = run._replace(positions=range(end - len(run.ids), end))
                 output.applied += len(run.ids)
             output.runs.append(run)
-            self._say_unpredicted(unlabelled, output)
+            self._notices.check_predicted(unlabelled, output)
             if not self.is_numeric:
                 self.user_model.observe(unlabelled.records, output)
             in_turn(output, *told)
 
+    def plain_rows(self) -> int:
+        """How many good rows without scores may go straight to the engine, for `account_for`."""
+        schema, engine = self.schema, self.engine
+        has_classes = self.fields.task in ("auto", "classification") and not self.is_numeric
+        if not (schema and engine and engine.version and has_classes):
+            return 0
+        predictor = engine.parts.predictor
+        sizes = schema.encoder.width, len(schema.classes.labels)
+        is_abreast = (len(predictor.origin), predictor.classes) == sizes
+        is_scored = self.user_model.is_followed or engine.parts.monitor.scores
+        return schema.quiet_rows() if is_abreast and not is_scored else 0
+
+    def account_for(self, records: Records, found: EngineOutput, output: StreamOutput) -> None:
+        """All of `learn` but the engine's part, which gave `found`."""
+        assert self.schema
+        self._learn(self.schema, records, output, known=found)
+
     def suspend_detection(self, rows: int) -> None:
         """The next rows are a biased sample, and so were all before them."""
-        if self.engine:
-            self.engine.suspend_detection(rows)
-        else:
-            self.warmup.suspended = max(self.warmup.suspended, rows)
+        self.host.suspend_detection(rows)
 
     def weigh(self, weights: dict[str, float]) -> None:
         """Say how many rows a row of each class stands for, by `class_key`. Others stand for 1.
 
         Detection takes the rows as they come. Predictions and all reported rates are weighted.
         """
-        if bad := [key for key, weight in weights.items() if not 0 < weight < math.inf]:
-            raise ValueError(f"the weight of class {bad[0]!r} must be a positive number")
-        weights = {} if self.is_numeric else weights  # its rows are all thinned alike
-        self.weights = {key: float(weights[key]) for key in sorted(weights) if weights[key] != 1}
-        self._weigh_codes()
-
-    def _weigh_codes(self) -> None:
-        labels = self.schema.classes.labels if self.schema and self.weights else []
-        self.index.class_weights = [self.weights.get(class_key(label), 1.0) for label in labels]
-        if self.engine:
-            self.engine.weigh(self.index.class_weights)
+        self.host.weigh(weights)
 
     def end_warmup(self, turn: int, output: StreamOutput) -> None:
         """Infer the schema from the held rows and learn them, or refuse them all."""
         if not self.warmup.held:
             return
-        records, tell = self.warmup.release(turn), partial(self._tell, output)
+        records, tell = self.warmup.release(turn), partial(self._notices.tell, output)
         rows = records.features, records.labels
-        found = infer_schema(*rows, self.fields, self._declared, tell, self._failures)
+        found = infer_schema(*rows, self.fields, self._declared, tell, self._notices.failures)
         if isinstance(found, Schema):
-            self.schema, self._declared = found, set()
+            self._declared = set()
+            self.host.take_up(found, records)
             self._screen.preview(records.user_predictions or [], records.labels)
             if not found.is_numeric:
                 self.user_model.preview(records)
             else:  # The user's numbers so far were no probabilities.
                 self.user_model = UserModel(self.name, self.fields.score_classes)
-                values = found.encoder.encode(records.features).values
-                self._start_warm(NumericEngine(self.config, values))
             self._learn(found, records, output, is_warmup=True)
         else:
             for at, problem in enumerate(found):
@@ -208,12 +218,13 @@ class StreamLearner:
 
     def predict_proba(self, features: Features) -> Floats:
         """By class code; there are none while there is no model."""
-        if self.is_numeric:
+        schema, engine = self.host.schema, self.host.engine
+        if schema and schema.is_numeric:
             raise ValueError(NO_CLASSES)
-        if not (self.schema and self.engine):
+        if not (schema and engine):
             return np.empty((len(features), 0))
-        values = encode_strictly(self.schema.encoder, features)
-        return self.engine.predict_proba(values[:, : len(self.origin())])
+        values = encode_strictly(schema.encoder, features)
+        return engine.predict_proba(values[:, : len(self.host.origin())])
 
     def final_model(self) -> ModelUpdate | None:
         """The model as it stands. Its ID ends in `final`, as a later version will differ."""
@@ -237,23 +248,18 @@ class StreamLearner:
         output: StreamOutput,
         unlabelled: UnlabelledRecords | None = None,
         is_warmup: bool = False,
+        known: EngineOutput | None = None,
     ) -> None:
-        start, tell = self.index.end, partial(self._tell, output)
+        host, start, tell = self.host, self.index.end, partial(self._notices.tell, output)
         problems: dict[int, Problem] = {}
         predictions, all_marks, terms = [], b"", b""
-        for segment in schema.segments(records.features, records.labels, problems, tell, self):
-            if self.weights and len(self.index.class_weights) < len(schema.classes.labels):
-                self._weigh_codes()
-            if self.engine and schema.encoder.late_columns:
-                self.engine.add_late_columns(schema.encoder.late_columns)
-            learnt = records.take(segment.rows)
+        for segment in schema.segments(records.features, records.labels, problems, tell, host):
+            host.follow(schema)
+            learnt, errors = records.take(segment.rows), None
             if not schema.is_numeric:
                 errors = self.user_model.learn(learnt, self.position, self.weights, output)
-                self._errors = errors and errors.since(self.config.warmup)
-            if unlabelled:
-                found = self._learn_and_predict(schema, segment, records, unlabelled)
-            else:
-                found = self._run_engine(segment, learnt)
+            errors = errors and errors.since(self.config.warmup)
+            found = known or host.learn(segment, records, errors, unlabelled)
             if isinstance(self.engine, NumericEngine):
                 codes, marks = found.predictions, bytes(len(segment.rows))
                 terms += self.engine.error_terms().tobytes()
@@ -270,8 +276,7 @@ class StreamLearner:
             all_marks += marks
             if found.readings or found.transitions or found.publications:
                 self._report(schema, found, learnt, output)
-            if self.engine and self.index.is_bloated:
-                self.index.keep_only(self.engine.retained())
+            host.forget_ids()
 
         if problems:
             for earlier, (at, problem) in enumerate(sorted(problems.items())):
@@ -288,96 +293,13 @@ class StreamLearner:
             run = Predictions(self.name, positions, offsets, *columns, records.times, origins)
             output.runs.append(run._replace(error_terms=terms) if terms else run)
 
-    def _learn_and_predict(
-        self, schema: Schema, segment: Segment, records: Records, unlabelled: UnlabelledRecords
-    ) -> EngineOutput:
-        """Learn a segment, and predict the unlabelled records up to the next one."""
-        is_last = segment.end == len(records.offsets)
-        rows = unlabelled.advance(math.inf if is_last else records.order[segment.end])
-        learnt, turns = records.take(segment.rows), unlabelled.records.order
-        if not rows:
-            return self._run_engine(segment, learnt)
-        positions = self.position + np.searchsorted(learnt.order, pick(turns, rows))
-        values = unlabelled.values(rows, schema.encoder)
-        none = np.full(len(rows), np.nan if schema.is_numeric else -1)
-        between = UnlabelledRows(values, positions, none)
-        arrivals = unlabelled.records.arrivals
-        found = self._run_engine(segment, learnt, between, pick(arrivals, rows) if arrivals else ())
-        unlabelled.set_predictions(rows, schema.classes.decode(between.predictions))
-        return found
-
-    def _run_engine(
-        self,
-        segment: Segment,
-        rows: Records,
-        between: UnlabelledRows | None = None,
-        arrivals: Sequence[Arrival | None] = (),
-    ) -> EngineOutput:
-        if isinstance(self.engine, NumericEngine):
-            return self.engine.learn_numbers(segment.values, given_with(rows, arrivals), between)
-        if self.engine:
-            return self._feed(self.engine, segment.values, segment.codes, between)
-        if segment.rows:
-            self.warmup.encoded.append((segment.values.copy(), segment.codes))
-        if not segment.rows or self.position + len(segment.rows) < self.config.warmup:
-            return EngineOutput(np.full(len(segment.rows), -1))
-        (values, codes), self.warmup.encoded = self.warmup.encoded_rows(), []
-        config = replace(
-            self.config, warmup=max(self.config.warmup, self.position + 1)
-        )  # if lowered
-        engine = self._start_warm(Engine(config, values[: config.warmup]))
-        found = self._feed(engine, values, codes, between)
-        found.predictions = found.predictions[self.position :]
-        return found
-
-    def _start_warm(self, engine: Engine) -> Engine:
-        suspended = self.warmup.suspended
-        self._start(engine).suspend_detection(suspended and engine.config.warmup + suspended)
-        return engine
-
-    def _feed(
-        self, engine: Engine, values: Floats, codes: Ints, between: UnlabelledRows | None
-    ) -> EngineOutput:
-        monitor = engine.parts.monitor
-        if self._errors and len(self._errors.risks):
-            monitor.add_scores(self._errors)
-        found = engine.learn(values, codes, between)
-        if monitor.scores:
-            monitor.scores.forget()
-        return found
-
-    def _start(self, engine: Engine) -> Engine:
-        self.engine, engine.timer = engine, self._timer or engine.timer
-        engine.weigh(self.index.class_weights)
-        return engine
-
-    def _say_task_is_kept(self, output: StreamOutput) -> None:
-        kept, other = ("regression", "classification")[:: 1 if self.is_numeric else -1]
-        if self.fields.task == other and "task_kept" not in self._failures:
-            self._failures.append("task_kept")
-            text = f"task is now {other}, but this stream began with {kept}, and keeps that."
-            self._tell(output, "warning", "task_kept", f"{text} To change it, reset the stream.")
-
-    def _say_unpredicted(self, unlabelled: UnlabelledRecords, output: StreamOutput) -> None:
-        """Their dead letters come only with their labels, which may be days away."""
-        is_news = unlabelled.problems and "unpredicted" not in self._failures
-        if is_news and unlabelled.records.arrivals:
-            self._failures.append("unpredicted")
-            at, problem = min(unlabelled.problems.items())
-            name = quoted(unlabelled.records.ids[at])
-            text = f"Record {name} waits with no prediction, as {problem.detail}. More may follow."
-            self._tell(output, "warning", "unpredicted", text)
-
-    def _tell(self, output: StreamOutput, level: Level, code: str, text: str) -> None:
-        output.notices.append(Notice(self.id.stream, level, code, text))
-
     def state(self) -> tuple[State, Any, Any]:
         """Plain data: all but the two windows, and then w_p and w_c."""
         engine, w_p, w_c = self.engine.state() if self.engine else (None, None, None)
         retained = self.engine.retained() if self.engine else np.arange(self.position)
         state = {
             "warmup": self.warmup.state(),
-            "failures": list(self._failures),
+            "failures": list(self._notices.failures),
             "declared": sorted(self._declared),
             "screen": msgspec.to_builtins(self._screen),
             "user_model": self.user_model.state(),
@@ -397,59 +319,26 @@ class StreamLearner:
         """
         self.warmup.restore(state["warmup"])
         self.arrivals.restore(state["arrivals"])
-        self._failures, self.weights = list(state["failures"]), dict(state["weights"])
+        self._notices.failures = list(state["failures"])
         self._declared = set(state["declared"])
         self._screen = msgspec.convert(state["screen"], PredictionScreen)
         self.user_model.restore(state["user_model"])
-        self.index = RowIndex(self.config.window, state["index"])
-        self.times.restore(state["times"], self.position)
-        if state["engine"]:
-            kind = NumericEngine if state["schema"]["is_numeric"] else Engine
-            self._start(kind.from_state(self.config, state["engine"], w_p, w_c))
+        schema, earlier = None, self.fields
         if state["schema"]:
-            self.schema, earlier = Schema.from_state(state["schema"], self.fields)
-            self._weigh_codes()
-            if earlier.choice() != self.fields.choice():
-                return self._reselect(self.schema, earlier)
+            schema, earlier = Schema.from_state(state["schema"], self.fields)
+        self.host.restore(schema, state, w_p, w_c)
+        self.times.restore(state["times"], self.position)
+        if schema and earlier.choice() != self.fields.choice():
+            return self._reselect(schema, earlier)
         return True
 
     def _reselect(self, schema: Schema, earlier: FeatureConfig) -> bool:
-        stored, encoder = self.stored_values(), schema.encoder
+        stored, encoder = self.host.stored_values(), schema.encoder
         fields = reselect(encoder, earlier, grown(stored, len(stored), encoder.width))
-        return Evolution(*schema, lambda *notice: None, self).rearrange(fields)
+        return Evolution(*schema, lambda *notice: None, self.host).rearrange(fields)
 
     def _declare(self, categorical: frozenset[str]) -> None:
         if self.schema:
             self.schema.evidence.declare(categorical, self.schema.encoder)
         else:
             self._declared |= categorical
-
-    # What the schema needs of a learner: see `Learnt`.
-
-    @property
-    def marks_gaps(self) -> bool:
-        return not self.config.is_paper
-
-    def stored_values(self) -> Floats:
-        if self.engine:
-            return self.engine.stored_rows().values
-        return self.warmup.encoded_rows()[0] if self.warmup.encoded else np.empty((0, 0))
-
-    def held_codes(self) -> Ints:
-        if self.engine:
-            return held_codes(self.engine)
-        return self.warmup.encoded_rows()[1] if self.warmup.encoded else np.empty(0, np.int64)
-
-    def origin(self) -> Floats:
-        return self.engine.parts.predictor.origin if self.engine else np.empty(0)
-
-    def recode(self, recoding: Recoding) -> None:
-        self.index.renumber(recoding.codes)
-        if isinstance(self.engine, NumericEngine):
-            self._start(self.engine.recoded(recoding))
-        elif self.engine:
-            self._start(refitted(self.engine, recoding))
-        elif self.warmup.encoded:
-            values, codes = self.warmup.encoded_rows()
-            self.warmup.encoded = [(recoding.values(values), recoding.codes(codes))]
-        self._weigh_codes()

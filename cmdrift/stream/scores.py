@@ -6,12 +6,10 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cmdrift.features.classes import Classes
 from cmdrift.features.values import class_key
 from cmdrift.numeric.arrays import Ints
-from cmdrift.numeric.compiled import kernel
 from cmdrift.stream.records import Records
 
 # A row's mark is the sum of these.
@@ -47,13 +45,9 @@ _WITHOUT = [
 ]
 
 
-@kernel
-def _marks(predictions: Ints, truths: Ints) -> NDArray[np.uint8]:
-    """Our model's marks. The code -1 is no prediction."""
-    marks = np.empty(len(predictions), np.uint8)
-    for row, code in enumerate(predictions):
-        marks[row] = SCORED * (code >= 0) + CORRECT * (code == truths[row])
-    return marks
+def mark_of(prediction: Any, truth: Any) -> Any:
+    """Our model's, for one row's class codes or for arrays of them. -1 is no prediction."""
+    return SCORED * (prediction >= 0) + CORRECT * (prediction == truth)
 
 
 def score(marks: bytes) -> Score:
@@ -91,7 +85,7 @@ def scored(classes: Classes, rows: Records, predictions: Ints, truths: Ints) -> 
     if rows.arrivals:
         earlier = {at: each.prediction for at, each in enumerate(rows.arrivals) if each}
         predictions[list(earlier)] = classes.encode(list(earlier.values()))
-    marks = _marks(predictions, truths)
+    marks = mark_of(predictions, truths).astype(np.uint8)
     if theirs := rows.user_predictions:
         marks[[label is not None for label in theirs]] += USER_SCORED
         marks[classes.encode(theirs) == truths] += USER_CORRECT

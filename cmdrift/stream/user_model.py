@@ -53,6 +53,11 @@ class UserModel:
         self._shown_at = 0
         self._curves: list[Curve] = []  # of the calibration as it stands, once they are needed
 
+    @property
+    def is_followed(self) -> bool:
+        """Whether even rows without a score must go to `learn`."""
+        return bool(self.path or self._labelled.kept)
+
     def preview(self, warmup: Records) -> None:
         self._labelled.sieve.preview(warmup.user_predictions or ())
 
@@ -64,7 +69,7 @@ class UserModel:
         Returns the model's errors on them, once its score has been calibrated.
         """
         log, progress = self._labelled, self._progress
-        if not (rows.scores or rows.user_predictions or self.path or log.kept):
+        if not (rows.scores or rows.user_predictions or self.is_followed):
             log.end = start + len(rows.ids)
             return None
         log.end = start

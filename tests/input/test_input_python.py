@@ -2,6 +2,7 @@
 
 import random
 import uuid
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -178,3 +179,40 @@ def test_predicting_warns_of_a_misspelt_feature_in_any_row():
     for model in (pipeline, Model.from_update(result.model_updates[-1])):
         with pytest.warns(InputWarning, match="Row 2 lacks amount, and has the unknown Amount"):
             model.predict(asked)
+
+
+def _order(number, random):
+    """Fields go missing, come late and change their spelling, and the concept flips."""
+    size, shop = random.random(), f"shop {random.integers(2 + number // 300)}"
+    row = {"size": size, "count": int(random.integers(9)), "shop": shop, "is_new": size > 0.3}
+    if random.random() < 0.03 or 1150 < number < 1300:
+        row["count"] = None
+    if number > 700:
+        row["late"] = random.random()
+    if number % 211 == 0:
+        row["size"] = ["0.5", "heavy", 10**400, float("inf")][number // 211 % 4]
+    label = ["low", "high"][(size > 0.5) ^ (number > 1400)]
+    return row, {450: "rare", 460: None}.get(number % 900, label)
+
+
+@pytest.mark.parametrize("settings", [{}, {"profile": "paper", "stride": 20}])
+def test_rows_that_come_singly_give_the_results_and_state_of_one_call(settings):
+    random = np.random.default_rng(0)
+    rows, labels = map(list, zip(*(_order(number, random) for number in range(2100)), strict=False))
+    whole, single = (DriftPipeline(window=100, **settings) for _ in range(2))
+    with warnings.catch_warnings(action="ignore"):
+        expected, results, reused = whole.process(rows, labels), [], {}
+        for number, (row, label) in enumerate(zip(rows, labels, strict=False)):
+            reused.clear()
+            reused.update(row)
+            results.append(single.process_one(reused, label))
+            if number % 487 == 0:
+                single = DriftPipeline.from_bytes(single.to_bytes())
+    assert single.position == whole.position
+    assert {"field_absent", "schema_changed"} <= {notice.code for notice in expected.notices}
+    assert expected.events
+    assert expected.rejected
+    for name in ("predictions", "events", "regions", "notices", "rejected", "readings"):
+        assert [item for r in results for item in getattr(r, name)] == [*getattr(expected, name)]
+    assert sum(result.applied for result in results) == expected.applied
+    assert single.to_bytes() == whole.to_bytes()

@@ -60,3 +60,22 @@ def test_a_copy_made_in_mid_stream_goes_its_own_way(copied):
     other = copied(model).partial_fit(X[777:], y[777:])
     assert (model.predict_proba(X) == before).all()
     assert (other.predict_proba(X) == CMDriftClassifier().fit(X, y).predict_proba(X)).all()
+
+
+@pytest.mark.parametrize("kind", [CMDriftClassifier, AADDClassifier])
+def test_single_rows_add_up_to_one_fit_and_are_still_checked(kind):
+    (X, y), model = sea(560), kind()
+    y[300:] += y[300:]  # a third class
+    for row in range(len(y)):
+        model.partial_fit(X[[row]] if row % 2 else [X[row].tolist()], [y[row]])
+        if row in (40, 99, 559):
+            fitted = kind().fit(X[: row + 1], y[: row + 1])
+            assert (model.predict_proba(X) == fitted.predict_proba(X)).all()
+    for rows, labels, text in [
+        (X[:1] * np.inf, [0], "infinity"),
+        (X[:1, :2], [0], "features"),
+        (X[:2], [0], "inconsistent"),
+        (X[:1], [0.5], "label type"),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            model.partial_fit(rows, labels)

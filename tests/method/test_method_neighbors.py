@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmdrift.numeric.neighbors import neighbor_table, space_of
+from cmdrift.numeric.neighbors import space_of
+from cmdrift.numeric.tiles import neighborhoods
 
 MEASURES = {
     "euclidean": lambda gaps: (gaps**2).sum(axis=0),
@@ -25,7 +26,7 @@ def test_neighbours_come_nearest_first_and_later_rows_win_ties(rows, k, weights,
     # Whole numbers keep single precision exact, and few levels make many ties.
     columns = np.random.default_rng(rows).integers(levels, size=(len(weights), rows))
     weights, asked = np.array(weights), np.array([0, rows // 2, rows - 1])
-    table = neighbor_table(columns.astype(np.float32), asked, space_of(weights, metric), k)
+    table = neighborhoods(columns.astype(np.float32), asked, space_of(weights, metric), k).table
     for row, found in zip(asked, table.tolist(), strict=True):
         gaps = MEASURES[metric](weights[:, None] * (columns - columns[:, [row]]))
         others = [other for other in np.lexsort((-np.arange(rows), gaps)) if other != row]

@@ -14,7 +14,7 @@ from cmdrift.detectors.statistics import competence
 from cmdrift.detectors.statistics.competence import competence_test
 from cmdrift.detectors.statistics.coverage import NO_COVERAGE, among_neighbors, within_enemies
 from cmdrift.generators import sea
-from cmdrift.numeric.neighbors import neighbor_table
+from cmdrift.numeric.tiles import neighborhoods
 from tests.method import oracle
 from tests.method.paper_cases import SOLVE_RULES, Case, cases, examples, listed
 
@@ -71,7 +71,7 @@ def test_the_oracle_works_example_7_too():
 @given(cases(sizes=(1, 2, 7, 63, 64, 65, 130, 300)), st.sampled_from([5, 1, 20, 64, 150]))
 def test_nearest_neighbours(case, k):
     data, rows = case.data, np.arange(0, len(case.y), 7)
-    table = neighbor_table(case.points().columns, rows, case.space, k)
+    table = neighborhoods(case.points().columns, rows, case.space, k).table
     assert table.tolist() == [(data.knn(i, data.rows, k) + [-1] * k)[:k] for i in rows]
 
 

@@ -12,11 +12,10 @@ from cmdrift.numeric.neighbors import (
     Space,
     distances_to_others,
     lowest_bit,
-    nearest,
-    search_among,
 )
 from cmdrift.numeric.sets import Sets
 from cmdrift.numeric.simd import WIDTH, at_most, load
+from cmdrift.numeric.tiles import neighborhoods
 
 SOLVING_NEIGHBORS = 20
 MOST_NEWCOMERS = 128  # rows; with more, all sets are made afresh
@@ -44,13 +43,12 @@ def among_neighbors(points: Points, space: Space) -> Sets:
     """Each row's coverage set among its 20 neighbours."""
     labels, rows = points.labels, len(points.labels)
     starts, members = np.zeros(rows + 1, np.int64), np.empty(rows * SOLVING_NEIGHBORS, np.int32)
-    gaps, found = np.empty(rows, np.float32), np.empty(SOLVING_NEIGHBORS, np.int64)
-    search, end = search_among(rows), 0
+    table, end = neighborhoods(points.columns, np.arange(rows), space, SOLVING_NEIGHBORS).table, 0
     for row in range(rows):
-        distances_to_others(points.columns, row, space, gaps)
-        for rank in range(nearest(gaps, found, search)):
-            members[unsigned(end)] = other = found[rank]
-            end += labels[unsigned(other)] == labels[row]
+        for rank in range(SOLVING_NEIGHBORS):
+            other = table[row, rank]
+            members[unsigned(end)] = other
+            end += (other >= 0) & (labels[other] == labels[row])
         starts[row + 1] = end
     return Sets(starts, members[:end])
 
