@@ -30,11 +30,12 @@ from cmdrift.stream.record_log import InMemory
 from cmdrift.stream.records import Originals, Records, no_features
 from cmdrift.stream.repeats import RecentRecords
 from cmdrift.stream.reporting import StreamId
-from cmdrift.stream.single import SingleRows
+from cmdrift.stream.single import Learnt, SingleRows, run_of
 from cmdrift.stream.times import to_time
 from cmdrift.stream.unlabelled import UnlabelledRecords
 
 Labels = NDArray[np.object_]
+_STREAM = StreamId()
 _FIELD_SETTINGS = {declared.name for declared in fields(FeatureConfig)}
 _JOIN_SETTINGS = {declared.name for declared in fields(JoinConfig)}
 
@@ -73,6 +74,30 @@ class Result(StreamOutput):
         return Summary.of(self, len(self.predictions)).html()
 
 
+class _RowResult(Result):
+    """Of one row that was learnt. Few of its lists are ever read, so each is made only then."""
+
+    applied = 1
+    _learnt: Learnt
+
+    @classmethod
+    def of(cls, learnt: Learnt) -> Self:
+        result = cls.__new__(cls)
+        result._learnt, result.predictions = learnt, np.empty(1, object)
+        result.predictions[0] = learnt[0]
+        return result
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _EMPTY_FIELDS:
+            raise AttributeError(f"a result has no attribute {name!r}")
+        value = [run_of(_STREAM.stream, self._learnt)] if name == "runs" else _EMPTY_FIELDS[name]()
+        setattr(self, name, value)
+        return value
+
+
+_EMPTY_FIELDS: dict[str, Any] = {each.name: each.default_factory for each in fields(Result)}
+
+
 class DriftPipeline:
     """One stream's detectors and model. Any split of the rows into calls gives the same results.
 
@@ -93,7 +118,7 @@ class DriftPipeline:
         if config and settings:
             raise ValueError(f"give a Config or {', '.join(settings)}, not both")
         self.config = config or Config.of(**settings)
-        self._single = SingleRows(StreamLearner(self.config, FeatureConfig(**chosen), StreamId()))
+        self._single = SingleRows(StreamLearner(self.config, FeatureConfig(**chosen), _STREAM))
         self._max_features = self._learner.fields.max_features
         self._recent = RecentRecords(not self.config.is_paper, self._learner.fields)
         self._join = None
@@ -219,10 +244,14 @@ class DriftPipeline:
                 row = to_row(x, self._max_features)
             except BadRow:
                 row = None  # `process` tells of it
-        result = Result(predictions=np.empty(1, object))
-        if row and self._single.learn(row, y, offset, result):
-            result.predictions[0], self._read = result.runs[0].predictions[0], offset + 1
-            return _placeless(result) if result.events else result
+        if row and (taken := self._single.learn(row, y, offset)):
+            (learnt, found), self._read = taken, offset + 1
+            result = _RowResult.of(learnt)
+            if found:
+                self._single.hand_over(found, result)
+                result.runs, result.applied = [run_of(_STREAM.stream, learnt)], 1
+                _placeless(result)
+            return result
         if row and not lacks_label(y):
             return self._learn(Records((offset,), (offset,), [row], [y], None, (b"",)), None, 1)
         X = x[None] if isinstance(x, np.ndarray) else [x]

@@ -18,13 +18,15 @@ class RiverClassifier(Classifier):  # type: ignore[misc]
         self.settings = settings
         self.pipeline, self.result = DriftPipeline(**settings), Result()
         self._early_labels: Counter[Any] = Counter()
+        self._is_early = True
 
     @property
     def _multiclass(self) -> bool:
         return True
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        if not self.pipeline.labels and self._early_labels.total() < self.pipeline.config.warmup:
+        self._is_early = self._is_early and not self.pipeline.labels
+        if self._is_early and self._early_labels.total() < self.pipeline.config.warmup:
             self._early_labels[y] += 1
         self.result = self.pipeline.process_one(x, y)
 

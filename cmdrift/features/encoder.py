@@ -143,9 +143,6 @@ class Encoder:
         problems: dict[int, Problem] = {}
         novel: set[int] = set()
         uncoded: set[int] = set()
-        is_single = isinstance(features, list) and len(features) == 1
-        if is_single and (values := self.encode_whole(row_at(features, 0))) is not None:
-            return Encoded(values, None, problems, novel, uncoded)
         if isinstance(features, Block) and self._has_strangers(features):
             features = [row_at(features, at) for at in range(len(features))]
         if isinstance(features, list):

@@ -14,6 +14,10 @@ from cmdrift.results import InputWarning
 
 def encode_strictly(encoder: Encoder, features: Features) -> Floats:
     """Raises ValueError for a bad row, and warns of the first that seems to misspell a name."""
+    if isinstance(features, list) and len(features) == 1:
+        whole = encoder.encode_whole(features[0])
+        if whole is not None:
+            return whole
     values, missing, problems, novel, _ = encoder.encode(features)
     if problems:
         raise ValueError(f"row {min(problems)}: {problems[min(problems)].detail}")

@@ -214,5 +214,8 @@ def test_rows_that_come_singly_give_the_results_and_state_of_one_call(settings):
     assert expected.rejected
     for name in ("predictions", "events", "regions", "notices", "rejected", "readings"):
         assert [item for r in results for item in getattr(r, name)] == [*getattr(expected, name)]
+    frames = (result.to_frame("predictions", "pyarrow").to_pylist() for result in results[500:600])
+    table = expected.to_frame("predictions", "pyarrow").to_pylist()
+    assert [frame[0] for frame in frames] == [row for row in table if 500 <= row["id"] < 600]
     assert sum(result.applied for result in results) == expected.applied
     assert single.to_bytes() == whole.to_bytes()
