@@ -1,6 +1,6 @@
 """A boosted model retrained by the runbook, beside the stale one and the two obvious choices.
 
-    python -m benchmarks.retraining [ORDERED] [--runs 5] [--first-seed 20000]
+    python -m benchmarks.retraining [ORDERED] [--runs 4] [--first-seed 30000]
 
 ORDERED is as for `planted`; without it only the fraud pattern runs. Each history is written to a
 file, replayed, and given to `select --training-set`. Models are scored on the rows that follow it.
@@ -24,6 +24,7 @@ from tests.replay.history import cmdrift
 
 CHOICES = "Stale", "All rows", "Since the onset", "Runbook"
 FUTURE = 2000  # rows of a real stream that are scored
+SHORTEST = 10_000  # rows of a stream that has room for a past, a horizon and a future
 LONGEST_PAST = 12_000  # rows before the onset
 
 
@@ -93,7 +94,8 @@ def planted_runs(frame, seeds):
 
 def planted_rows(folder, seeds):
     paths = sorted(folder.glob("*.csv.gz"))
-    streams = {p.name.removesuffix(".csv.gz"): planted_runs(pd.read_csv(p), seeds) for p in paths}
+    frames = {path.name.removesuffix(".csv.gz"): pd.read_csv(path) for path in paths}
+    streams = {name: planted_runs(f, seeds) for name, f in frames.items() if len(f) >= SHORTEST}
     for case in CASES:
         yield row(f"planted, {case}", [run for runs in streams.values() for run in runs[case]])
     for name, runs in streams.items():
@@ -103,8 +105,8 @@ def planted_rows(folder, seeds):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("folder", type=Path, nargs="?")
-    arguments.add_argument("--runs", type=int, default=5)
-    arguments.add_argument("--first-seed", type=int, default=20_000, help="tuning used lower ones")
+    arguments.add_argument("--runs", type=int, default=4)
+    arguments.add_argument("--first-seed", type=int, default=30_000, help="tuning used lower ones")
     options = arguments.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
     header = ["Change", "Runs", *CHOICES, "Lead on all rows", "Lead on since"]

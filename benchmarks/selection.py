@@ -1,6 +1,6 @@
 """`cmdrift select` against the truth, over a whole file and a whole topic, and its memory.
 
-    python -m benchmarks.selection [--only regions memory] [--runs 5] [--first-seed 20000]
+    python -m benchmarks.selection [--only regions memory] [--runs 3] [--first-seed 20000]
 
 It starts Apache Kafka. Each history is replayed and then selected from by the commands themselves.
 """
@@ -131,31 +131,32 @@ def regions(seeds, kafka):
 
 
 def _usage(*arguments):
-    """Peak megabytes and CPU-seconds. A child's own `ru_maxrss` would begin at its parent's."""
+    """Peak memory and CPU time, on Linux. A child's `ru_maxrss` would begin at its parent's."""
     command = [sys.executable, "-c", MEASURED, "select", *map(str, arguments)]
     printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
-    return float(re.findall(r"VmHWM:\s*(\d+)", printed)[-1]) * 1024 / 1e6, float(
-        printed.split()[-1]
-    )
+    megabytes = int(re.findall(r"VmHWM:\s*(\d+)", printed)[-1]) * 1024 / 1e6
+    return f"{megabytes:.0f} MB, {float(printed.split()[-1]):.0f} s"
 
 
 def memory(seeds, kafka):
-    """On the fraud pattern and ten times as much of it, each with its own replay. Linux only."""
+    """On the first tenth of a long history of payments, which is replayed, and on all of it."""
+    whole = history_of(FRAUD, seeds[0], scale=10)
+    tenth = whole.records[: len(whole.records) // 10]
+    labels = whole.labels[whole.labels.time <= tenth.time.max()]
+    histories = History(tenth, labels, whole.inside[: len(tenth)], whole.onset), whole
 
     def rows(folder):
-        for scale in 1, 10:
-            history = history_of(FRAUD, seeds[0], scale)
+        episode = None
+        for history in histories:
             inputs = as_file(history, folder), as_topic(history, *new_topics(kafka))
-            episode = replayed(*inputs[0], folder / "replay", history.onset)
+            episode = episode or replayed(*inputs[0], folder / "replay", history.onset)
             for kind, (source, flags) in zip(("file", "topic"), inputs, strict=True):
-                out = folder / f"{kind}-{scale}.csv"
-                given = *source, *flags, "--regions", folder / "replay"
+                given, out = (*source, *flags, "--regions", folder / "replay"), folder / "out.csv"
+                training = _usage(*given, "--training-set", "--out", out)
+                out.unlink()
                 region = _usage(*given, "--episode", episode, "--out", out)
-                training = _usage(*given, "--training-set", "--out", out.with_stem(f"{out.stem}t"))
-                usage = (
-                    f"{megabytes:.0f} MB, {cpu:.0f} s" for megabytes, cpu in (region, training)
-                )
-                yield kind, len(history.records), scores(history, out)[0], *usage
+                yield kind, len(history.records), scores(history, out)[0], region, training
+                out.unlink()
 
     with tempfile.TemporaryDirectory() as name:
         print_table(["Input", "Records", "F1", "Region", "Training set"], rows(Path(name)))
@@ -165,7 +166,7 @@ def main():
     parts = {part.__name__: part for part in (regions, memory)}
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
-    arguments.add_argument("--runs", type=int, default=5)
+    arguments.add_argument("--runs", type=int, default=3)
     arguments.add_argument("--first-seed", type=int, default=20_000, help="tuning used lower ones")
     options = arguments.parse_args()
     with ApacheKafka() as kafka:

@@ -5,10 +5,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.detectors.statistics.memory import CLASS, LEVEL, Scored
+from cmdrift.detectors.statistics.moves import has_moved
 from cmdrift.detectors.statistics.reference import LEVEL_QUANTILES, LEVELS, calibrate
+from cmdrift.detectors.statistics.segments import everywhere
+from cmdrift.detectors.statistics.twins import relabelling
 from cmdrift.learners.network import logits_of, top_classes
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles
-from cmdrift.numeric.neighbors import Points, subset
+from cmdrift.numeric.neighbors import Points, pooled, subset
+from cmdrift.numeric.ranks import knots_of
+from cmdrift.numeric.scaling import scaling_of
 from cmdrift.region.curved import ChangeScore
 from cmdrift.region.definition import RegionDefinition, changed_region
 
@@ -17,6 +22,7 @@ MOST_STEPS = 200_000
 HELD_OUT = 4  # one row in so many
 BETTER = 3.0  # log odds on those rows
 LEAST_SHARED = 0.5  # of the smaller region's rows, or the two are not of one change
+GROWTH, RELABELLED = 0.1, 10.0  # past that share of new rows, they need these log odds
 FEWEST_COMPARED = 30
 
 
@@ -48,7 +54,11 @@ class Refit(NamedTuple):
             fitted = RegionDefinition([box.segments[0] for box in shared])
         new, gains = fitted.contains(after.features), after.gains()
         was, now = (gains[inside & is_held_out].sum(axis=0).max() for inside in (old, new))
-        return fitted if now > max(was, 0) + BETTER and _overlap(new, old) else reported
+        if now <= max(was, 0) + BETTER or not _overlap(new, old):
+            return reported
+        added = after.take(np.flatnonzero(new & ~old))
+        has_grown = len(added.labels) > GROWTH * old.sum()
+        return reported if has_grown and self._is_new_territory(before, added) else fitted
 
     def gap(self, later: Points, inside: tuple[Flags, Flags]) -> float:
         """How much some later rows' labels differ from those before the change, from 0 to 1.
@@ -65,6 +75,13 @@ class Refit(NamedTuple):
         old, new = (_counts(*side, classes) for side in sides)
         usual = old / np.maximum(old.sum(axis=1, keepdims=True), 1) * new.sum(axis=1, keepdims=True)
         return float(np.abs(new - usual).sum() / (2 * new.sum()))
+
+    def _is_new_territory(self, before: Scored, rows: Scored) -> bool:
+        """The old model also fails where inputs have moved to, though no label changed there."""
+        if not has_moved(self.before.columns, self.after.columns, knots_of(self.before.columns)):
+            return False
+        relevance = scaling_of(pooled(self.before, self.after)).relevance
+        return relabelling(before, rows, everywhere(), relevance) < RELABELLED
 
     def _scored(self) -> tuple[Scored, Scored]:
         """With the model of the old labels as the reference."""
