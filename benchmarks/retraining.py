@@ -1,6 +1,6 @@
 """A boosted model retrained by the runbook, beside the stale one and the two obvious choices.
 
-    python -m benchmarks.retraining [ORDERED] [--runs 4] [--first-seed 30000]
+    python -m benchmarks.retraining [ORDERED] [--runs 3] [--first-seed 30000]
 
 ORDERED is as for `planted`; without it only the fraud pattern runs. Each history is written to a
 file, replayed, and given to `select --training-set`. Models are scored on the rows that follow it.
@@ -105,7 +105,7 @@ def planted_rows(folder, seeds):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("folder", type=Path, nargs="?")
-    arguments.add_argument("--runs", type=int, default=4)
+    arguments.add_argument("--runs", type=int, default=3)
     arguments.add_argument("--first-seed", type=int, default=30_000, help="tuning used lower ones")
     options = arguments.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)

@@ -281,13 +281,17 @@ def test_a_topic_with_late_labels_and_the_workers_regions(brokers, topic, tmp_pa
     stamps = list(first + 1000 * FRAME.index + 500)
     send(brokers, labels, list(FRAME.late.astype(str)), 0, list(FRAME.order), stamps)
     source, flags = ("--brokers", brokers, "--topic", topic), (*FLAGS, "--labels-topic", labels)
-    replay = Replayed(tmp_path / "replay", *source, *flags)
+    replay = Replayed(tmp_path / "of-topic", *source, *flags)
     truth = replay.truth(FRAME)
     assert replay.sides(*source) == truth
     assert replay.sides(*source, "--partition", 1, "--from", 100) == replay.truth(FRAME[301::3])
     # A warehouse's copy has other times than Kafka's.
     copy = saved(FRAME.sample(frac=1, random_state=0), tmp_path / "copy.csv")
     assert replay.sides(copy, "--time", "at") == truth
+    # And a file's regions apply to the topic, which is one stream as the file was.
+    file = saved(FRAME[["order", "late"]], tmp_path / "labels.csv")
+    of_file = Replayed.of(FRAME.drop(columns="late"), tmp_path, *FLAGS, "--labels", file)
+    assert of_file.sides(*source).keys() == truth.keys()
 
     monkeypatch.setattr(messages, "MAX_BYTES", 1600)
     monkeypatch.setattr(messages, "_DEFINITION_BYTES", 100)

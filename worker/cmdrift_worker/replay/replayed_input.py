@@ -73,7 +73,8 @@ class ReplayedInput(Struct, kw_only=True):
         options: FileSettings,
         rows: RowChecksums,
     ) -> "ReplayedInput":
-        kept = _kept(settings.with_records(labels_topic=None))
+        stream_by = "key" if options.stream_column else "topic"
+        kept = _kept(settings.with_records(labels_topic=None, stream_by=stream_by))
         for name in (*FILE_SETTINGS, "stream_column"):
             if (value := getattr(options, name)) is not None:
                 kept[name] = value
