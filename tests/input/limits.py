@@ -36,14 +36,14 @@ def main():
     assert driver.counts == (1000, 0, 0)
     assert driver.processor.streams["0"].learner.schema.encoder.width == 102
 
-    driver = Driver(stream_by="key").send(records(10_000), [b"%d" % n for n in range(10_000)])
-    assert (len(driver.processor.streams), driver.processor.counts.evicted) == (2000, 8000)
-
     with tempfile.TemporaryDirectory() as folder:
         endless = Path(folder, "endless.csv")
         with endless.open("wb") as file:
             file.truncate(2 * 2**30)
         assert "line of more than" in refusal("replay", endless, "--out", Path(folder, "out"))
+
+    driver = Driver(stream_by="key").send(records(10_000), [b"%d" % n for n in range(10_000)])
+    assert (len(driver.processor.streams), driver.processor.counts.evicted) == (2000, 8000)
 
 
 if __name__ == "__main__":
