@@ -63,11 +63,11 @@ class Trial(NamedTuple):
     ) -> Self:
         """The less that later rows are like the past ones, the more their own risks stand in."""
         made, latest = before.within(segment), before.take(slice(-STEADY_SPANS[-1], None))
-        rescored = reference.scored(latest)
+        was_error, rescored = latest.is_error, reference.scored_in_place(latest)
         inside = rows_in(rescored.columns, segment, 0, len(latest.labels))
         again, past = rescored.take(inside), (made.risks, made.is_error)
         if rows == "steady":  # on one scale of risks, as a young reference's are far off
-            past = again.risks, latest.is_error[inside]
+            past = again.risks, was_error[inside]
         baselines = np.array([likelihoods(*past), likelihoods(again.risks, again.is_error)])
         baselines += {"steady": 0, "moved": prior(again.risks), "new": TRUST}[rows]
         usual = again if rows == "steady" else made
@@ -97,12 +97,12 @@ class Alarm(NamedTuple):
 
 
 def _steady_past(before: Scored, after: Scored, reference: Reference) -> Scored | None:
-    steady, latest = None, after.features[:, -STEADY_SPANS[0] :]
+    steady, latest = 0, after.features[:, -STEADY_SPANS[0] :]
     for span in STEADY_SPANS:
         if has_moved(before.features[:, -span:], latest, reference.knots):
             break
-        steady = before.take(slice(-span, None))
-    return steady
+        steady = span
+    return before.take(slice(-steady, None)) if steady else None
 
 
 def failure(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -118,9 +118,8 @@ class OpenEpisode:
         most = EARLIER_ROWS if self.alarm.trial else 0
         before = scan.memory.between(self.concept_start, self.alarm.onset, most)
         if len(before.labels) < len(self.previous.labels):
-            before = self.previous
-        after = scan.memory.between(self.alarm.onset, end)
-        return self.reference.scored(before), self.reference.scored(after)
+            before = copy_of(self.previous)
+        return self.reference.scored_in_place(before), self._since_onset(scan, end)
 
     def back_by(self, scores: ScoreErrors, scan: SegmentScan) -> None:
         """Weigh the rows on trial by the user's score. If that is news, check them at once."""
@@ -144,16 +143,29 @@ class OpenEpisode:
             inside = (region.contains(rows.features) for rows in (self.previous, later))
             evidence = share_rise(*(n for flags in inside for n in (flags.sum(), len(flags))))
         else:
-            evidence = trial.evidence(self.reference.scored(later), trial.margin)
+            evidence = trial.evidence(self.reference.scored_in_place(later), trial.margin)
         self.evidence, self.confirmed = evidence, evidence >= CONFIRMING
+        after = cache(partial(self._since_onset, scan, end))
+
+        def twins(segment: Segment, since: int) -> float:
+            """The odds of a relabelling, from the rows since a position."""
+            before = memory.between(self.concept_start, onset)
+            return relabelling(before, after(), segment, self.reference.relevance, since)
+
         if self.confirmed and self.is_change and trial:
-            self.confirmed = self._is_relabelled(trial, scan, relabelling)
+            self.confirmed = self._is_relabelled(scan, partial(twins, trial.segment))
         is_backed = self.backing >= CONFIRMING and evidence >= BACKED_CONFIRMING
         if trial and is_backed and not self.confirmed:
-            self.confirmed = self._twins(trial, scan, relabelling)(0) >= BACKED_TWINS
+            self.confirmed = twins(trial.segment, 0) >= BACKED_TWINS
         is_moving = trial and trial.margin == 1 and self.is_change
         if trial and is_moving and evidence >= PROMISING and not self.confirmed:
-            self.confirmed = self._twins_decide(trial, scan, relabelling)
+            # Where errors wobble much, or the first segment was a poor guess, twins see more.
+            worst = _worst_segment(after(), scan)
+            self.confirmed = (
+                not is_class_wide(worst)
+                and twins(worst, 0) >= DECISIVE_TWINS
+                and twins(worst, self.tried_from) >= LATER_TWINS
+            )
         evidence = max(evidence, self.backing)
         if self.confirmed and self.is_change:
             self.deadline = max(onset + config.window, end + config.window // 2)
@@ -166,7 +178,8 @@ class OpenEpisode:
         old, classes = self.previous, len(scan.reference.risks)
         self.reference = reference = trained_on(old, classes, config.seed)
         if self.is_change or self.alarm.trial:
-            trial = Trial.of(self._worst_segment(scan), reference.scored(old), reference, "moved")
+            worst = _worst_segment(self._since_onset(scan, scan.end), scan)
+            trial = Trial.of(worst, reference.scored(old), reference, "moved")
             self.alarm = self.alarm._replace(trial=trial)
 
     def widen(self, features: int, classes: int) -> None:
@@ -190,32 +203,15 @@ class OpenEpisode:
         most = SHARED_LATER if onset >= self.opened else SHARED_AT_ONCE
         return bool(shared < most * np.count_nonzero(rows.is_error))
 
-    def _is_relabelled(self, trial: Trial, scan: SegmentScan, relabelling: Relabelling) -> bool:
+    def _is_relabelled(self, scan: SegmentScan, odds_since: Callable[[int], float]) -> bool:
         latest = scan.memory.between(self.alarm.onset, scan.end, 500)
         if not has_moved(self.previous.features, latest.features, self.reference.knots):
             return True
-        odds = self._twins(trial, scan, relabelling)
-        return odds(self.tried_from) >= LATER_TWINS or odds(0) >= ALL_TWINS
+        return odds_since(self.tried_from) >= LATER_TWINS or odds_since(0) >= ALL_TWINS
 
-    def _twins_decide(self, trial: Trial, scan: SegmentScan, relabelling: Relabelling) -> bool:
-        """Where errors wobble much, or the first segment was a poor guess, twins see more."""
-        segment = self._worst_segment(scan)
-        if is_class_wide(segment):
-            return False
-        odds = self._twins(trial._replace(segment=segment), scan, relabelling)
-        return odds(0) >= DECISIVE_TWINS and odds(self.tried_from) >= LATER_TWINS
+    def _since_onset(self, scan: SegmentScan, end: int) -> Scored:
+        return self.reference.scored_in_place(scan.memory.between(self.alarm.onset, end))
 
-    def _worst_segment(self, scan: SegmentScan) -> Segment:
-        """Of all the rows since the onset."""
-        after = self.reference.scored(scan.memory.between(self.alarm.onset, scan.end))
-        task = Task(after.columns, after.gains(), scan.tracks.costs, 0, True)
-        return search(task, STARTS).segment
 
-    def _twins(
-        self, trial: Trial, scan: SegmentScan, relabelling: Relabelling
-    ) -> Callable[[int], float]:
-        """The odds of a relabelling, from the rows since a position."""
-        onset, reference = self.alarm.onset, self.reference
-        before = scan.memory.between(self.concept_start, onset)
-        after = reference.scored(scan.memory.between(onset, scan.end))
-        return partial(relabelling, before, after, trial.segment, reference.relevance)
+def _worst_segment(rows: Scored, scan: SegmentScan) -> Segment:
+    return search(Task(rows.columns, rows.gains(), scan.tracks.costs, 0, True), STARTS).segment

@@ -20,7 +20,9 @@ def learn_and_answer(
     unlabelled: tuple[Floats, Ints, Ints],
     position: int,
     behind: float,
-    lateness: tuple[Pending, Pending, Stack, float],
+    records: Pending,
+    stack: Stack,
+    late_share: float,
 ) -> tuple[int, float, float, int, float]:
     """As `learn_run`, whose results are followed by the rows answered and the `late_share`.
 
@@ -28,7 +30,7 @@ def learn_and_answer(
     Those at the position where it stops are left.
     """
     (values, labels, predictions), (asked, positions, answers) = labelled, unlabelled
-    (predictor, published), (records, queries, stack, late_share) = models, lateness
+    predictor, published = models
     done = answered = 0
     peak, class_weights = 0.0, predictor.contents.class_weights
     while True:
@@ -39,9 +41,8 @@ def learn_and_answer(
         rows, strength, behind = learn_run(
             predictor, published, scanner, X, y, now, predictions[done:stop], behind
         )
-        for pending in (records, queries):
-            if len(pending.tags):
-                late_share = settle_rows(pending, stack, X, y[:rows], now, late_share)
+        if len(records.tags):
+            late_share = settle_rows(records, stack, X, y[:rows], now, late_share)
         done, peak = done + rows, max(peak, strength)
         if done < stop or done == len(labels) or peak >= scanner.contents.limit:
             return done, peak, behind, answered, late_share

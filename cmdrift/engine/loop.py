@@ -74,7 +74,6 @@ class UnlabelledRows(NamedTuple):
     def after(self, count: int) -> "UnlabelledRows | None":
         rest = UnlabelledRows(self.values[count:], self.positions[count:], self.predictions[count:])
         return rest if len(rest.positions) else None
-        return rest if len(rest.positions) else None
 
 
 def rows_held(config: Config) -> int:
@@ -160,7 +159,8 @@ class Engine:
         """For rows without a label: the stream's own records, or else a caller's queries."""
         if not self._predictor.committee:
             return self._predictor.predict_proba(X)
-        hindsight = self.parts.lateness.hindsight(self.position, of_records)
+        lateness = self.parts.lateness
+        hindsight = lateness.for_records() if of_records else lateness.for_queries(self.position)
         return self._predictor.predict_proba(X, hindsight)
 
     def stored_rows(self) -> Rows:
@@ -289,14 +289,17 @@ class Engine:
             values = checked(asked.values[:count, : X.shape[1]], X.shape[1])
             between = values, asked.positions[:count], asked.predictions[:count]
             parts = models, self._scanner, (X, y, predictions), between, start, staleness.behind
-            found = learn_and_answer(*parts, lateness.view())
+            found = learn_and_answer(*parts, lateness.records, lateness.stack, lateness.late_share)
             rows, peak, staleness.behind, answered, lateness.late_share = found
             self._unanswered = asked.after(answered)
         else:
             rows, peak, staleness.behind = learn_run(
                 *models, self._scanner, X, y, start, predictions, staleness.behind
             )
-            lateness.settle(X, y[:rows], start)
+            if len(lateness.records.tags):
+                lateness.settle(X, y[:rows], start)
+        if lateness.queries:
+            lateness.queries.settle(X, y[:rows], start)
         self._history.end += rows
         self._scan.advance(rows, peak)
         if rows and (paper := self.parts.monitor.paper):

@@ -25,6 +25,8 @@ def target_of(label: Any) -> float:
     >>> target_of("31"), target_of(0.5), target_of("007"), target_of(True)
     (31.0, 0.5, nan, nan)
     """
+    if label is None or type(label) is float:
+        return label if label is not None and abs(label) < LARGEST else math.nan
     number = None if is_boolean(label) else to_number(label)
     is_code = isinstance(label, str) and label[:1] == "0" and label[1:2].isdigit()
     return math.nan if is_code or number is None or not abs(number) < LARGEST else number

@@ -94,13 +94,12 @@ def is_text(value: Any) -> bool:
 
 def to_category(value: Any) -> Label | None:
     """The category that a value names, or None if it is missing. 7, 7.0 and "7" are one."""
-    if type(value) is float and math.isfinite(value) and not value.is_integer():
-        return value
-    if is_missing(value):
+    is_float = type(value) is float
+    if not is_float and is_missing(value):
         return None
-    number = to_number(value)
+    number = value if is_float else to_number(value)
     if number is not None and math.isfinite(number):
-        if is_boolean(value):
+        if not is_float and is_boolean(value):
             return bool(number)
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
     if isinstance(value, str):

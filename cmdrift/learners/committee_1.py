@@ -51,6 +51,6 @@ class Predictor1(Predictor):
         scores[5:7] = mixes[:, None]
         scores[:7] = np.log1p(scores[:7] / np.array(VOTE_UNITS)[:, None, None])
         for member, network in enumerate((slow, fast, self.tracker.network), 7):
-            scores[member] = logits_of(network, rows).clip(min=LOWEST_SCORE)
+            scores[member] = logits_of(network, rows.T.copy()).clip(min=LOWEST_SCORE)
         forest_scores(forest, rows, scores[10])
         return combine(stack, scores, no_labels)

@@ -131,27 +131,30 @@ class Lateness:
     stack: Stack = field(default_factory=_first_stack)
     late_share: float = 0.0  # of the latest labels, those that were late
     records: Pending = field(default_factory=Pending.empty)
-    # Calls of `predict` are no part of the stream, and so leave nothing in its state.
-    _queries: Pending = field(default_factory=Pending.empty, init=False)
+    # Calls of `predict` are no part of the stream, so what they teach is kept apart and not stored.
+    queries: Self | None = field(default=None, init=False)
     _asked_at: set[int] = field(default_factory=set, init=False)
 
-    def hindsight(self, position: int, of_records: bool) -> Hindsight:
-        if of_records and not len(self.records.tags):
-            self.records = Pending.empty(SLOTS)
-        if not (of_records or len(self._queries.tags)):
-            self._asked_at.add(position)
-            self._queries = Pending.empty(SLOTS * (len(self._asked_at) >= HABIT))
-        weights = self.stack.weights if self.late_share > MOSTLY_LATE else NO_HINDSIGHT.weights
-        return Hindsight(weights, *(self.records if of_records else self._queries))
+    @property
+    def _weights(self) -> Floats:
+        return self.stack.weights if self.late_share > MOSTLY_LATE else NO_HINDSIGHT.weights
 
-    def view(self) -> tuple[Pending, Pending, Stack, float]:
-        """For a kernel that notes and settles rows itself."""
-        return self.records, self._queries, self.stack, self.late_share
+    def for_records(self) -> Hindsight:
+        if not len(self.records.tags):
+            self.records = Pending.empty(SLOTS)
+        return Hindsight(self._weights, *self.records)
+
+    def for_queries(self, position: int) -> Hindsight:
+        if not self.queries:
+            self._asked_at.add(position)
+            if len(self._asked_at) < HABIT:
+                return NO_HINDSIGHT._replace(weights=self._weights)
+            self.queries = type(self)()
+        own = self.queries.for_records()
+        return own if len(own.weights) else own._replace(weights=self._weights)
 
     def settle(self, values: Floats, labels: Ints, position: int) -> None:
         """Learn from those of some labelled rows that were noted."""
-        for pending in (self.records, self._queries):
-            if len(pending.tags):
-                self.late_share = settle_rows(
-                    pending, self.stack, values, labels, position, self.late_share
-                )
+        self.late_share = settle_rows(
+            self.records, self.stack, values, labels, position, self.late_share
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmdrift.numeric.arrays import Ints, MiniBatch, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
-from cmdrift.numeric.neighbors import Points
+from cmdrift.numeric.neighbors import Points, transposed
 from cmdrift.numeric.scaling import FARTHEST
 from cmdrift.numeric.simd import WIDTH, filled, greatest, least, load, store, total
 
@@ -49,14 +49,16 @@ class LearningRate(NamedTuple):
 class Activations(NamedTuple):
     """Working memory for one row's way through a network."""
 
-    signals: Singles  # what the output layer sees
+    inputs: Singles  # standardised, and padded with 0 to whole vectors
+    activity: Singles  # one vector
     logits: Singles
 
 
 @kernel
 def activations_for(network: Network) -> Activations:
-    classes, width = network.output.shape
-    return Activations(np.empty(width, np.float32), np.empty(classes, np.float32))
+    padded = -(-len(network.center) // WIDTH) * WIDTH
+    room = np.zeros(padded + WIDTH + len(network.output), np.float32)
+    return Activations(room[:padded], room[padded : padded + WIDTH], room[padded + WIDTH :])
 
 
 @kernel
@@ -77,33 +79,39 @@ def rescale(network: Network, center: Singles, gain: Singles) -> None:
 
 
 @inner
-def _dot(left: Singles, right: Singles) -> np.float32:
-    sums = filled(np.float32(0))
-    for at in range(0, len(left), WIDTH):
-        sums += load(left, at, 0) * load(right, at, 0)
-    return np.float32(total(sums))
+def _forward(network: Network, row: Singles, activations: Activations) -> None:
+    """Fill in the activations. The logits are topped at 0."""
+    (center, gain, hidden, output), (inputs, activity, logits) = network, activations
+    units, reach = hidden.shape[1], np.float32(FARTHEST)
+    for feature in range(len(row)):
+        standard = (row[feature] - center[feature]) * gain[feature]
+        standard = standard if standard < reach else reach
+        inputs[feature] = standard if standard > -reach else -reach
+    drive = filled(np.float32(0))
+    if units:
+        drive = load(hidden[0], 0, 0)
+        for feature in range(len(row)):
+            drive += load(hidden[unsigned(1 + feature)], 0, 0) * inputs[feature]
+        drive = greatest(drive, 0)
+        store(activity, 0, drive)
+    top = np.float32(-np.inf)
+    for label in range(len(logits)):
+        sums = load(output[label], 1, 0) * drive
+        for at in range(0, len(inputs), WIDTH):
+            sums += load(output[label], 1 + units + at, 0) * load(inputs, at, 0)
+        logits[label] = logit = output[label, 0] + total(sums)
+        top = logit if logit > top else top
+    for label in range(len(logits)):
+        logits[label] -= top
 
 
 @inner
-def _forward(network: Network, row: Singles, signals: Singles, logits: Singles) -> None:
-    """Fill in the `signals`, and `logits` with the output layer's answer, topped at 0."""
-    center, gain, hidden, output = network
-    activity, inputs = signals[1 : 1 + hidden.shape[1]], signals[1 + hidden.shape[1] :]
-    signals[0] = 1
-    for at in range(0, len(row), WIDTH):
-        standard = (load(row, at, 0) - load(center, at, 0)) * load(gain, at, 0)
-        store(inputs, at, least(greatest(standard, -FARTHEST), FARTHEST))
-    if len(activity):
-        drive = load(hidden[0], 0, 0)
-        for feature in range(len(inputs)):
-            drive += load(hidden[unsigned(1 + feature)], 0, 0) * inputs[feature]
-        store(activity, 0, greatest(drive, 0))
-    top = np.float32(-np.inf)
-    for label in range(len(logits)):
-        logits[label] = _dot(output[label], signals)
-        top = max(top, logits[label])
-    for label in range(len(logits)):
-        logits[label] -= top
+def _odds(logit: np.float32) -> np.float32:
+    """Nearly its exponential, from a power, which is quicker than the library's."""
+    odds = np.float32(1) + logit * np.float32(2**-8)
+    for _ in range(8):
+        odds *= odds
+    return odds if logit > LOWEST_SCORE else np.float32(0)
 
 
 @inner
@@ -111,35 +119,39 @@ def _backward(
     network: Network, activations: Activations, truth: int, learning_rate: LearningRate
 ) -> None:
     """One gradient step after `_forward`. It uses up the logits."""
-    hidden, output, (signals, logits) = network.hidden, network.output, activations
-    units = hidden.shape[1]
-    activity, inputs = signals[1 : 1 + units], signals[1 + units :]
+    hidden, output, (inputs, activity, logits) = network.hidden, network.output, activations
+    features, units, one = len(hidden) - 1, hidden.shape[1], np.float32(1)
     weight = np.float32(0)
     for label in range(len(logits)):
-        logits[label] = np.exp(logits[label]) if logits[label] > LOWEST_SCORE else 0
+        logits[label] = _odds(logits[label])
         weight += logits[label]
-    likelihood = logits[truth] / weight
-    rate = learning_rate.rate * (
-        likelihood / (likelihood + learning_rate.doubt) if learning_rate.doubt else 1
-    )
-    if rate * (1 - likelihood) < NEGLIGIBLE * learning_rate.rate:
+    per_weight, doubt = one / weight, np.float32(learning_rate.doubt)
+    likelihood = logits[truth] * per_weight
+    trust = likelihood / (likelihood + doubt) if doubt else one
+    if trust * (one - likelihood) < NEGLIGIBLE:
         return
-    input_power = 1 + _dot(inputs, inputs)
-    output_rate = rate / np.sqrt(input_power + _dot(activity, activity))
-    gradient = filled(np.float32(0))
+    rate, drive = np.float32(learning_rate.rate) * trust, load(activity, 0, 0)
+    squares = gradient = filled(np.float32(0))
+    for at in range(0, len(inputs), WIDTH):
+        squares += load(inputs, at, 0) * load(inputs, at, 0)
+    output_rate = rate / np.sqrt(one + total(squares + drive * drive))
     for label in range(len(logits)):
-        error = np.float32((label == truth) - logits[label] / weight)
+        error = np.float32(label == truth) - logits[label] * per_weight
         if abs(error) > NEGLIGIBLE:
-            weights = output[label]
-            gradient += load(weights, 1, 0) * error
-            for at in range(0, len(signals), WIDTH):
-                step = load(signals, at, 0) * (output_rate * error)
-                store(weights, at, load(weights, at, 0) + step)
+            weights, step = output[label], output_rate * error
+            weights[0] += step
+            if units:
+                gradient += load(weights, 1, 0) * error
+                store(weights, 1, load(weights, 1, 0) + drive * step)
+            direct = weights[1 + units :]
+            for feature in range(features):
+                direct[feature] += inputs[feature] * step
     if units:
-        is_active = least(load(activity, 0, 0) * 1e30, 1)  # 1 above 0, and else 0
-        gradient = gradient * is_active * (HIDDEN_RATE * rate / np.sqrt(input_power))
+        is_active = least(drive * 1e30, 1)  # 1 above 0, and else 0
+        hidden_rate = np.float32(HIDDEN_RATE) * rate / np.sqrt(one + total(squares))
+        gradient = gradient * is_active * hidden_rate
         store(hidden[0], 0, load(hidden[0], 0, 0) + gradient)
-        for feature in range(len(inputs)):
+        for feature in range(features):
             weights = hidden[unsigned(1 + feature)]
             store(weights, 0, load(weights, 0, 0) + gradient * inputs[feature])
 
@@ -147,20 +159,18 @@ def _backward(
 @inner
 def rehearse(
     network: Network,
-    points: Points,
+    values: Singles,
+    labels: Ints,
     rows: range,
     draws: range,
     learning_rate: LearningRate,
     activations: Activations,
 ) -> None:
     """Learn from one of `rows`, chosen at random, for each number in `draws`."""
-    inputs = activations.signals[1 + network.hidden.shape[1] :]
     for draw in draws:
-        chosen = rows.start + int(uniform(draw) * (rows.stop - rows.start))
-        for feature in range(len(inputs)):
-            inputs[feature] = points.columns[feature, unsigned(chosen)]
-        _forward(network, inputs, activations.signals, activations.logits)
-        _backward(network, activations, points.labels[chosen], learning_rate)
+        chosen = unsigned(rows.start + int(uniform(draw) * (rows.stop - rows.start)))
+        _forward(network, values[chosen], activations)
+        _backward(network, activations, labels[chosen], learning_rate)
 
 
 @inner
@@ -178,22 +188,22 @@ def fit(
 ) -> None:
     """Train on random rows, and end on the mean weights of the second half, which jitter less."""
     rounds, activations = 16, activations_for(network)
-    by_row = Points(points.columns.T.copy().T, points.labels)  # each row's values side by side
+    values, rows = transposed(points.columns), range(len(points.labels))
     moving = Network(network.center, network.gain, network.hidden.copy(), network.output.copy())
     for done in range(rounds):
         draws = range(seed + steps * done // rounds, seed + steps * (done + 1) // rounds)
-        rehearse(moving, by_row, range(len(points.labels)), draws, learning_rate, activations)
+        rehearse(moving, values, points.labels, rows, draws, learning_rate, activations)
         if done >= rounds // 2:
             blend(network, moving, 1 / (done + 1 - rounds // 2))
 
 
 @kernel
-def logits_of(network: Network, values: Singles) -> Singles:
-    """Each class's logit for each row, less the row's largest."""
-    classes, width = network.output.shape
-    signals, logits = np.empty(width, np.float32), np.empty((len(values), classes), np.float32)
+def logits_of(network: Network, columns: Singles) -> Singles:
+    """Each class's logit, less the largest, as (rows, classes)."""
+    values, activations = transposed(columns), activations_for(network)
+    logits = np.empty((len(values), len(network.output)), np.float32)
     for i in range(len(values)):
-        _forward(network, values[i], signals, logits[i])
+        _forward(network, values[i], Activations(*activations[:2], logits[i]))
     return logits
 
 
@@ -207,7 +217,7 @@ def score_then_learn(
 ) -> None:
     """Score each row, and then learn its label, if any."""
     for i in range(len(batch.values)):
-        _forward(network, batch.values[i], activations.signals, activations.logits)
+        _forward(network, batch.values[i], activations)
         for label in range(len(activations.logits)):
             out[i, label] = max(activations.logits[label], LOWEST_SCORE)
         if len(batch.labels):

@@ -65,6 +65,7 @@ def track(
         if end % ROUND == 0 and len(batch.labels):
             earlier = range(max(past.since, end - REHEARSED_ROWS) - past.first, end - past.first)
             draws = range(rehearsals * (end - ROUND), rehearsals * end)
-            rehearse(tracker.network, past.points, earlier, draws, REHEARSAL, activations)
+            values, labels = past.points.columns.T, past.points.labels
+            rehearse(tracker.network, values, labels, earlier, draws, REHEARSAL, activations)
             memory = min((end - past.since) / 4, MEAN_MEMORY)
             blend(tracker.mean, tracker.network, min(ROUND / memory, 1.0))

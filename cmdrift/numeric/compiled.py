@@ -58,9 +58,11 @@ def _warn_of_no_cache() -> None:
 def inner(function: Function) -> Function:
     """Compile a step that only kernels call, and that neither makes nor returns an array.
 
-    It needs no reference counts, whose atomic updates would take a fifth of all the time.
+    It needs no reference counts, whose atomic updates would take a fifth of all the time. It is
+    inlined, since a call would copy several words for each array.
     """
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+    options = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
 
 
 class Packed(structref.StructRefProxy, Generic[Contents]):  # type: ignore[misc]

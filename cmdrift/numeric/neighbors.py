@@ -62,6 +62,17 @@ def as_columns(values: Floats) -> Singles:
     return np.ascontiguousarray(values.clip(-LARGEST, LARGEST).T, dtype=np.float32)
 
 
+@kernel
+def transposed(table: Singles) -> Singles:
+    """A copy, made a few lines at a time so that they stay in the cache."""
+    turned = np.empty(table.shape[::-1], np.float32)
+    for first in range(0, table.shape[1], 16):
+        for line in range(len(table)):
+            for at in range(unsigned(first), unsigned(min(first + 16, table.shape[1]))):
+                turned[at, line] = table[line, at]
+    return turned
+
+
 def pooled(first: Points, second: Points) -> Points:
     return Points(
         np.concatenate((first.columns, second.columns), axis=1),

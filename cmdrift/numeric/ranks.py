@@ -41,10 +41,12 @@ def ranked(columns: Singles, knots: Singles, missing: float) -> Singles:
     ranks = np.zeros(columns.shape, np.float32)
     zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
     for feature in range(len(columns)):
-        column, out = columns[feature], ranks[feature]
-        for knot in range(len(QUANTILES) - 1):
-            low, high = knots[feature, knot], knots[feature, knot + 1]
-            width = QUANTILES[knot + 1] - QUANTILES[knot]
+        column, out, own, knot = columns[feature], ranks[feature], knots[feature], 0
+        while knot < len(QUANTILES) - 1:
+            low, high, upper = own[knot], own[knot + 1], knot + 1
+            while upper < len(QUANTILES) - 1 and own[upper + 1] == low:
+                upper += 1
+            width, knot = QUANTILES[upper] - QUANTILES[knot], upper
             if high - low > 1e-30:
                 slope = one / (high - low)
                 for i in range(len(out)):

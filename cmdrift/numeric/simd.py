@@ -139,6 +139,24 @@ def where_reached(_: Any, edges: Any, value: Any, amount: Any) -> Any:
     return edges(edges, types.float32, types.float32), emit
 
 
+@_intrinsic
+def counted(_: Any, counts: Any, edges: Any, value: Any) -> Any:
+    """Whole numbers, which grow by 1 in the lanes where `value <= edges`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reached = _compared(builder, "<=", _repeated(builder, args[2]), args[1])
+        return builder.sub(args[0], builder.sext(reached, args[0].type))
+
+    return counts(counts, edges, types.float32), emit
+
+
+@_intrinsic
+def as_singles(_: Any, counts: Any) -> Any:
+    kind = ir.VectorType(ir.FloatType(), WIDTH)
+    signature = _Vector(types.float32)(counts)
+    return signature, lambda _, builder, __, args: builder.sitofp(args[0], kind)
+
+
 def _compared(builder: Any, relation: str, left: Any, right: Any) -> Any:
     is_whole = isinstance(left.type.element, ir.IntType)
     return (builder.icmp_signed if is_whole else builder.fcmp_ordered)(relation, left, right)

@@ -102,7 +102,7 @@ def fitted(inputs: Singles, labels: Ints, classes: int, steps: int) -> Network:
 
 def _with_opinion(inputs: Singles, old: Network) -> tuple[Singles, Ints]:
     """The inputs and then the old model's view of each class, and the class that it picks."""
-    logits = logits_of(old, inputs.T.copy()).T
+    logits = logits_of(old, inputs).T
     return np.vstack([inputs, 1 / (1 - logits / 2), logits == 0]), logits.argmax(axis=0)
 
 
@@ -130,8 +130,8 @@ class ChangeScore(NamedTuple):
     def scores(self, columns: Singles) -> Singles:
         inputs = self.basis.inputs(columns)
         described, expected = _with_opinion(inputs, self.old)
-        new, rows = logits_of(self.new, inputs.T.copy()), np.arange(len(expected))
+        new, rows = logits_of(self.new, inputs), np.arange(len(expected))
         kept, new[rows, expected] = new[rows, expected], -1e9
-        errors = logits_of(self.errors, described.T.copy())
+        errors = logits_of(self.errors, described)
         scores: Singles = errors[:, 1] - errors[:, 0] + new.max(axis=1) - kept
         return scores

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmdrift.numeric.arrays import Floats, Ints, Singles
-from cmdrift.regression.kernels import jitter
+from cmdrift.numeric.compiled import inner, kernel, uniform
 from cmdrift.regression.regressor import Regressor
 
 INSIDE = 0  # as a class; outside is 1
@@ -50,13 +50,41 @@ class Bands(NamedTuple):
         table = np.array(columns).T.copy()
         return cls(table[0], table[1], table[2:])
 
-    def sides(self, expected: Floats, targets: Floats, positions: Ints) -> NDArray[np.int8]:
-        """From -2, far below the band, to 2, far above it."""
-        blur, *edges = (np.interp(expected, self.knots, each) for each in (self.blurs, *self.edges))
-        errors = targets - expected + blur * jitter(positions)
-        return np.asarray(
-            (errors > edges[2:]).sum(axis=0) - (errors < edges[:2]).sum(axis=0), np.int8
-        )
+
+@kernel
+def jitter(positions: Ints) -> Floats:
+    """For each row, a random number from -1 up to 1 that depends only on its position."""
+    numbers = np.empty(len(positions))
+    for i, position in enumerate(positions):
+        numbers[i] = 2 * uniform(position ^ 0x5BD1E995) - 1
+    return numbers
+
+
+@inner
+def _between(values: Floats, lower: int, share: float) -> float:
+    upper = min(lower + 1, len(values) - 1)
+    return float(values[lower] + share * (values[upper] - values[lower]))
+
+
+@kernel
+def find_sides(
+    bands: Bands, expected: Floats, targets: Floats, positions: Ints, sides: NDArray[np.int8]
+) -> None:
+    """From -2, far below the band, to 2, far above it. Rows with no expected value keep theirs."""
+    (knots, blurs, edges), noise = bands, jitter(positions)
+    for i, value in enumerate(expected):
+        if np.isnan(value):
+            continue
+        lower, share = 0, 0.0
+        while lower + 1 < len(knots) and knots[lower + 1] <= value:
+            lower += 1
+        if lower + 1 < len(knots) and value > knots[lower]:
+            share = (value - knots[lower]) / (knots[lower + 1] - knots[lower])
+        error, side = targets[i] - value + _between(blurs, lower, share) * noise[i], 0
+        for below in range(2):
+            side -= int(error < _between(edges[below], lower, share))
+            side += int(error > _between(edges[2 + below], lower, share))
+        sides[i] = side
 
 
 def _deviation(numbers: Floats) -> float:
@@ -77,11 +105,14 @@ def leaning_of(features: Singles, sides: NDArray[np.int8]) -> Regressor:
     return Regressor.fitted(features, np.sign(sides).astype(np.float64), trees=3, is_linear=False)
 
 
+@kernel
 def classes_of(sides: NDArray[np.int8], leanings: Floats) -> Ints:
     """Only the edge that a row leans to counts, or else a far one.
 
     A shift moves rows out at one edge and in at the other, so counting both would hide most of it.
     The leaning is known before the target is, so it can't raise the share outside by luck.
     """
-    is_outside = (sides == np.where(leanings < 0, -1, 1)) | (np.abs(sides) > 1)
-    return np.asarray(is_outside, np.int64)
+    classes = np.empty(len(sides), np.int64)
+    for i, side in enumerate(sides):
+        classes[i] = side == (-1 if leanings[i] < 0 else 1) or abs(side) > 1
+    return classes

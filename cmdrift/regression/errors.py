@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmdrift.numeric.arrays import Floats
+from cmdrift.numeric.compiled import kernel
 from cmdrift.regression.targets import Targets
 
 
@@ -35,15 +36,19 @@ class Errors(NamedTuple):
         return cls(*figures)
 
 
-TERMS = 6
+TERMS, LARGEST_TERM = 6, sys.float_info.max
 
 
+@kernel
 def error_terms(targets: Floats, ours: Floats, theirs: Floats) -> Floats:
     """As (rows, TERMS): 1, the error's square and its size; ours, then the user's. Or else 0."""
-    errors = np.abs([ours - targets, theirs - targets]).T
-    terms = np.empty((len(targets), 2, TERMS // 2))
-    terms[..., 0], terms[..., 1], terms[..., 2] = errors == errors, errors**2, errors
-    return np.asarray(np.fmin(np.fmax(terms, 0), sys.float_info.max)).reshape(-1, TERMS)
+    terms = np.zeros((len(targets), TERMS))
+    for i, target in enumerate(targets):
+        for at, error in ((0, abs(ours[i] - target)), (TERMS // 2, abs(theirs[i] - target))):
+            if not np.isnan(error):
+                terms[i, at], terms[i, at + 1] = 1, min(error * error, LARGEST_TERM)
+                terms[i, at + 2] = min(error, LARGEST_TERM)
+    return terms
 
 
 def terms_of(data: bytes) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmdrift.learners.tree import LEAF, Trees
 from cmdrift.numeric.arrays import Floats, Int32s, Ints, Singles
-from cmdrift.numeric.compiled import inner, kernel, uniform, unsigned
+from cmdrift.numeric.compiled import inner, kernel, unsigned
 
 RIDGE = 8.0  # rows' worth of doubt in each slope and each leaf
 SMALLEST_LEAF = 6
@@ -195,25 +195,24 @@ def boost(trees: Trees, columns: Singles, entries: Entries, grid: Grid, residual
 
 
 @kernel
-def inputs_of(
-    columns: Singles, used: Ints, center: Singles, low: Singles, high: Singles
-) -> Singles:
-    """The used columns as (rows, columns): less their centres, clipped, and 0 where missing."""
+def forecasts_of(
+    columns: Singles,
+    used: Ints,
+    center: Singles,
+    low: Singles,
+    high: Singles,
+    slopes: Floats,
+    trees: Trees,
+    fence: Floats,
+) -> Floats:
+    """The linear part and the trees' leaves, for each row. The arguments are a `Regressor`'s."""
     values = np.empty((columns.shape[1], len(used)), np.float32)
+    sums = np.full(len(values), slopes[-1])
     for j in range(len(used)):
         for i in range(len(values)):
             value = columns[used[j], i] - center[j]
             values[i, j] = min(max(np.float32(0) if np.isnan(value) else value, low[j]), high[j])
-    return values
-
-
-@kernel
-def summed(values: Singles, slopes: Floats, trees: Trees) -> Floats:
-    """The linear part and the trees' leaves, for each row of (rows, columns)."""
-    sums = np.full(len(values), slopes[-1])
-    for i in range(len(values)):
-        for column in range(values.shape[1]):
-            sums[i] += slopes[column] * values[i, column]
+            sums[i] += slopes[j] * values[i, j]
     for tree in range(len(trees.child)):
         child, feature, threshold = trees.child[tree], trees.feature[tree], trees.threshold[tree]
         for i in range(len(values)):
@@ -222,6 +221,8 @@ def summed(values: Singles, slopes: Floats, trees: Trees) -> Floats:
                 is_above = values[i, unsigned(feature[node])] > threshold[node]
                 node = unsigned(child[node] + is_above)
             sums[i] += threshold[node]
+    for i in range(len(sums)):
+        sums[i] = min(max(sums[i], fence[0]), fence[1])
     return sums
 
 
@@ -239,12 +240,3 @@ def run_terms(targets: Floats, forecasts: Floats, ends: Ints, own: Floats) -> Si
                 total += targets[end - back] - forecasts[end - back]
             terms[LAGS + which, i] = total / span
     return terms
-
-
-@kernel
-def jitter(positions: Ints) -> Floats:
-    """For each row, a random number from -1 up to 1 that depends only on its position."""
-    numbers = np.empty(len(positions))
-    for i, position in enumerate(positions):
-        numbers[i] = 2 * uniform(position ^ 0x5BD1E995) - 1
-    return numbers

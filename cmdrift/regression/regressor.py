@@ -6,7 +6,7 @@ import numpy as np
 
 from cmdrift.learners.tree import Trees
 from cmdrift.numeric.arrays import Floats, Ints, Singles
-from cmdrift.regression.kernels import Grid, boost, cut_gains, entries_of, inputs_of, ridge, summed
+from cmdrift.regression.kernels import Grid, boost, cut_gains, entries_of, forecasts_of, ridge
 
 MOST_TREES, NODES = 30, 31
 EDGES = np.array([0, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99])  # as quantiles
@@ -64,9 +64,7 @@ class Regressor(NamedTuple):
         return cls(used, center, 2 * low, 2 * high, slopes, kept, fence)
 
     def predict(self, columns: Singles) -> Floats:
-        columns = np.ascontiguousarray(columns)
-        values = inputs_of(columns, self.used, self.center, self.low, self.high)
-        return self.fenced(summed(values, self.slopes, self.trees))
+        return forecasts_of(np.ascontiguousarray(columns), *self)
 
     def fenced(self, numbers: Floats) -> Floats:
         low, high = self.fence.tolist()

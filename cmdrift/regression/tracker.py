@@ -10,7 +10,7 @@ from cmdrift.detectors.statistics.memory import Memory, Scored
 from cmdrift.detectors.statistics.segments import Segment
 from cmdrift.numeric.arrays import Floats, Ints, Singles
 from cmdrift.numeric.neighbors import LARGEST
-from cmdrift.regression.bands import Bands, Baseline, classes_of, leaning_of
+from cmdrift.regression.bands import Bands, Baseline, classes_of, find_sides, leaning_of
 from cmdrift.regression.kernels import SPANS, run_terms
 from cmdrift.regression.regressor import Regressor
 from cmdrift.regression.relabelling import in_known_territory, shift_odds
@@ -182,8 +182,7 @@ class TargetTracker:
     def _classes(self, features: Singles, rows: Targets) -> Ints:
         for baseline, expected in ((self.own, rows.expected), (self.guided, rows.guided)):
             if baseline and baseline.bands:
-                sides = baseline.bands.sides(expected, rows.values, rows.positions)
-                np.copyto(rows.sides, sides, where=~np.isnan(expected))
+                find_sides(baseline.bands, expected, rows.values, rows.positions, rows.sides)
         leanings = self.leaning.predict(features) if self.leaning else np.zeros(len(rows.values))
         return classes_of(rows.sides, leanings)
 

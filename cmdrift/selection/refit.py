@@ -97,7 +97,7 @@ class Refit(NamedTuple):
         return sides
 
     def _opinions(self, features: Singles) -> tuple[Ints, Singles]:
-        return top_classes(logits_of(self.score.old, self.score.basis.inputs(features).T.copy()))
+        return top_classes(logits_of(self.score.old, self.score.basis.inputs(features)))
 
 
 def _is_held_out(rows: Points) -> Flags:

@@ -1,6 +1,6 @@
 """The kinds of stored data. Each has its own version, and its own chain of migrations.
 
-docs/upgrading.md says how to change one.
+docs/architecture.md says how to change one.
 """
 
 from cmdrift.state.codec import Format

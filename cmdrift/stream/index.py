@@ -53,7 +53,7 @@ class RowIndex:
 
     @property
     def is_bloated(self) -> bool:
-        return self.end - self._start > max(1000, len(self._kept) // 4)
+        return self.end - self._start > max(1000, len(self._kept) // 8)
 
     def keep_only(self, kept: Ints) -> None:
         older, recent = self._ids_at(kept)
@@ -90,7 +90,7 @@ class RowIndex:
         return accuracies(tally)
 
     def _marks_at(self, positions: Ints) -> NDArray[np.uint32]:
-        return np.array(self._marks, np.uint32)[self._places(positions)]
+        return np.frombuffer(self._marks, np.uint32)[self._places(positions)]
 
     def _places(self, positions: Ints) -> Ints:
         recent = positions - self._start + len(self._kept)

@@ -54,7 +54,7 @@ class RowTimes:
         """Rows from `position` on."""
         if not (times or self._times):
             return
-        if len(self._times) > 1.2 * self._kept:
+        if len(self._times) > 1.05 * self._kept:
             del self._times[: -self._kept]
         self._times.extend(times or [NO_TIME] * count)
         self._end = position + count

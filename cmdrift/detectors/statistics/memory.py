@@ -13,7 +13,7 @@ from cmdrift.numeric.neighbors import Points
 
 CLASS, LEVEL, FEATURES = 0, 1, 2  # the columns: what the reference said of a row, then the row
 RECENT, ARCHIVED = 6144, 2048
-GROWTH = 1024  # rows added to the buffer, or thinned out of it, at a time
+GROWTH = 512  # rows added to the buffer, or thinned out of it, at a time
 
 
 class Scored(NamedTuple):

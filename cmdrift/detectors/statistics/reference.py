@@ -13,7 +13,7 @@ from cmdrift.detectors.statistics.memory import CLASS, FEATURES, LEVEL, Scored
 from cmdrift.learners.network import LearningRate, Network, fit, logits_of, rescale, top_classes
 from cmdrift.learners.tracker import HIDDEN_UNITS
 from cmdrift.numeric.arrays import Floats, Ints, Singles, grown
-from cmdrift.numeric.compiled import kernel
+from cmdrift.numeric.compiled import kernel, unsigned
 from cmdrift.numeric.neighbors import Points
 from cmdrift.numeric.ranks import QUANTILES, knots_of, ranked
 from cmdrift.numeric.scaling import scaling_of
@@ -26,6 +26,7 @@ RATE = 0.1
 DOUBT = 0.5  # times the rarest class's share, as a rare class would all be taken for noise
 LEVEL_PRIOR, CLASS_PRIOR = 8, 50  # rows' worth of the broader rate that each rate borrows
 RISKS = 0.01, 0.9
+ROWS_AT_ONCE = 160  # so that wide rows stay in the cache from one step to the next
 
 
 class Reference(NamedTuple):
@@ -37,9 +38,14 @@ class Reference(NamedTuple):
 
     def scored(self, rows: Scored) -> Scored:
         """The rows as this reference sees them."""
-        again = rows._replace(columns=rows.columns.copy(), risks=rows.risks.copy())
-        score(self, rows.features, again, 0)
-        return again
+        return self.scored_in_place(
+            rows._replace(columns=rows.columns.copy(), risks=rows.risks.copy())
+        )
+
+    def scored_in_place(self, rows: Scored) -> Scored:
+        """As `scored`, for rows that are a copy already."""
+        score(self, rows.features, rows, 0)
+        return rows
 
     def weighted(self, class_weights: Floats) -> "Reference":
         """One that predicts as if each class were that many times as common."""
@@ -58,23 +64,21 @@ class Reference(NamedTuple):
 
 
 @kernel
-def opinions(reference: Reference, features: Singles) -> tuple[Ints, Singles]:
-    """Each row's likeliest class, and its margin over the next."""
-    return top_classes(
-        logits_of(reference.network, ranked(features, reference.knots, 0.5).T.copy())
-    )
-
-
-@kernel
 def score(reference: Reference, features: Singles, out: Scored, start: int) -> None:
     """Write each row's class, level and risk, from the place `start` on."""
-    best, margins = opinions(reference, features)
-    for i in range(len(best)):
-        level = 0
-        for edge in reference.level_edges:
-            level += margins[i] > edge
-        out.columns[CLASS, start + i], out.columns[LEVEL, start + i] = best[i], level
-        out.risks[start + i] = reference.risks[best[i], level]
+    for first in range(0, features.shape[1], ROWS_AT_ONCE):
+        some = np.empty((len(features), min(ROWS_AT_ONCE, features.shape[1] - first)), np.float32)
+        for feature in range(len(features)):
+            for i in range(some.shape[1]):
+                some[feature, i] = features[feature, unsigned(first + i)]
+        ranks = ranked(some, reference.knots, 0.5)
+        best, margins = top_classes(logits_of(reference.network, ranks))
+        for i in range(len(best)):
+            place, level = start + first + i, 0
+            for edge in reference.level_edges:
+                level += margins[i] > edge
+            out.columns[CLASS, place], out.columns[LEVEL, place] = best[i], level
+            out.risks[place] = reference.risks[best[i], level]
 
 
 @kernel
@@ -130,7 +134,7 @@ class Trainer:
         fit(self.latest, points, steps, LearningRate(RATE, float(doubt)), seed)
         for old, new in ((mean.hidden, self.latest.hidden), (mean.output, self.latest.output)):
             old += np.float32(weight) * (new - old)
-        margins = np.sort(top_classes(logits_of(mean, points.columns[:, :LEVEL_ROWS].T.copy()))[1])
+        margins = np.sort(top_classes(logits_of(mean, points.columns[:, :LEVEL_ROWS].copy()))[1])
         level_edges[:] = margins[(LEVEL_QUANTILES * len(margins)).astype(np.int64)]
 
     def widen(self, features: int, classes: int) -> None:

@@ -30,7 +30,7 @@ from cmdrift.detectors.statistics.segments import (
     search,
 )
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles, grown
-from cmdrift.numeric.compiled import inner, kernel
+from cmdrift.numeric.compiled import inner, kernel, uniform
 from cmdrift.numeric.neighbors import LARGEST
 
 WINDOWS = np.array([128, 512, 2048, 5120])
@@ -208,6 +208,20 @@ def scan(
     return len(labels), peak
 
 
+@kernel
+def _drawn(first: int, pool: int, seed: int) -> Ints:
+    """DRAWN of some places at random, or all of fewer in a random order."""
+    places = np.empty(min(pool, DRAWN), np.int64)
+    for i in range(len(places)):
+        if pool < DRAWN:
+            other = int(uniform(seed + i) * (i + 1))
+            places[i] = places[other]
+            places[other] = first + i
+        else:
+            places[i] = first + int(uniform(seed + i) * pool)
+    return places
+
+
 def _fresh_tracks(features: int, classes: int, position: int) -> Tracks:
     shape, costs = (classes, LEVELS, len(RISES)), np.ones(FEATURES + features)
     due = position + np.append(WINDOWS // 3, 0)
@@ -313,17 +327,14 @@ class SegmentScan:
         lag = min(max(lag, LONGEST_PERIOD), counted // 2)
         first = memory.place(self.concept_start)
         stop = max(memory.count - lag, first + 1)
-        random = np.random.default_rng([config.seed, end])
-        pool = stop - first
-        drawn = first + (
-            random.permutation(pool) if pool < DRAWN else random.integers(0, pool, DRAWN)
-        )
+        pool, seed = stop - first, (config.seed * 0x85EBCA6B + end) * 0x9E3779B1 % 2**31
+        drawn = _drawn(first, pool, seed)
         rescales = age <= YOUNG and end - self.rescaled_at >= age // 2
         rescales |= end - self.rescaled_at >= RESCALE_EVERY
         self.rescaled_at = end if rescales else self.rescaled_at
         weight = 1.0 if age < YOUNG // 2 else max(YOUNG / 2 / age, LEAST_WEIGHT)
         steps = min(STEPS, 8 * pool)
-        self.trainer.learn(memory.rows, drawn, steps, weight, rescales, int(random.integers(2**31)))
+        self.trainer.learn(memory.rows, drawn, steps, weight, rescales, seed + DRAWN)
         recent = min(3 * counted // 4, lag + CALIBRATION_ROWS, memory.count)
         calibrate(self.reference.risks, memory.rows, memory.count - recent, stop)
         if rescales:

@@ -11,7 +11,17 @@ import numpy as np
 
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, unsigned
-from cmdrift.numeric.simd import WIDTH, filled, greatest, highest, load, store, where_reached
+from cmdrift.numeric.simd import (
+    WIDTH,
+    as_singles,
+    counted,
+    filled,
+    greatest,
+    highest,
+    load,
+    store,
+    where_reached,
+)
 
 RISES = (0.07, 0.35, 0.8)  # the shares of non-events that became events; a row has a gain for each
 AT_MOST, ABOVE, MISSING = 0, 1, 2
@@ -142,9 +152,10 @@ def _best_cut(
     The last edge is infinite, so its lane sums all the rows that have a value.
     """
     events, others, loss, totals = rows
-    edges, counts = load(scratch[0], 0, 0), filled(np.float32(0))
+    edges, tally = load(scratch[0], 0, 0), filled(np.int32(0))
     for i in range(len(others)):
-        counts += where_reached(edges, column[unsigned(others[i])], 1)
+        tally = counted(tally, edges, column[unsigned(others[i])])
+    counts = as_singles(tally)
     low, middle, high = counts * loss[0], counts * loss[1], counts * loss[2]
     for i in range(len(events)):
         row = unsigned(events[i])

@@ -67,7 +67,7 @@ class Cells(NamedTuple):
 
 def opinions(network: Network, columns: Singles) -> tuple[Ints, Singles]:
     """Each row's likeliest class, and its margin over the next."""
-    return top_classes(logits_of(network, columns.T.copy()))
+    return top_classes(logits_of(network, columns))
 
 
 @inner
@@ -120,8 +120,8 @@ def _enter(
 
     `history` holds the rows from position `first` on.
     """
-    values = history.columns[:, start - first : end - first].T.copy()
-    best, margins = top_classes(logits_of(reference, values))
+    columns = history.columns[:, start - first : end - first].copy()
+    values, (best, margins) = columns.T.copy(), top_classes(logits_of(reference, columns))
     gaps, found = np.empty(RECENT_ROWS, np.float32), np.empty(CELLS - 1, np.int64)
     search, peak = search_among(RECENT_ROWS), 0.0
     for i, position in enumerate(range(start, end)):
