@@ -104,9 +104,10 @@ def test_every_file_gives_the_clean_result(name, clean, tmp_path):
     assert result.dead_letters == []
     assert result.predictions == clean.predictions
     times = "time", "onset_time"  # which only a file with ISO times or timestamps has
-    assert without(result.events, *times) == without(clean.events, *times)
-    # A definition is packed, and holds the names as the file spells them.
-    found, wanted = (without(each.regions, "definition", *times) for each in (result, clean))
+    # Rules name fields as the file spells them, and so does a definition, which is packed.
+    found, wanted = (
+        without(each.events + each.regions, "definition", *times) for each in (result, clean)
+    )
     assert json.dumps(found).lower() == json.dumps(wanted).lower()
 
 
