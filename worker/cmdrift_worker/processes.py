@@ -1,9 +1,11 @@
 """Set-up for the processes that run a processor."""
 
 import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import threading
 
 
@@ -11,6 +13,12 @@ def collect_rarely() -> None:
     """Each batch makes thousands of short-lived objects, none of them in a cycle."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # or the exit walks through all of numba's, several times
+
+
+def release_free_memory() -> None:
+    """glibc keeps what one thread has freed from all the others, until it is told to let go."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def exit_with_parent() -> None:

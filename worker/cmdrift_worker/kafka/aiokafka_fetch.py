@@ -14,7 +14,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from cmdrift_worker.decode.batch import Batch
 
 POLL_BYTES = 32 << 20  # uncompressed; large batches are quicker when many keys interleave
-_RECORD_BYTES = 100  # what Python spends on a record, beside its key and value
+_RECORD_BYTES = 200  # what Python spends on a record, beside its key and value
 _MOST_AT_ONCE = 512  # records
 _FIELDS = tuple(map(attrgetter, ("offset", "key", "value", "timestamp")))
 

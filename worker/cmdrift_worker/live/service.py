@@ -27,6 +27,7 @@ from cmdrift_worker.live.publisher import Publisher
 from cmdrift_worker.live.source import Place, SourceTopic
 from cmdrift_worker.live.tables import Tables
 from cmdrift_worker.live.transport import App, Fetched
+from cmdrift_worker.processes import release_free_memory
 from cmdrift_worker.processing.topology import DIRECT
 from cmdrift_worker.state.changelogs import read_changelogs
 from cmdrift_worker.state.checkpointer import Hooks, Partition
@@ -175,6 +176,7 @@ class Service:
                 partition.make_room()
                 is_outdated = partial(partition.checkpoint.supersedes, ahead=1)
                 self.tables.blank(filter(is_outdated, self.tables.read(number)))
+                await self._on_thread(release_free_memory)
             earlier = partition.checkpoint
             checkpoint = await self._on_thread(self._draft, partition)
             written, unused = (
@@ -321,6 +323,7 @@ class Service:
         )
         changelog = await self._work(self._recover_spool, number)
         claimed = checkpoint.claimed(found, **source.identity())
+        await self._work(release_free_memory)
         partition = await self._work(
             Partition, claimed, source.settings, hooks, ends, topology, changelog
         )

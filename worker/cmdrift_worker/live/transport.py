@@ -25,7 +25,7 @@ from cmdrift_worker.kafka.sender import DELIVERY_TIMEOUT
 
 _POLL_SECONDS = 0.2
 _POLL_MS = int(_POLL_SECONDS * 1000)
-_FETCH_BYTES, _LEAST_FETCH_BYTES = 32 << 20, 1 << 20  # compressed, for all assigned partitions
+_FETCH_BYTES, _LEAST_FETCH_BYTES = 16 << 20, 1 << 20  # compressed, for all assigned partitions
 # A fetch costs as much as 50 records, so on a busy topic the broker gathers some first.
 _LINGER_MS, _ENOUGH_BYTES = 5, 1 << 16
 
