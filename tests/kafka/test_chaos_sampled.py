@@ -7,7 +7,7 @@ FAULTS = [
     ("kill_at", "offsets committed"),
     ("freeze_at", "blocks written"),
     ("scale_out_and_in",),
-    ("kill_at_random",),
+    ("kill_all",),
 ]
 
 
