@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from cmdrift.state.codec import StateError
-from cmdrift_worker.errors import UserError
+from cmdrift_worker.decode.scratch import keeping_on_disk, scratch_database
 
 
 class DiskSpool:
@@ -44,17 +44,10 @@ class DiskSpool:
 
     @cached_property
     def _database(self) -> sqlite3.Connection:
-        database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-        database.executescript(
-            "PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF;"
-            "CREATE TABLE blocks (key BLOB PRIMARY KEY, data BLOB)"
-        )
+        database = scratch_database("CREATE TABLE blocks (key BLOB PRIMARY KEY, data BLOB)")
+        database.isolation_level = None  # Each statement is committed by itself.
         return database
 
     def _run(self, statement: str, *values: bytes) -> list[Any]:
-        try:
+        with keeping_on_disk("waiting records"):
             return self._database.execute(statement, values).fetchall()
-        except sqlite3.OperationalError as error:
-            raise UserError(
-                f"Cannot keep waiting records on disk: {error}. Set TMPDIR to a folder with room."
-            ) from error

@@ -1,6 +1,5 @@
 """The steps of `cmdrift select`: find the regions, survey the records, refit, and write."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,6 +15,7 @@ from cmdrift.state.codec import StateError
 from cmdrift.stream.records import Records
 from cmdrift_worker.console import compile_notice, progress_bar, say, say_notes
 from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.decode.scratch import keeping_on_disk
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
@@ -40,7 +40,7 @@ from cmdrift_worker.text import counted, printable
 def select(request: Request) -> None:
     console, status = Console(), Console(stderr=True)
     replayed = ReplayedInput.load(request.regions) if request.regions else ReplayedInput()
-    with _explained(), ExitStack() as stack:
+    with _explained(), keeping_on_disk("the labels"), ExitStack() as stack:
         catalog = _catalog(request)
         regions = catalog.filters()
         streams = {regions[0].region.stream} if request.episode else set(request.streams)
@@ -86,8 +86,6 @@ def _explained() -> Iterator[None]:
         raise UserError(_sentence(error)) from error
     except StateError as error:
         raise UserError(f"Cannot use a region: {error}.") from error
-    except sqlite3.OperationalError as error:
-        raise UserError(f"Cannot keep the labels in TMPDIR: {error}.") from error
 
 
 def _sentence(error: Exception) -> str:

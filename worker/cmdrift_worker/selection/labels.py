@@ -1,6 +1,5 @@
 """Labels that came apart from their records, kept on disk by ID."""
 
-import sqlite3
 from collections.abc import Iterable
 from itertools import repeat
 
@@ -10,6 +9,7 @@ from cmdrift.features.rows import row_at
 from cmdrift.results import NO_TIME
 from cmdrift.stream.record_fields import STUDIED, RecordFields
 from cmdrift.stream.records import Records
+from cmdrift_worker.decode.scratch import scratch_database
 
 _TABLES = """
     CREATE TABLE labels (id TEXT PRIMARY KEY, time, label) WITHOUT ROWID;
@@ -37,8 +37,7 @@ class LabelStore:
     """Of two labels with one ID, the later stands."""
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect("")
-        self._database.executescript(_TABLES)
+        self._database = scratch_database(_TABLES)
         self._is_by_stream = self._has_labels = False
 
     def close(self) -> None:

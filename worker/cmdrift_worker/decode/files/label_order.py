@@ -1,6 +1,5 @@
 """Puts a file's labels in the order of their times, in which a topic would have them."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import repeat
@@ -10,14 +9,15 @@ import msgspec
 from cmdrift.results import NO_TIME
 from cmdrift.stream.records import Records, any_of, no_features
 from cmdrift_worker.decode.batch import Decoded
+from cmdrift_worker.decode.scratch import keeping_on_disk, scratch_database
 
 _ROWS_AT_ONCE = 10_000
+_TABLE = "CREATE TABLE labels (time, offset, parts, original)"
 
 
 def in_time_order(chunks: Iterable[Decoded]) -> Iterator[Decoded]:
     """Sorted on disk. Newest first, as exports often are, most would seem to come too late."""
-    with closing(sqlite3.connect("")) as database:
-        database.execute("CREATE TABLE labels (time, offset, parts, original)")
+    with keeping_on_disk("the labels"), closing(scratch_database(_TABLE)) as database:
         for decoded in chunks:
             records = decoded.records
             theirs = records.user_predictions or repeat(None)
