@@ -1,12 +1,12 @@
-"""Messages as records: parses each, and finds its label, its ID and its features."""
+"""Messages as records: finds each one's label, ID and features."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import compress, repeat, zip_longest
-from operator import methodcaller, not_
-from typing import Any, cast
+from itertools import repeat, zip_longest
+from operator import methodcaller
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,34 +17,20 @@ from cmdrift.performance.scores import to_score
 from cmdrift.results import NO_TIME, Label
 from cmdrift.stream.records import Records, Source, any_of, concatenated, no_features
 from cmdrift.stream.times import to_time
-from cmdrift_worker.decode.batch import (
-    AT_ONCE,
-    NO_KEY,
-    Batch,
-    Decoded,
-    salvaged,
-    stream_name,
-    to_id,
-)
+from cmdrift_worker.decode.batch import NO_KEY, Batch, Decoded, stream_name, to_id
 from cmdrift_worker.decode.columnar import Roles, Shape, marked
-from cmdrift_worker.decode.formats.envelopes import DELETION, may_be_envelope, read_json, unwrap
+from cmdrift_worker.decode.formats.envelopes import may_be_envelope
 from cmdrift_worker.decode.formats.json import parse_json
+from cmdrift_worker.decode.parser import JsonObject, Parser
 from cmdrift_worker.decode.score_fields import gathered, score_fields
 from cmdrift_worker.settings.processing import Settings
 
-JsonObject = dict[str, Any]
 _CONTAINERS = (dict, list)
 WORTH_A_SHAPE = 32  # messages in a batch
 _MOST_SHAPES = 4  # that one batch may ask for
 _LONGEST_PROBE = 2**17  # bytes; a longer one may have too many fields to make a type of
 _is_flat = SCALARS.issuperset
 SKIPPED = Problem("skipped", None, "it is listed in skip_records")
-_NO_OBJECT = BadRow("undecodable", None, "it must be an object, with a name for each field")
-_NO_REGISTRY = BadRow(
-    "undecodable",
-    None,
-    "it is not JSON, and begins like Schema Registry's framing: set --registry-url",
-)
 
 Rows = range | list[int]
 """Places in a batch."""
@@ -84,14 +70,14 @@ class Decoder:
         self._limits = settings.records.max_depth, settings.fields.max_features
         self._label_path = settings.records.label or "label"
         self._id_prefix = "" if partition is None else f"{partition}:"
-        self._partition, self._stream_path, self._topic = partition, stream_path, topic
+        self._partition, self._stream_path = partition, stream_path
         self._is_labels = (partition or 0) < 0
         self._skipped = {at for number, at in settings.skipped() if number == (partition or 0)}
         paths = settings.records
         parts = self._label_path, paths.id, paths.prediction, paths.time, stream_path
         self._score_path = paths.score or None
         self._takers = list(map(_taker, (*parts, paths.features_path)))
-        self._registry: Callable[[Sequence[bytes], float], list[Any]] | None = None
+        self.parser = Parser(settings, topic)
         self._shape_of = lru_cache(maxsize=4 * _MOST_SHAPES)(self._learn_shape)
 
     def decode(self, batch: Batch) -> Decoded:
@@ -106,7 +92,7 @@ class Decoder:
             sizes = map(bytes.count, values, repeat(b'":'))
             rows = pick(rows, self._read_by_shape(reading, rows, values, sizes))
         bare = self._label_path if self._is_labels else ""
-        messages = self._parse_all(pick(batch.values, rows), reading.received, bare)
+        messages = self.parser.parse_all(pick(batch.values, rows), reading.received, bare)
         if not {dict}.issuperset(map(type, messages)):
             pairs = zip(rows, messages, strict=True)
             reading.refused |= {at: m.problem for at, m in pairs if isinstance(m, BadRow)}
@@ -239,7 +225,7 @@ class Decoder:
         """A key is text, or JSON or a framed message that holds one value."""
         if key[0] not in b'\0{"':
             return key.decode(errors="replace")
-        fields = self.parse(key, received, self._settings.records.id) or {}
+        fields = self.parser.parse(key, received, self._settings.records.id) or {}
         return next(iter(fields.values())) if len(fields) == 1 else self._takers[1](fields)
 
     def _own_id(self, value: Any) -> str | None:
@@ -310,67 +296,13 @@ class Decoder:
         """The features of a message that is flat, or holds more than the parts we know."""
         if isinstance(chosen, _CONTAINERS):
             if _is_deeper(message, self._limits[0]):
-                raise self._too_deep()
+                raise self.parser.too_deep()
             return chosen
         if chosen is None:
             return message
         path = self._settings.records.features_path
         detail = f"{quoted(path)} must be an object or a list, not {quoted(chosen)}"
         raise BadRow("bad_feature", path, detail)
-
-    def parse(self, value: bytes, received: float = 0.0, bare: str = "") -> JsonObject | None:
-        """A message's fields, out of any envelope. None if it only deletes a row.
-
-        If `bare` is given, a single value is taken for a field of that name.
-        """
-        (message,) = self._parse_all([value], received, bare)
-        if isinstance(message, BadRow):
-            raise BadRow(*message.problem)
-        return None if message is DELETION else cast(JsonObject, message)
-
-    def _parse_all(self, values: list[bytes], received: float, bare: str) -> list[Any]:
-        """For each message its fields, or DELETION, or a BadRow."""
-        messages: list[Any] = []
-        for start in range(0, len(values), AT_ONCE):
-            some = values[start : start + AT_ONCE]
-            are_framed = [value[:1] == b"\0" for value in some]
-            framed = self._parse_framed(list(compress(some, are_framed)), received)
-            if len(framed) < len(some):
-                texts = list(compress(some, map(not_, are_framed)))
-                parsed = salvaged(partial(read_json, label_path=self._label_path), texts)
-                sources = iter(parsed), iter(framed)
-                messages += [next(sources[each]) for each in are_framed] if framed else parsed
-            else:
-                messages += framed
-        return [each if type(each) is dict else self._fields(each, bare) for each in messages]
-
-    def _parse_framed(self, values: list[bytes], received: float) -> list[Any]:
-        if not (values and self._settings.registry.registry_url):
-            return [_NO_REGISTRY] * len(values)
-        if self._registry is None:
-            from cmdrift_worker.decode.registry import Registry
-
-            self._registry = Registry(self._settings.registry, self._topic).decode
-        messages = self._registry(values, received)
-        for at, message in enumerate(messages):
-            try:
-                messages[at] = unwrap(message, self._label_path)
-            except (BadRow, RecursionError) as error:
-                messages[at] = error
-        return messages
-
-    def _fields(self, other: Any, bare: str) -> Any:
-        """In the place of what is no object."""
-        if isinstance(other, RecursionError):
-            return self._too_deep()
-        if other is DELETION or isinstance(other, BadRow):
-            return other
-        if isinstance(other, Exception):
-            raise other
-        return {bare: other} if bare and not isinstance(other, list) else _NO_OBJECT
-
-    def _too_deep(self) -> BadRow:
-        return BadRow("too_deep", None, f"it is nested past max_depth ({self._limits[0]})")
 
 
 def _is_plain(value: Any) -> bool:

@@ -20,6 +20,7 @@ from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.decode.files import open_file
 from cmdrift_worker.decode.outage import Result, wait_for_registry
+from cmdrift_worker.decode.parser import Parser
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.aiokafka_fetch import SourceFetcher
 from cmdrift_worker.kafka.cluster import kafka_errors
@@ -118,7 +119,7 @@ class TopicInput:
         self.name, self.settings, self.notes = topic, settings, list[str]()
         self._connection, self._spans = connection, [span for span in spans if span.size]
         self._decoders = {s.partition: Decoder(settings, s.partition, topic=topic) for s in spans}
-        self._parser = Decoder(settings, 0, topic=topic)
+        self._parser = Parser(settings, topic)
 
     def chunks(self) -> Iterator[Decoded]:
         with kafka_errors(), ExitStack() as stack:

@@ -17,6 +17,7 @@ from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.decode.files.joining import with_times
 from cmdrift_worker.decode.files.layout import Reading, find_column, lay_out, usual_label
+from cmdrift_worker.decode.parser import Parser
 from cmdrift_worker.decode.score_fields import WHOLE, score_fields
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
@@ -51,7 +52,7 @@ def read_messages(
     """The first messages tell how the file spells its fields."""
     head = next(chunks, [])
     settings = replace(settings, registry=RegistrySettings())
-    paths, parse, messages = settings.records, Decoder(settings, None).parse, []
+    paths, parse, messages = settings.records, Parser(settings).parse, []
     for line in head[:1000]:
         with suppress(BadRow, RecursionError):
             if len(line) <= paths.max_message_bytes and (found := parse(line)) is not None:
@@ -88,7 +89,7 @@ def read_messages(
     decoded = _decode(chain([head], chunks), decoder)
     if container in names and not (layout.time or is_labels):  # It may stand beside the features.
         decoded = with_times(decoded, layout.notes, True, partial(_outer_texts, parse))
-    return layout._replace(parse=decoder.parse), decoded
+    return layout._replace(parse=decoder.parser.parse), decoded
 
 
 def _outer_texts(parse: Callable[[bytes], Any], records: Records) -> Features:
