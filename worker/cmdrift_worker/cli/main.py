@@ -6,7 +6,7 @@ A subcommand imports its heavy parts only when it runs, so that `--help` stays q
 import io
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,14 @@ def _with_range(command: Command) -> Command:
     return command
 
 
+def _with_since(who_begins: str) -> Callable[[Command], Command]:
+    """The flag that says from when an output topic is read."""
+    text = f"{who_begins} with what was published since this ISO time, time ago, or `now`."
+    return click.option(
+        "--from", "start", default="1h", show_default=True, metavar="WHEN", help=text
+    )
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cmdrift")
 def main() -> None:
@@ -112,7 +120,7 @@ def demo(file: str | None, out: Path, chosen: Chosen) -> None:
 
     Prints the drifts, regions and model updates as they are read back from the output topics.
     """
-    from cmdrift_worker.cli.demo import run_demo
+    from cmdrift_worker.cli.demo.run import run_demo
 
     run_demo(file, build(Settings, chosen), build(FileSettings, chosen), out)
 
@@ -145,45 +153,13 @@ def produce(
     """
     if sea + payments + bool(file or labels) != 1:
         raise click.UsageError("Give one of FILE, --sea and --payments, or only --labels FILE.")
-    from cmdrift_worker.cli import feed
+    from cmdrift_worker.cli.produce import produce
 
-    settings, shape = build(Settings, chosen), build(FileSettings, chosen)
-    connection, labels_topic = build(Connection, chosen), settings.records.labels_topic
-    if (payments or labels) and not labels_topic:
-        raise click.UsageError("Name the labels' topic with --labels-topic.")
-    options, new_topics = build(ProduceSettings, chosen), build(TopicSettings, chosen)
-    topics = {False: build(Topics, chosen).topic} if file or not labels else {}
-    with ExitStack() as files:
-        feeds = []
-        if labels:  # First, or a running worker would end the records' waits before they came.
-            of_labels = LabelFileSettings(
-                encoding=shape.encoding, decimal=shape.decimal, na=shape.na
-            )
-            opened = feed.file_feed(labels, None if file else rows, settings, of_labels)
-            feeds.append((files.enter_context(opened), {True: labels_topic}))
-        if file:
-            feeds.append((files.enter_context(feed.file_feed(file, rows, settings, shape)), topics))
-        elif sea:
-            feeds.append((feed.generated_feed(feed.sea_records(), rows), topics))
-        elif payments:  # They go on where an earlier run stopped, since time must not turn back.
-            records = feed.payment_records(feed.count_sent(connection, topics[False]))
-            feeds.append((feed.generated_feed(records, rows), topics | {True: labels_topic}))
-        for each, targets in feeds:
-            counts = feed.send_feed(each, connection, targets, options, new_topics)
-            for is_label, sent in counts.items():
-                noun = "label" if is_label else "record"
-                click.echo(f"Sent {counted(sent, noun)} to {targets[is_label]}.")
+    produce(file, labels, sea, payments, rows, chosen)
 
 
 @main.command()
-@click.option(
-    "--from",
-    "start",
-    default="1h",
-    show_default=True,
-    metavar="WHEN",
-    help="Begin with what was published since this ISO time, time ago, or `now`.",
-)
+@_with_since("Begin")
 @click.option("--stream", "streams", multiple=True, help="Only this stream. May be repeated.")
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or exit at the end.")
 @with_settings(Topics, Connection)
@@ -197,14 +173,7 @@ def tail(start: str, streams: tuple[str, ...], follow: bool, chosen: Chosen) -> 
 
 
 @main.command(short_help="Post confirmed episodes to a webhook, such as Slack's.")
-@click.option(
-    "--from",
-    "start",
-    default="1h",
-    show_default=True,
-    metavar="WHEN",
-    help="A new group begins with what was published since this ISO time, time ago, or `now`.",
-)
+@_with_since("A new group begins")
 @with_settings(Topics, Connection, NotifySettings)
 def notify(start: str, chosen: Chosen) -> None:
     """Post each confirmed episode of a topic to a webhook, in the form that Slack takes.
@@ -275,28 +244,9 @@ def sample(folder: str | None, out: Path, streams: tuple[str, ...], chosen: Chos
     """
     if folder is None and not chosen.keys() & {"brokers", "topic"}:
         raise click.UsageError("Give a replay's FOLDER, or --brokers and --topic.")
-    from cmdrift.features.infer import listed
-    from cmdrift_worker.client import ModelClient
-    from cmdrift_worker.client.export import export_sample
-    from cmdrift_worker.replay.folder import writing_to
+    from cmdrift_worker.cli.sample import write_sample
 
-    if folder is None:
-        topics = build(Topics, chosen)
-        client = ModelClient.follow(build(Connection, chosen), topics.topic, topics.output_prefix)
-    else:
-        client = ModelClient.open(folder)
-    with client:
-        models = client.models()
-    if not models:
-        raise UserError("No model has been published yet.")
-    for missing in sorted(set(streams) - models.keys()):
-        raise UserError(f"Stream {missing!r} has no model; these have: {listed(list(models))}.")
-    wanted = [model for name, model in models.items() if name in streams or not streams]
-    with writing_to(out):
-        rows = export_sample(wanted, out)
-    click.echo(
-        printable(f"Wrote {counted(rows, 'row')} of {counted(len(wanted), 'stream')} to {out}.")
-    )
+    write_sample(folder, out, streams, chosen)
 
 
 @main.command(short_help="Report on the drift in a file or in a topic's history.")

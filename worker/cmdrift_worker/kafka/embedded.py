@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
-RETAINED_BYTES = 5 << 20
+PARTITIONS, RETAINED_BYTES = 4, 5 << 20
 _answers: WeakKeyDictionary[AdminClient, bool] = WeakKeyDictionary()
 
 

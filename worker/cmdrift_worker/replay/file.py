@@ -21,7 +21,7 @@ from cmdrift_worker.replay.replayed_input import ReplayedInput, RowChecksums
 from cmdrift_worker.replay.replayer import replay_chunks, start_replayers
 from cmdrift_worker.replay.results import conclude, folder_of, prepare, write_results
 from cmdrift_worker.report.commands import SelectCommands
-from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
+from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.replay import Variant
 
 
@@ -41,10 +41,7 @@ def replay_file(
             source.settings.records, stream_by="key" if options.stream_column else "topic"
         )
         if labels_path:
-            shape = LabelFileSettings(
-                encoding=options.encoding, decimal=options.decimal, na=options.na
-            )
-            labels = files.enter_context(open_file(labels_path, settings, shape))
+            labels = files.enter_context(open_file(labels_path, settings, options.for_labels()))
             chunks = merged({0: chunks, -1: labels.chunks()})
         files.enter_context(writing_to(out))
         say_notes(console, said := _notes(source, labels))

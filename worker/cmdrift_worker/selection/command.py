@@ -29,7 +29,7 @@ from cmdrift_worker.selection.outputs import Output, file_output, topic_output
 from cmdrift_worker.selection.regions import regions_in_folder, regions_in_topic
 from cmdrift_worker.selection.request import Request
 from cmdrift_worker.selection.rows import output_rows
-from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
+from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.options import Chosen, build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.replay import Selection
@@ -137,9 +137,7 @@ def _add_labels(
 ) -> list[str]:
     """Gives notes. All of a labels' topic is read, since labels follow long after the range."""
     if path:
-        options = build(FileSettings, chosen)
-        shape = LabelFileSettings(encoding=options.encoding, decimal=options.decimal, na=options.na)
-        with open_file(path, settings, shape) as labels:
+        with open_file(path, settings, build(FileSettings, chosen).for_labels()) as labels:
             name, unreadable = labels.name, history.add_labels(labels.chunks())
     elif settings.records.labels_topic:
         name, connection = settings.records.labels_topic, build(Connection, chosen)

@@ -35,6 +35,10 @@ class FileSettings:
         except LookupError:
             raise ValueError(f"encoding {self.encoding!r} is unknown") from None
 
+    def for_labels(self) -> "LabelFileSettings":
+        """A file of labels shares only these with its records' file."""
+        return LabelFileSettings(encoding=self.encoding, decimal=self.decimal, na=self.na)
+
 
 @dataclass(frozen=True)
 class LabelFileSettings(FileSettings):

@@ -1,4 +1,4 @@
-"""The whole product in one command: a broker, a worker process, a producer and a reader."""
+"""Streams the demo's records through its worker, and writes the report."""
 
 import math
 import multiprocessing
@@ -22,6 +22,8 @@ from rich.console import Console
 
 from cmdrift.config.join import JoinConfig
 from cmdrift.results import Event, LeftOut, ModelUpdate, Region
+from cmdrift_worker.cli.demo.reader import OutputReader
+from cmdrift_worker.cli.demo.worker import WorkerProcess, running_worker
 from cmdrift_worker.cli.feed import (
     PERIOD,
     Feed,
@@ -31,18 +33,12 @@ from cmdrift_worker.cli.feed import (
     paced,
     payment_records,
 )
-from cmdrift_worker.console import (
-    compile_notice,
-    describe_event,
-    describe_region,
-    progress_bar,
-    say,
-)
+from cmdrift_worker.console import compile_notice, progress_bar, say
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.embedded import RETAINED_BYTES, create_embedded, embedded_broker
+from cmdrift_worker.kafka.embedded import PARTITIONS, RETAINED_BYTES, create_embedded, embedded_broker
 from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.live.lifecycle import STOP_SECONDS, run_worker
@@ -61,7 +57,6 @@ from cmdrift_worker.settings.worker import WorkerSettings
 from cmdrift_worker.text import printable
 
 TOPICS, LABELS_TOPIC = Topics("demo"), "demo-chargebacks"
-_PARTITIONS = 4  # of each topic on the embedded broker
 _PAYMENTS_RATE = 5000
 _STEP = 500  # records between looks at the outputs
 _RECORD_OVERHEAD = 250  # Kafka's framing for a record alone in its batch, or what a relay adds.
@@ -95,10 +90,10 @@ def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, 
             create_embedded(cluster.connect(connection), topic)
         say(console, f"Embedded broker at {connection.brokers[0]}. Starting a worker.")
         compile_notice(console)
-        worker = stack.enter_context(_running(connection, settings))
-        reader = stack.enter_context(closing(_Reader(connection, inputs, console)))
+        worker = stack.enter_context(running_worker(connection, TOPICS, settings))
+        reader = stack.enter_context(closing(OutputReader(connection, TOPICS, inputs, console)))
         say(console, f"{story}\n")
-        steps = _steps(feed.records, 1 if file else _PARTITIONS)
+        steps = _steps(feed.records, 1 if file else PARTITIONS)
         sent = stack.enter_context(closing(_stream(feed, steps, connection, worker, reader)))
         _replay(sent, name, settings, out)
         _summarize(console, worker.metrics(), reader.counts)
@@ -108,7 +103,7 @@ def run_demo(file: str | None, settings: Settings, file_settings: FileSettings, 
 def _story(settings: Settings) -> str:
     return (
         f"Streaming four weeks of generated payments to topic {TOPICS.topic}, keyed by user on "
-        f"{_PARTITIONS} partitions.\nA fraud's chargeback follows days later, on {LABELS_TOPIC}. "
+        f"{PARTITIONS} partitions.\nA fraud's chargeback follows days later, on {LABELS_TOPIC}. "
         f"A payment with none in {settings.join.label_wait} is honest.\n"
         f"From 16 March (row {PERIOD:,}), most payments for electronics in Brazil are fraud."
     )
@@ -116,7 +111,7 @@ def _story(settings: Settings) -> str:
 
 def _replay(sent: Iterator[Step], source: str, settings: Settings, out: Path) -> None:
     """Write the report by a replay beside the worker, whose topics lack some of what is drawn."""
-    decoders = {origin: Decoder(settings, origin) for origin in range(-_PARTITIONS, _PARTITIONS)}
+    decoders = {origin: Decoder(settings, origin) for origin in range(-PARTITIONS, PARTITIONS)}
 
     def chunks() -> Iterator[Decoded]:
         for step in sent:  # Steps come in the order of time, so each can be merged alone.
@@ -145,147 +140,12 @@ def _for_payments(settings: Settings) -> Settings:
     return settings.with_records(labels_topic=LABELS_TOPIC, time="time")
 
 
-class _Worker:
-    def __init__(self, process: BaseProcess, port: int) -> None:
-        self._process, self._port = process, port
-
-    def check(self) -> None:
-        if not self._process.is_alive():
-            raise UserError("The worker stopped; its log above says why.")
-
-    def is_ready(self) -> bool:
-        try:
-            return self._get("/readyz") == "ok\n"
-        except OSError:
-            return False
-
-    def metrics(self) -> Counter[str]:
-        """Each metric, summed over its labels; an outcome stands for its records."""
-        totals: Counter[str] = Counter()
-        for family in text_string_to_metric_families(self._get("/metrics")):
-            for sample in family.samples:
-                name = sample.labels.get("outcome", sample.name.removeprefix("cmdrift_"))
-                totals.update({name: sample.value})
-        return totals
-
-    def _get(self, path: str) -> str:
-        with closing(HTTPConnection("127.0.0.1", self._port, timeout=30)) as http:
-            http.request("GET", path)
-            return http.getresponse().read().decode()
-
-
-@contextmanager
-def _running(connection: Connection, settings: Settings) -> Iterator[_Worker]:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    options = WorkerSettings(
-        checkpoint_interval=0.1, session_timeout=60, http_port=port, log_level="warning"
-    )
-    process = multiprocessing.get_context("spawn").Process(
-        target=_work, args=(connection, options, settings)
-    )
-    process.start()
-    worker = _Worker(process, port)
-    try:
-        while not worker.is_ready():
-            worker.check()
-            time.sleep(0.1)
-        yield worker
-    finally:
-        process.terminate()
-        process.join(STOP_SECONDS)
-        process.kill()
-
-
-def _work(connection: Connection, options: WorkerSettings, settings: Settings) -> None:
-    exit_with_parent()
-    run_worker(connection, TOPICS, options, settings)
-
-
-class _Line(NamedTuple):
-    position: int
-    rank: int  # among the lines of one row
-    text: str
-    style: str | None
-
-
-class _Reader:
-    """Prints what arrives on the output topics, in the order of the stream."""
-
-    def __init__(self, connection: Connection, inputs: list[str], console: Console) -> None:
-        self.counts: Counter[str] = Counter()
-        self.console, self._inputs, self._committed = console, inputs, 0
-        self._kinds = {TOPICS.output(kind): kind for kind in ("events", "regions", "models")}
-        self._places = [TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in self._kinds]
-        self._next = dict.fromkeys(self._kinds, 0)
-        self._lines: list[_Line] = []
-        self._consumer = cluster.reader(connection, TOPICS.group_id)
-        self._consumer.assign(self._places)
-
-    def catch_up(self) -> int:
-        """Print outputs, and give the number of records that the worker has committed."""
-        offsets = (
-            cluster.group_offsets(self._consumer, topic, range(_PARTITIONS))
-            for topic in self._inputs
-        )
-        committed = sum(sum(each.values()) for each in offsets)
-        # One row's outputs are on three topics. By the next checkpoint, all of them have come.
-        whole = max((line.position for line in self._lines), default=-1)
-        for place in self._places:
-            end = self._consumer.get_watermark_offsets(place, timeout=cluster.TIMEOUT)[1]
-            while self._next[place.topic] < end:
-                self._read()
-        if committed > self._committed:
-            self.show(whole)
-        self._committed = committed
-        return committed
-
-    def show(self, last_row: float = math.inf) -> None:
-        for line in sorted(self._lines, key=lambda line: line[:2]):
-            if line.position <= last_row:
-                say(self.console, line.text, line.style)
-        self._lines = [line for line in self._lines if line.position > last_row]
-
-    def close(self) -> None:
-        self._consumer.close()
-
-    def _read(self) -> None:
-        record = self._consumer.poll(0.1)
-        if record is None or record.error():
-            return
-        topic = str(record.topic())
-        self._next[topic] = (record.offset() or 0) + 1
-        if (value := record.value()) and (line := self._describe(self._kinds[topic], value)):
-            self._lines.append(line)
-
-    def _describe(self, kind: str, value: bytes) -> _Line | None:
-        if kind == "events":
-            event = msgspec.json.decode(value, type=Event)
-            self.counts["episodes"] += event.status == "opened"
-            return _Line(event.position, 0, describe_event(event), "bold")
-        if kind == "regions":
-            region = msgspec.json.decode(value, type=Region)
-            if region.part or not region.final:
-                return None
-            self.counts["regions"] += 1
-            return _Line(region.position, 1, describe_region(region), None)
-        update = msgspec.json.decode(value, type=ModelUpdate)
-        if update.part:
-            return None
-        self.counts["models"] += 1
-        text = (
-            f"Stream {printable(update.stream)}, row {update.position:,}: "
-            f"model {update.version} published ({update.reason})"
-        )
-        return _Line(update.position, 2, text, "dim")
-
-
 def _stream(
     feed: Feed,
     steps: Iterator[tuple[Step, int]],
     connection: Connection,
-    worker: _Worker,
-    reader: _Reader,
+    worker: WorkerProcess,
+    reader: OutputReader,
 ) -> Generator[Step, None, None]:
     """Send all, never so far ahead of the worker that the broker drops a record.
 
