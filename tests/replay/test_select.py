@@ -5,6 +5,7 @@ import json
 import time
 import uuid
 from contextlib import closing
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from cmdrift_worker.kafka.settings import Connection
 from cmdrift_worker.kafka.tailer import TopicTailer
 from cmdrift_worker.processing import messages
 from cmdrift_worker.processing.outputs import Outputs
+from tests.kafka.traffic import Pipe, flipping
 from tests.replay.history import Replay, cmdrift, read_csv, send
 
 ROWS, ONSET = 1500, 800
@@ -310,3 +312,23 @@ def test_a_topic_with_late_labels_and_the_workers_regions(brokers, topic, tmp_pa
     )
     refusal = replay.run(*source, "--training-set", "--out-topic", labels, exit_code=1)
     assert "choose another --out-topic" in refusal
+
+
+def test_a_change_in_partition_0_alone_leaves_the_other_partitions_records(brokers, topic, tmp_path):
+    """Its stream is named 0, as that of a whole topic is."""
+    pipe = Pipe(brokers, topic, stream_by="partition")
+    pipe.send(islice(flipping(seed=0, period=ONSET), ROWS), 0)
+    pipe.send(islice(flipping(seed=1, period=None), ROWS), 1)
+    pipe.run_through()
+    [event] = [each for each in pipe.outputs("events") if each["status"] == "confirmed"]
+    source = "--brokers", brokers, "--topic", topic
+
+    cmdrift("select", *source, "--episode", event["episode"], "--out", tmp_path / "rows.csv")
+    assert {row["id"][:2] for row in read_csv(tmp_path / "rows.csv")} == {"s0"}
+    cmdrift("select", *source, "--training-set", "--out", tmp_path / "train.csv")
+    assert sum(row["id"][:2] == "s1" for row in read_csv(tmp_path / "train.csv")) == ROWS
+
+    # A file has no partitions, so the command says what it took it for.
+    (file := tmp_path / "own.jsonl").write_bytes(b"\n".join(islice(flipping(0, ONSET), ROWS)))
+    printed = cmdrift("select", file, *source, "--training-set", "--out", tmp_path / "own.csv")
+    assert "a stream for each partition" in " ".join(printed.split())

@@ -7,11 +7,13 @@ from cmdrift_worker.processing.outputs import Message
 
 Targets = dict[str, tuple[str, int]]
 """For each kind of output, its topic and how many partitions that has."""
+STREAM_BY = "stream_by"
+"""A region's header. Its stream's name does not tell: "0" may be a topic, a partition or a key."""
 
 
 class OutputWriter:
-    def __init__(self, sender: Sender, targets: Targets) -> None:
-        self.targets, self.sender = targets, sender
+    def __init__(self, sender: Sender, targets: Targets, stream_by: str | None = None) -> None:
+        self.targets, self.sender, self._stream_by = targets, sender, stream_by
         self._deletions: list[tuple[int, Message]] = []
         sender.prepare(targets["events"][0])
 
@@ -36,4 +38,6 @@ class OutputWriter:
     ) -> None:
         topic, partitions = self.targets[message.kind]
         # One partition for one source partition keeps each stream's outputs in order.
-        self.sender.send(topic, partition % partitions, message.key, message.value, delivered)
+        partition %= partitions
+        headers = {STREAM_BY: self._stream_by} if message.kind == "regions" else None
+        self.sender.send(topic, partition, message.key, message.value, delivered, headers)

@@ -54,13 +54,14 @@ class Sender(AbstractContextManager["Sender"]):
         key: bytes | None,
         value: bytes | None,
         delivered: Callable[[], None] | None = None,
+        headers: dict[str, str | bytes | None] | None = None,
     ) -> None:
         """Queue a message, waiting while the queue is full."""
         report = partial(self._report, delivered=delivered) if delivered else self._report
         while True:
             self._raise_failure()
             try:
-                self._producer.produce(topic, value, key, partition, report)
+                self._producer.produce(topic, value, key, partition, report, headers=headers)
                 return
             except BufferError:
                 time.sleep(0.005)

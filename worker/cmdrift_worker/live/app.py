@@ -48,7 +48,8 @@ def build(
         loop=asyncio.get_running_loop(),
     )
     tables = Tables(app, topics, on_recovery=health.beat)
-    publisher = Publisher(OutputWriter(Sender(connection), source.targets), topics, metrics)
+    writer = OutputWriter(Sender(connection), source.targets, source.settings.records.stream_by)
+    publisher = Publisher(writer, topics, metrics)
     service = Service(app, tables, source, publisher, metrics, health)
     app.listener = service
 

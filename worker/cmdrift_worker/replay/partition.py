@@ -71,7 +71,9 @@ class Plan:
             )
             writer = None
             if self.publish:
-                writer = OutputWriter(stack.enter_context(Sender(self.connection)), self.publish)
+                sender = stack.enter_context(Sender(self.connection))
+                stream_by = self.variants[0].settings.records.stream_by
+                writer = OutputWriter(sender, self.publish, stream_by)
             for decoded in self._read(self._lead_in(spans, readers), readers):
                 for replayer in replayers:
                     replayer.lead_in(decoded)

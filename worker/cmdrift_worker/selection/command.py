@@ -8,6 +8,7 @@ import numpy as np
 from rich.console import Console
 
 from cmdrift.features.values import quoted
+from cmdrift.region_filter import RegionFilter
 from cmdrift.selection.catalog import Catalog
 from cmdrift.selection.errors import SelectionError, UnknownOnset, UnknownStreams
 from cmdrift.selection.selector import Marks, Selector
@@ -41,11 +42,12 @@ def select(request: Request) -> None:
     console, status = Console(), Console(stderr=True)
     replayed = ReplayedInput.load(request.regions) if request.regions else ReplayedInput()
     with _explained(), keeping_on_disk("the labels"), ExitStack() as stack:
-        catalog = _catalog(request)
+        catalog, told = _catalog(request)
         regions = catalog.filters()
         streams = {regions[0].region.stream} if request.episode else set(request.streams)
         regions = [each for each in regions if each.region.stream in streams or not streams]
-        chosen = request.settings(replayed, catalog, any(each.scores for each in regions))
+        stream_by, needs_score = _stream_by(request, regions, told), any(r.scores for r in regions)
+        chosen = request.settings(replayed, catalog, needs_score, stream_by)
         settings = build(Settings, chosen)
         output = _output(request, chosen, stack)
         source = _input(request, chosen, for_reading(settings), stack)
@@ -55,6 +57,11 @@ def select(request: Request) -> None:
         history = History(source, settings.join, store, replayed.rows, streams, show)
         notes = _add_labels(history, request.labels_file(replayed), chosen, settings)
         survey = history.survey(regions)
+        if request.file and stream_by in ("partition", "key") and not survey.has_streams:
+            notes.append(
+                f"The workers have a stream for each {stream_by}, and all of this file was taken "
+                "for stream 0. If it holds others, name them with --stream-column."
+            )
         _check_records(history, request.is_training_set)
         is_same_clock, onset = request.is_same_clock(replayed, chosen), request.given_onset()
         selector = Selector(
@@ -93,16 +100,33 @@ def _sentence(error: Exception) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _catalog(request: Request) -> Catalog:
-    catalog = Catalog(request.episode)
+def _catalog(request: Request) -> tuple[Catalog, dict[str, str]]:
+    """Also the workers' `stream_by`, for each episode whose regions tell it."""
+    catalog, told = Catalog(request.episode), {}
     if request.regions:
-        regions = regions_in_folder(request.regions)
+        for region in regions_in_folder(request.regions):
+            catalog.add(region)
     else:
         topic = build(Topics, request.chosen).output("regions")
-        regions = regions_in_topic(build(Connection, request.chosen), topic)
-    for region in regions:
-        catalog.add(region)
-    return catalog
+        for region, stream_by in regions_in_topic(build(Connection, request.chosen), topic):
+            catalog.add(region)
+            if stream_by:
+                told[region.episode] = stream_by
+    return catalog, told
+
+
+def _stream_by(request: Request, regions: list[RegionFilter], told: dict[str, str]) -> str | None:
+    """That of the workers which found the episodes to apply, unless the user names one."""
+    episodes = [request.episode] if request.episode else [each.region.episode for each in regions]
+    kinds = sorted({told[name] for name in episodes if name in told})
+    if not kinds or "stream_by" in request.chosen:
+        return None
+    if len(kinds) > 1:
+        raise UserError(
+            f"Some changes were found under --stream-by {kinds[0]}, and others under {kinds[1]}. "
+            "Give one --episode, or the --regions of a replay."
+        )
+    return kinds[0]
 
 
 def _output(request: Request, chosen: Chosen, stack: ExitStack) -> Output:

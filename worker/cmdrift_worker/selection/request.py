@@ -54,8 +54,10 @@ class Request:
             return bool(replayed.file or replayed.settings.get("time"))
         return bool(settings.get("time")) or settings["topic"] == replayed.topic
 
-    def settings(self, replayed: ReplayedInput, catalog: Catalog, needs_score: bool) -> Chosen:
-        """Those that were given, over the replay's."""
+    def settings(
+        self, replayed: ReplayedInput, catalog: Catalog, needs_score: bool, stream_by: str | None
+    ) -> Chosen:
+        """Those that were given, over the replay's. `stream_by` is the workers', if it is known."""
         names = {*KEPT_SETTINGS} - (set() if needs_score else {"score"})
         if self.file:
             names = names - {"labels_topic", "stream_by"} | {"stream_column"}
@@ -69,7 +71,8 @@ class Request:
         if self.file:
             # A worker's settings may be at hand, but a file has no keys or partitions.
             return inherited | self.chosen | {"stream_by": None}
-        stream_by = "key" if catalog.is_by_key else "partition" if catalog.streams - {"0"} else None
+        if not stream_by and (catalog.is_by_key or catalog.streams - {"0"}):
+            stream_by = "key" if catalog.is_by_key else "partition"
         settings = {"topic": replayed.topic, "stream_by": stream_by} | inherited | self.chosen
         if not settings["topic"]:
             raise UserError("Give a FILE, or --brokers and --topic.")
