@@ -60,7 +60,7 @@ resources:
   requests: {cpu: "1", memory: 1Gi}
   limits: {memory: 3Gi}
 
-# TMPDIR, where records wait for their labels. Each takes about 250 bytes.
+# TMPDIR, where records wait for their labels. Allow 250 bytes for each.
 disk:
   size: "" # 10Gi with labelWait or kafka.labelsTopic, and otherwise 1Gi.
   storageClass: "" # Gives each pod a volume of its own. Unset, it asks for room on the node's disk.
