@@ -21,7 +21,7 @@ class NotifySettings(ServiceSettings):
         10.0, "Seconds after a post in which further episodes gather into one.", (1, 3600)
     )
     notify_group: str | None = setting(
-        None, "The consumer group that keeps track of what was posted: GROUP-notify."
+        None, "The consumer group that keeps track of what was posted. By default, GROUP-notify."
     )
     runbook_url: str | None = setting(None, "Where you keep the runbook, for a link in each post.")
 

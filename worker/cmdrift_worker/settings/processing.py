@@ -20,21 +20,26 @@ class RecordSettings:
 
     label: str | None = setting(
         None,
-        "Path or column of the label: `label`, or else a file's last column.",
+        "Path or column of the label. By default `label`; in a file, also `class`, `target` "
+        "or the last column.",
         needs_reset=True,
     )
     id: str = setting("id", "Path or column of the record's ID.")
     prediction: str = setting("prediction", "Path or column of your own model's prediction.")
     score: str | None = setting(
-        None, "Path or column of your own model's probability, or of one for each class: p_*."
+        None, "Path or column of your own model's probability, or of one for each class, as in p_*."
     )
     features_path: str = setting(
         "features", "Path of the features. Without it, all other fields are features."
     )
-    time: str | None = setting(None, "Path or column of the record's time: Kafka's timestamp.")
+    time: str | None = setting(
+        None, "Path or column of the record's time. By default, Kafka's timestamp."
+    )
     labels_topic: str | None = setting(None, "A topic of labels, each with its record's ID.")
     stream_by: Literal["topic", "partition", "key"] | None = setting(
-        None, "What one pipeline sees: topic, or what the group already has.", needs_reset=True
+        None,
+        "What gets a model of its own. By default topic, but an existing group keeps its choice.",
+        needs_reset=True,
     )
     sample_share: float = setting(
         1.0, "Share of the common classes' rows to learn, past one core's rate.", (1e-6, 1)

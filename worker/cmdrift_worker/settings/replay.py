@@ -24,9 +24,11 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 @dataclass(frozen=True)
 class ReplaySettings:
     lead_in: int | None = setting(
-        None, "Records of each stream to learn before --from: ten windows.", (0, 10**9)
+        None, "Records of each stream to learn before --from. By default, ten windows.", (0, 10**9)
     )
-    jobs: int | None = setting(None, "Partitions to replay at once: one a core.", (1, 1024))
+    jobs: int | None = setting(
+        None, "Partitions to replay at once. By default, one for each core.", (1, 1024)
+    )
 
     def __post_init__(self) -> None:
         check(self)

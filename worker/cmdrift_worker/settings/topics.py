@@ -23,9 +23,12 @@ class Topics:
 
     topic: str = setting(REQUIRED, "The topic of labelled records.")
     group: str | None = setting(
-        None, "The workers' consumer group, which also names their state: cmdrift-TOPIC."
+        None,
+        "The workers' consumer group, which also names their state. By default, cmdrift-TOPIC.",
     )
-    output_prefix: str | None = setting(None, "Start of the output topics' names: TOPIC.")
+    output_prefix: str | None = setting(
+        None, "Start of the output topics' names. By default, TOPIC."
+    )
 
     def __post_init__(self) -> None:
         for name in ("topic", "group", "output_prefix"):
@@ -52,7 +55,9 @@ class TopicSettings:
     """How the topics that are missing get created."""
 
     replication_factor: int | None = setting(
-        None, "Replicas of new topics: as the source topic, or the cluster's default.", (1, 32)
+        None,
+        "Replicas of new topics. By default, as many as the source has, or the cluster's default.",
+        (1, 32),
     )
     topic_config: tuple[str, ...] = setting(
         (), "Kafka settings of new topics, such as retention.ms=86400000."
