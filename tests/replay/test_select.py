@@ -314,7 +314,9 @@ def test_a_topic_with_late_labels_and_the_workers_regions(brokers, topic, tmp_pa
     assert "choose another --out-topic" in refusal
 
 
-def test_a_change_in_partition_0_alone_leaves_the_other_partitions_records(brokers, topic, tmp_path):
+def test_a_change_in_partition_0_alone_leaves_the_other_partitions_records(
+    brokers, topic, tmp_path
+):
     """Its stream is named 0, as that of a whole topic is."""
     pipe = Pipe(brokers, topic, stream_by="partition")
     pipe.send(islice(flipping(seed=0, period=ONSET), ROWS), 0)

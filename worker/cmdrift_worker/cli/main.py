@@ -17,7 +17,7 @@ from cmdrift.config.features import FeatureConfig
 from cmdrift.config.join import JoinConfig
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.settings.files import FileSettings, LabelFileSettings, ProduceSettings
+from cmdrift_worker.settings.files import FileSettings, ProduceSettings
 from cmdrift_worker.settings.notify import NotifySettings
 from cmdrift_worker.settings.options import Chosen, Command, build, variable_of, with_settings
 from cmdrift_worker.settings.processing import RecordSettings, RegistrySettings, Settings
@@ -31,7 +31,7 @@ from cmdrift_worker.settings.replay import (
 )
 from cmdrift_worker.settings.topics import Topics, TopicSettings
 from cmdrift_worker.settings.worker import WorkerSettings
-from cmdrift_worker.text import counted, printable
+from cmdrift_worker.text import printable
 
 _FOR_TOPICS = (
     *("brokers", "topic", "start", "stop", "partitions", "keys"),

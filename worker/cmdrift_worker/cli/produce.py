@@ -14,7 +14,12 @@ from cmdrift_worker.text import counted
 
 
 def produce(
-    file: str | None, labels: str | None, sea: bool, payments: bool, rows: int | None, chosen: Chosen
+    file: str | None,
+    labels: str | None,
+    sea: bool,
+    payments: bool,
+    rows: int | None,
+    chosen: Chosen,
 ) -> None:
     settings, shape = build(Settings, chosen), build(FileSettings, chosen)
     connection, labels_topic = build(Connection, chosen), settings.records.labels_topic

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -54,7 +55,7 @@ class Sender(AbstractContextManager["Sender"]):
         key: bytes | None,
         value: bytes | None,
         delivered: Callable[[], None] | None = None,
-        headers: dict[str, str | bytes | None] | None = None,
+        headers: dict[str, Any] | None = None,
     ) -> None:
         """Queue a message, waiting while the queue is full."""
         report = partial(self._report, delivered=delivered) if delivered else self._report

@@ -27,7 +27,9 @@ class _Line(NamedTuple):
 class OutputReader:
     """Prints what arrives on the output topics, in the order of the stream."""
 
-    def __init__(self, connection: Connection, topics: Topics, inputs: list[str], console: Console) -> None:
+    def __init__(
+        self, connection: Connection, topics: Topics, inputs: list[str], console: Console
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self.console, self._inputs, self._committed = console, inputs, 0
         self._kinds = {topics.output(kind): kind for kind in ("events", "regions", "models")}

@@ -1,27 +1,19 @@
 """Streams the demo's records through its worker, and writes the report."""
 
-import math
-import multiprocessing
-import socket
 import time
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from http.client import HTTPConnection
 from itertools import islice
-from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
-import msgspec
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
-from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from cmdrift.config.join import JoinConfig
-from cmdrift.results import Event, LeftOut, ModelUpdate, Region
+from cmdrift.results import LeftOut
 from cmdrift_worker.cli.demo.reader import OutputReader
 from cmdrift_worker.cli.demo.worker import WorkerProcess, running_worker
 from cmdrift_worker.cli.feed import (
@@ -38,11 +30,14 @@ from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.decoder import Decoder
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
-from cmdrift_worker.kafka.embedded import PARTITIONS, RETAINED_BYTES, create_embedded, embedded_broker
+from cmdrift_worker.kafka.embedded import (
+    PARTITIONS,
+    RETAINED_BYTES,
+    create_embedded,
+    embedded_broker,
+)
 from cmdrift_worker.kafka.sender import Sender
 from cmdrift_worker.kafka.settings import Connection
-from cmdrift_worker.live.lifecycle import STOP_SECONDS, run_worker
-from cmdrift_worker.processes import exit_with_parent
 from cmdrift_worker.processing.merge import merged
 from cmdrift_worker.processing.processor import Processor
 from cmdrift_worker.processing.spool import DiskSpool
@@ -53,7 +48,6 @@ from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.processing import RecordSettings, Settings
 from cmdrift_worker.settings.replay import Variant
 from cmdrift_worker.settings.topics import Topics
-from cmdrift_worker.settings.worker import WorkerSettings
 from cmdrift_worker.text import printable
 
 TOPICS, LABELS_TOPIC = Topics("demo"), "demo-chargebacks"

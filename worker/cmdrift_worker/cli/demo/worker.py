@@ -50,7 +50,9 @@ class WorkerProcess:
 
 
 @contextmanager
-def running_worker(connection: Connection, topics: Topics, settings: Settings) -> Iterator[WorkerProcess]:
+def running_worker(
+    connection: Connection, topics: Topics, settings: Settings
+) -> Iterator[WorkerProcess]:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     options = WorkerSettings(
@@ -72,6 +74,8 @@ def running_worker(connection: Connection, topics: Topics, settings: Settings) -
         process.kill()
 
 
-def _work(connection: Connection, topics: Topics, options: WorkerSettings, settings: Settings) -> None:
+def _work(
+    connection: Connection, topics: Topics, options: WorkerSettings, settings: Settings
+) -> None:
     exit_with_parent()
     run_worker(connection, topics, options, settings)
