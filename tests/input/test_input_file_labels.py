@@ -6,7 +6,7 @@ import pytest
 
 from cmdrift.results import NO_TIME
 from cmdrift.stream.records import concatenated
-from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.decode.files import label_order, open_file
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
 from cmdrift_worker.settings.processing import Settings
@@ -118,3 +118,10 @@ def test_labels_in_another_file_give_what_labels_in_place_do(tmp_path):
         learnt = [(row["id"], row["label"]) for row in found.predictions if row["label"]]
         assert learnt[:180] == [(row["id"], row["label"]) for row in wanted[:180]]
         assert found.dead_letters == []
+
+
+def test_a_full_disk_while_labels_are_sorted_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(label_order, "_TABLE", f"{label_order._TABLE}; PRAGMA max_page_count = 2")
+    rows = [{"id": f"p{at}", "label": 1, "time": hour(-at)} for at in range(2000)]
+    with pytest.raises(UserError, match=r"disk is full.*TMPDIR"):
+        decoded(tmp_path, as_csv(rows), LabelFileSettings)
