@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -54,13 +55,14 @@ class Sender(AbstractContextManager["Sender"]):
         key: bytes | None,
         value: bytes | None,
         delivered: Callable[[], None] | None = None,
+        headers: dict[str, Any] | None = None,
     ) -> None:
         """Queue a message, waiting while the queue is full."""
         report = partial(self._report, delivered=delivered) if delivered else self._report
         while True:
             self._raise_failure()
             try:
-                self._producer.produce(topic, value, key, partition, report)
+                self._producer.produce(topic, value, key, partition, report, headers=headers)
                 return
             except BufferError:
                 time.sleep(0.005)

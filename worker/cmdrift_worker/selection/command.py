@@ -1,6 +1,5 @@
 """The steps of `cmdrift select`: find the regions, survey the records, refit, and write."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -9,6 +8,7 @@ import numpy as np
 from rich.console import Console
 
 from cmdrift.features.values import quoted
+from cmdrift.region_filter import RegionFilter
 from cmdrift.selection.catalog import Catalog
 from cmdrift.selection.errors import SelectionError, UnknownOnset, UnknownStreams
 from cmdrift.selection.selector import Marks, Selector
@@ -16,6 +16,7 @@ from cmdrift.state.codec import StateError
 from cmdrift.stream.records import Records
 from cmdrift_worker.console import compile_notice, progress_bar, say, say_notes
 from cmdrift_worker.decode.files import open_file
+from cmdrift_worker.decode.scratch import keeping_on_disk
 from cmdrift_worker.errors import UserError
 from cmdrift_worker.kafka import cluster
 from cmdrift_worker.kafka.settings import Connection
@@ -29,7 +30,7 @@ from cmdrift_worker.selection.outputs import Output, file_output, topic_output
 from cmdrift_worker.selection.regions import regions_in_folder, regions_in_topic
 from cmdrift_worker.selection.request import Request
 from cmdrift_worker.selection.rows import output_rows
-from cmdrift_worker.settings.files import FileSettings, LabelFileSettings
+from cmdrift_worker.settings.files import FileSettings
 from cmdrift_worker.settings.options import Chosen, build
 from cmdrift_worker.settings.processing import Settings
 from cmdrift_worker.settings.replay import Selection
@@ -40,12 +41,13 @@ from cmdrift_worker.text import counted, printable
 def select(request: Request) -> None:
     console, status = Console(), Console(stderr=True)
     replayed = ReplayedInput.load(request.regions) if request.regions else ReplayedInput()
-    with _explained(), ExitStack() as stack:
-        catalog = _catalog(request)
+    with _explained(), keeping_on_disk("the labels"), ExitStack() as stack:
+        catalog, told = _catalog(request)
         regions = catalog.filters()
         streams = {regions[0].region.stream} if request.episode else set(request.streams)
         regions = [each for each in regions if each.region.stream in streams or not streams]
-        chosen = request.settings(replayed, catalog, any(each.scores for each in regions))
+        stream_by, needs_score = _stream_by(request, regions, told), any(r.scores for r in regions)
+        chosen = request.settings(replayed, catalog, needs_score, stream_by)
         settings = build(Settings, chosen)
         output = _output(request, chosen, stack)
         source = _input(request, chosen, for_reading(settings), stack)
@@ -55,6 +57,11 @@ def select(request: Request) -> None:
         history = History(source, settings.join, store, replayed.rows, streams, show)
         notes = _add_labels(history, request.labels_file(replayed), chosen, settings)
         survey = history.survey(regions)
+        if request.file and stream_by in ("partition", "key") and not survey.has_streams:
+            notes.append(
+                f"The workers have a stream for each {stream_by}, and all of this file was taken "
+                "for stream 0. If it holds others, name them with --stream-column."
+            )
         _check_records(history, request.is_training_set)
         is_same_clock, onset = request.is_same_clock(replayed, chosen), request.given_onset()
         selector = Selector(
@@ -86,8 +93,6 @@ def _explained() -> Iterator[None]:
         raise UserError(_sentence(error)) from error
     except StateError as error:
         raise UserError(f"Cannot use a region: {error}.") from error
-    except sqlite3.OperationalError as error:
-        raise UserError(f"Cannot keep the labels in TMPDIR: {error}.") from error
 
 
 def _sentence(error: Exception) -> str:
@@ -95,16 +100,33 @@ def _sentence(error: Exception) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _catalog(request: Request) -> Catalog:
-    catalog = Catalog(request.episode)
+def _catalog(request: Request) -> tuple[Catalog, dict[str, str]]:
+    """Also the workers' `stream_by`, for each episode whose regions tell it."""
+    catalog, told = Catalog(request.episode), {}
     if request.regions:
-        regions = regions_in_folder(request.regions)
+        for region in regions_in_folder(request.regions):
+            catalog.add(region)
     else:
         topic = build(Topics, request.chosen).output("regions")
-        regions = regions_in_topic(build(Connection, request.chosen), topic)
-    for region in regions:
-        catalog.add(region)
-    return catalog
+        for region, stream_by in regions_in_topic(build(Connection, request.chosen), topic):
+            catalog.add(region)
+            if stream_by:
+                told[region.episode] = stream_by
+    return catalog, told
+
+
+def _stream_by(request: Request, regions: list[RegionFilter], told: dict[str, str]) -> str | None:
+    """That of the workers which found the episodes to apply, unless the user names one."""
+    episodes = [request.episode] if request.episode else [each.region.episode for each in regions]
+    kinds = sorted({told[name] for name in episodes if name in told})
+    if not kinds or "stream_by" in request.chosen:
+        return None
+    if len(kinds) > 1:
+        raise UserError(
+            f"Some changes were found under --stream-by {kinds[0]}, and others under {kinds[1]}. "
+            "Give one --episode, or the --regions of a replay."
+        )
+    return kinds[0]
 
 
 def _output(request: Request, chosen: Chosen, stack: ExitStack) -> Output:
@@ -139,9 +161,7 @@ def _add_labels(
 ) -> list[str]:
     """Gives notes. All of a labels' topic is read, since labels follow long after the range."""
     if path:
-        options = build(FileSettings, chosen)
-        shape = LabelFileSettings(encoding=options.encoding, decimal=options.decimal, na=options.na)
-        with open_file(path, settings, shape) as labels:
+        with open_file(path, settings, build(FileSettings, chosen).for_labels()) as labels:
             name, unreadable = labels.name, history.add_labels(labels.chunks())
     elif settings.records.labels_topic:
         name, connection = settings.records.labels_topic, build(Connection, chosen)
