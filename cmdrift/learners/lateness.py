@@ -132,7 +132,7 @@ class Lateness:
     late_share: float = 0.0  # of the latest labels, those that were late
     records: Pending = field(default_factory=Pending.empty)
     # Calls of `predict` are no part of the stream, so what they teach is kept apart and not stored.
-    queries: Self | None = field(default=None, init=False)
+    queries: "Lateness | None" = field(default=None, init=False)
     _asked_at: set[int] = field(default_factory=set, init=False)
 
     @property
@@ -149,7 +149,7 @@ class Lateness:
             self._asked_at.add(position)
             if len(self._asked_at) < HABIT:
                 return NO_HINDSIGHT._replace(weights=self._weights)
-            self.queries = type(self)()
+            self.queries = Lateness()
         own = self.queries.for_records()
         return own if len(own.weights) else own._replace(weights=self._weights)
 
