@@ -9,13 +9,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmdrift.learners.committee import MEMBERS
+from cmdrift.learners.committee import MEMBERS, MIXES
 from cmdrift.learners.stacking import Stack, predict_then_learn
 from cmdrift.numeric.arrays import Floats, Ints, Singles
 from cmdrift.numeric.compiled import inner, kernel, uniform
 
 # The late weights add to these shares of the prompt ones, which have learnt from more rows.
-INHERITED = tuple(0.65 if weight else 0.0 for weight in MEMBERS.values())
+INHERITED = tuple(0.55 if weight else 0.0 for weight in MEMBERS.values())
 SLOTS = 512
 CANDIDATES = 4  # the likeliest classes, whose scores are noted
 # A label may never come, so a slot is free again after a time: the first after so many rows, and
@@ -43,12 +43,12 @@ class Pending(NamedTuple):
 def _first_stack() -> Stack:
     """The inherited part counts as one more member, whose weight stays 1.
 
-    The others move slowly, since late labels mislead after each change. Those that inherit
-    nothing have more to learn.
+    The others move slowly, since late labels mislead after each change. The two quick class mixes
+    have more to learn: a delay may even reverse what they say.
     """
-    weights = [0.5 * weight for weight in MEMBERS.values()]
-    variances = [0.0005 if share else 0.005 for share in INHERITED]
-    return Stack(np.array([*weights, 1]), np.diag([*variances, 0]), wander=1e-6)
+    weights = [0.0 if member.startswith("class_mix") else 0.1 for member in MEMBERS]
+    variances = [0.005 if MIXES <= at < MIXES + 2 else 0.0003 for at in range(len(MEMBERS))]
+    return Stack(np.array([*weights, 1]), np.diag([*variances, 0]), wander=1e-7)
 
 
 @kernel

@@ -156,8 +156,8 @@ def _engine(engine: State) -> State:
     predictor |= {"rehearsals": 2, "committee": _committee(predictor["committee"])}
     engine["progress"]["staleness"] = {"behind": 0.0, "affordable_at": 0}
     pending = {"tags": np.zeros((0, 6), np.int64), "scores": np.zeros((11, 0, 4), np.float32)}
-    variances = [0.0005 if weight else 0.005 for weight in _STALE_WEIGHTS]
-    late = _stack([0.5 * weight for weight in _STALE_WEIGHTS] + [1], [*variances, 0], 1e-6)
+    variances = [0.0003] * 3 + [0.005] * 2 + [0.0003] * 5
+    late = _stack([0.1] * 3 + [0.0] * 3 + [0.1] * 4 + [1], [*variances, 0], 1e-7)
     engine["lateness"] = {"stack": late, "late_share": 0.0, "records": pending}
     engine["served"] = None
     engine["monitor"] = {"scan": None, "last_change": since, "judged_at": 0, "failed_at": 0}
