@@ -106,15 +106,6 @@ def _forward(network: Network, row: Singles, activations: Activations) -> None:
 
 
 @inner
-def _odds(logit: np.float32) -> np.float32:
-    """Nearly its exponential, from a power, which is quicker than the library's."""
-    odds = np.float32(1) + logit * np.float32(2**-8)
-    for _ in range(8):
-        odds *= odds
-    return odds if logit > LOWEST_SCORE else np.float32(0)
-
-
-@inner
 def _backward(
     network: Network, activations: Activations, truth: int, learning_rate: LearningRate
 ) -> None:
@@ -123,7 +114,8 @@ def _backward(
     features, units, one = len(hidden) - 1, hidden.shape[1], np.float32(1)
     weight = np.float32(0)
     for label in range(len(logits)):
-        logits[label] = _odds(logits[label])
+        logit = logits[label]
+        logits[label] = one if logit == 0 else np.exp(logit) if logit > LOWEST_SCORE else 0
         weight += logits[label]
     per_weight, doubt = one / weight, np.float32(learning_rate.doubt)
     likelihood = logits[truth] * per_weight

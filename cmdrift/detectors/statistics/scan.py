@@ -7,7 +7,7 @@ errors and how much that rate wobbles.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -32,6 +32,7 @@ from cmdrift.detectors.statistics.segments import (
 from cmdrift.numeric.arrays import Flags, Floats, Ints, Singles, grown
 from cmdrift.numeric.compiled import inner, kernel, uniform
 from cmdrift.numeric.neighbors import LARGEST
+from cmdrift.state.storage import copy_of
 
 WINDOWS = np.array([128, 512, 2048, 5120])
 INTERVALS = np.array([48, 160, 512, 1280, 24])  # rows between each source's proposals
@@ -84,6 +85,13 @@ class Tracks(NamedTuple):
     alarmed: Ints
 
 
+class Raised(NamedTuple):
+    """Where the kernel leaves a proposal that reached the limit."""
+
+    segment: Segment
+    figures: Floats  # the rest of it
+
+
 class Scanner(NamedTuple):
     """A scan as the kernels take it."""
 
@@ -93,6 +101,7 @@ class Scanner(NamedTuple):
     reference: Reference
     tracks: Tracks
     limit: float
+    raised: Raised
 
 
 @kernel
@@ -161,6 +170,17 @@ def propose(scanner: Scanner, source: int, end: int) -> Proposal:
     return Proposal(segment, start + scanner.offset, evidence, spread, cost, strength)
 
 
+@inner
+def _keep(proposal: Proposal, out: Raised) -> None:
+    segment, kept = proposal.segment, out.segment
+    for at in range(len(kept.columns)):
+        kept.columns[at], kept.sides[at] = segment.columns[at], segment.sides[at]
+        kept.edges[at] = segment.edges[at]
+    out.figures[0] = proposal.onset
+    for at, figure in enumerate(proposal[2:], 1):
+        out.figures[at] = figure
+
+
 @kernel
 def _strength(scanner: Scanner, source: int, end: int) -> float:
     """Take a source's proposal, and set when its next is due."""
@@ -174,6 +194,7 @@ def _strength(scanner: Scanner, source: int, end: int) -> float:
         interval = 1 if source == CUSUMS else interval // 3
     if strength >= scanner.limit:
         tracks.floors[source], tracks.alarmed[source] = 1.2 * strength + 2, now
+        _keep(proposal, scanner.raised)
     tracks.due[source] = now + interval
     if strength > PROMISING and LONGEST - 1 <= source <= LONGEST:  # a slow rise may show more there
         tracks.due[LONGEST] = min(tracks.due[LONGEST], now + INTERVALS[LONGEST] // 3)
@@ -247,6 +268,7 @@ class SegmentScan:
     period_end: int
     rescaled_at: int = 0
     peak: float = 0.0  # the highest strength since the last reading
+    _raised: Raised = field(default_factory=lambda: Raised(everywhere(), np.zeros(5)), init=False)
 
     @classmethod
     def untrained(cls, features: int, classes: int, seed: int, start: int = 0) -> Self:
@@ -289,7 +311,9 @@ class SegmentScan:
     def scanner(self, limit: float) -> Scanner:
         offset = self.end - self.memory.count
         first = self.memory.place(self.counted_from) + max(self.counted_from - self.end, 0)
-        return Scanner(self.memory.rows, offset, first, self.reference, self.tracks, limit)
+        return Scanner(
+            self.memory.rows, offset, first, self.reference, self.tracks, limit, self._raised
+        )
 
     def advance(self, rows: int, peak: float) -> None:
         """Count the rows that the kernel has entered."""
@@ -306,8 +330,10 @@ class SegmentScan:
 
     def proposal(self, longest: int) -> Proposal:
         """The one that reached the limit at the latest row, or else the best in some windows."""
-        sources = np.flatnonzero(self.tracks.alarmed == self.end).tolist()
-        sources = sources or [*range(min(int(WINDOWS.searchsorted(longest)) + 1, CUSUMS))]
+        if self.is_alarmed:
+            onset, *figures = self._raised.figures.tolist()
+            return Proposal(copy_of(self._raised.segment), int(onset), *figures)
+        sources = range(min(int(WINDOWS.searchsorted(longest)) + 1, CUSUMS))
         scanner = self.scanner(math.inf)
         proposals = (propose(scanner, source, self.memory.count) for source in sources)
         return max(proposals, key=lambda proposal: proposal.strength)

@@ -207,23 +207,36 @@ def _grown(task: Task, tried: Ints, opening: Ints, best: Found) -> Found:
     """Start from a condition on one of the `opening` columns. Return `best` unless it is beaten."""
     columns, gains, costs, first, is_whole = task
     end, since, segment, net = len(gains), first, everywhere(), 0.0
-    returns = np.zeros(len(costs))
+    returns, gain = np.zeros(len(costs)), 0.0
+    # Choosing a condition again gives the same one, until the others change. Last: a new one.
+    is_settled = np.zeros(MOST_CONDITIONS + 1, np.bool_)
     for step, at in enumerate(STEPS):
-        segment.columns[at] = UNUSED
-        rows = rows_in(columns, segment, since, end)
-        column, side, edge = _best_condition(task, rows, tried if step else opening, returns)
-        if column != UNUSED and (step < 2 or returns[column] > 0.5):
-            segment.columns[at], segment.sides[at], segment.edges[at] = column, side, edge
-        rows = rows_in(columns, segment, first, end)
-        gain, start = _best_tail(gains, rows, is_whole)
-        since = max(first, rows[start] - (end - rows[start]) // 4) if step and gain else since
-        cost = 0.0
-        for column in segment.columns:
-            cost += costs[column] if column != UNUSED else 0
-        net = max(net, gain - cost) if step else gain - cost
-        if gain and gain - cost > best.gain - best.cost:
-            kept = Segment(segment.columns.copy(), segment.sides.copy(), segment.edges.copy())
-            best = Found(kept, gain, cost, rows[start])
+        was = segment.columns[at], segment.sides[at], segment.edges[at]
+        if not is_settled[at if was[0] != UNUSED else -1]:
+            segment.columns[at], earlier = UNUSED, since
+            rows = rows_in(columns, segment, since, end)
+            column, side, edge = _best_condition(task, rows, tried if step else opening, returns)
+            is_worth = column != UNUSED and returns[column] > 0.5
+            if is_worth or (column != UNUSED and step < 2):
+                segment.columns[at], segment.sides[at], segment.edges[at] = column, side, edge
+            rows = rows_in(columns, segment, first, end)
+            gain, start = _best_tail(gains, rows, is_whole)
+            since = max(first, rows[start] - (end - rows[start]) // 4) if step and gain else since
+            if since != earlier or was != (
+                segment.columns[at],
+                segment.sides[at],
+                segment.edges[at],
+            ):
+                is_settled[:] = False
+            if step and since == earlier and (is_worth or segment.columns[at] == UNUSED):
+                is_settled[at if is_worth else -1] = True
+            cost = 0.0
+            for column in segment.columns:
+                cost += costs[column] if column != UNUSED else 0
+            net = max(net, gain - cost) if step else gain - cost
+            if gain and gain - cost > best.gain - best.cost:
+                kept = Segment(segment.columns.copy(), segment.sides.copy(), segment.edges.copy())
+                best = Found(kept, gain, cost, rows[start])
         # On stable rows, most searches end here after a step or two.
         if not is_whole and (net < min(step, 5) - 1 if step else gain < 2):
             break
