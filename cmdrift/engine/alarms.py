@@ -8,7 +8,7 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.memory import FEATURES, Scored
-from cmdrift.detectors.statistics.moves import has_moved, onset_of_move, was_seen
+from cmdrift.detectors.statistics.moves import are_unseen, has_moved, onset_of_move, was_seen
 from cmdrift.detectors.statistics.paper.cells import CellTest
 from cmdrift.detectors.statistics.rates import dispersion, likelihoods, prior, rise
 from cmdrift.detectors.statistics.reference import RISKS, Reference
@@ -120,7 +120,8 @@ def failure(
     )
     if len(before.labels) < FEWEST_EARLIER:
         return None
-    if steady := _steady_past(before, after, reference):
+    steady = _steady_past(before, after, reference)
+    if steady and not are_unseen(steady.features, after.errors_within(segment)):
         trial = Trial.of(segment, steady, reference, "steady")
         evidence = trial.evidence(reference.scored(after)) - proposal.cost
         return Alarm(reading, onset, "change", trial) if evidence >= least - ALLOWANCE else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from cmdrift.config.method import Config
 from cmdrift.detectors.statistics.memory import Scored
-from cmdrift.detectors.statistics.moves import has_moved
+from cmdrift.detectors.statistics.moves import are_unseen, has_moved
 from cmdrift.detectors.statistics.rates import share_rise
 from cmdrift.detectors.statistics.reference import Reference, trained_on
 from cmdrift.detectors.statistics.scan import SegmentScan, recent_rows
@@ -153,7 +153,7 @@ class OpenEpisode:
             return relabelling(before, after(), segment, self.reference.relevance, since)
 
         if self.confirmed and self.is_change and trial:
-            self.confirmed = self._is_relabelled(scan, partial(twins, trial.segment))
+            self.confirmed = self._is_relabelled(trial.segment, after(), twins)
         is_backed = self.backing >= CONFIRMING and evidence >= BACKED_CONFIRMING
         if trial and is_backed and not self.confirmed:
             self.confirmed = twins(trial.segment, 0) >= BACKED_TWINS
@@ -196,18 +196,21 @@ class OpenEpisode:
         """Whether few of a segment's errors since an onset are in the segment on trial."""
         if self.alarm.trial is None:
             return False
-        if onset < self.opened and is_class_wide(self.alarm.trial.segment):
+        if onset < self.opened + CHECK_EVERY and is_class_wide(self.alarm.trial.segment):
             return False  # labels that swap show in one class after another
         rows = scan.memory.between(onset, scan.end).within(segment)
         shared = np.count_nonzero(rows.within(self.alarm.trial.segment).is_error)
         most = SHARED_LATER if onset >= self.opened else SHARED_AT_ONCE
         return bool(shared < most * np.count_nonzero(rows.is_error))
 
-    def _is_relabelled(self, scan: SegmentScan, odds_since: Callable[[int], float]) -> bool:
-        latest = scan.memory.between(self.alarm.onset, scan.end, 500)
-        if not has_moved(self.previous.features, latest.features, self.reference.knots):
+    def _is_relabelled(
+        self, segment: Segment, after: Scored, twins: Callable[[Segment, int], float]
+    ) -> bool:
+        old = self.previous.features
+        is_moved = has_moved(old, after.features[:, -500:], self.reference.knots)
+        if not (is_moved or are_unseen(old, after.errors_within(segment))):
             return True
-        return odds_since(self.tried_from) >= LATER_TWINS or odds_since(0) >= ALL_TWINS
+        return twins(segment, self.tried_from) >= LATER_TWINS or twins(segment, 0) >= ALL_TWINS
 
     def _since_onset(self, scan: SegmentScan, end: int) -> Scored:
         return self.reference.scored_in_place(scan.memory.between(self.alarm.onset, end))

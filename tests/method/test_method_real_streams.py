@@ -134,9 +134,10 @@ def test_a_curved_region_in_several_pieces_is_located(name):
     assert np.mean([located_f1(PIECES[name], seed) for seed in range(500, 506)]) >= 0.8
 
 
+@pytest.mark.parametrize("seed", [0, 10, 16])
 @pytest.mark.parametrize("cause", ["new pattern", "its own amounts"])
-def test_a_small_segment_in_new_territory_is_a_change_only_if_the_rest_moved_alike(cause):
-    random, rows, onset = np.random.default_rng(0), 16_000, 12_000
+def test_a_small_segment_in_new_territory_is_a_change_only_if_the_rest_moved_alike(cause, seed):
+    random, rows, onset = np.random.default_rng(seed), 16_000, 12_000
     shop, amount = random.choice(list("abcdefgh"), rows), random.random(rows)
     is_online, day = random.random(rows) < 0.3, np.arange(rows) // 3000
     is_hit = (shop == "a") & is_online & (np.arange(rows) >= onset)

@@ -69,10 +69,9 @@ def test_asking_before_late_labels_teaches_weights_for_them():
             pipeline.process(X[row - DELAY :][:5], y[row - DELAY :][:5])
     assert np.mean(answers[500:] == y[500:]) > 0.78
 
-    before = pipeline.to_bytes()
-    chances = pipeline.predict_proba(X)
-    assert pipeline.to_bytes() == before
-    assert (DriftPipeline.from_bytes(before).predict_proba(X) == chances).all()
+    unasked = DriftPipeline()
+    unasked.process(X[:-DELAY], y[:-DELAY])
+    assert pipeline.to_bytes() == unasked.to_bytes()
 
 
 def test_late_records_are_predicted_alike_however_they_are_cut_and_saved():

@@ -51,6 +51,11 @@ class Scored(NamedTuple):
     def within(self, segment: Segment, most: int = 2**62) -> "Scored":
         return self.take(rows_in(self.columns, segment, 0, len(self.labels))[-most:])
 
+    def errors_within(self, segment: Segment) -> Singles:
+        """The features of the rows there on which the reference errs."""
+        rows = rows_in(self.columns, segment, 0, len(self.labels))
+        return self.features.take(rows[self.is_error[rows]], axis=1)
+
     def widened(self, features: int) -> "Scored":
         return self._replace(columns=grown(self.columns, FEATURES + features))
 

@@ -11,6 +11,7 @@ from cmdrift.numeric.ranks import ranked
 
 MOVED_SCORE = 3.3  # standard errors, for one statistic
 FIRST_FEATURES = 4  # on real streams, these few mostly settle whether any moved
+FEWEST_UNSEEN, MANY_UNSEEN = 8, 0.5  # rows, and their share
 SEASON_ODDS = 12.0  # log odds
 
 
@@ -58,6 +59,15 @@ def has_moved(before: Singles, after: Singles, knots: Singles) -> bool:
         if _differs(signals, before.shape[1], 2 * len(knots)):
             return True
     return False
+
+
+def are_unseen(before: Singles, some: Singles) -> bool:
+    """Whether many of some rows lie beyond all earlier ones. So few may not show as a move."""
+    if some.shape[1] < FEWEST_UNSEEN:
+        return False
+    sure = before[:, : 3 * before.shape[1] // 4 + 1]  # an onset may be placed too late
+    low, high = (each.reduce(sure, axis=1, keepdims=True) for each in (np.fmin, np.fmax))
+    return bool(((some < low) | (some > high)).sum(axis=1).max() > MANY_UNSEEN * some.shape[1])
 
 
 def differs(before: Singles, after: Singles) -> bool:

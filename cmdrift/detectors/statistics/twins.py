@@ -20,6 +20,7 @@ SAMPLED = 1500
 FAR = 3.0  # the rank of a missing value, so that its twins are missing too
 LEAST_WEIGHT = 0.15
 RANGE_MARGIN, MANY_OUTSIDE = 0.1, 0.2
+MANY_ALONE = 0.4  # of a segment's rows, beyond its old range while the others stay in theirs
 TRUSTED_ERRORS = 5.0
 SMALL, CROWDED = 0.12, 0.25  # a segment's share of all rows, and of its own that come in a row
 SHARED_ERRORS = 0.1  # of the rise in a segment, among the other rows
@@ -64,13 +65,18 @@ def _bearing(features: Singles, labels: Int32s) -> tuple[Singles, Flags]:
     return np.sqrt(power[:-1] - power[-1]), power[:-1] > 1.5 * power[-1]
 
 
-def _has_left_range(before: Scored, used: Ints, new: Singles) -> Flags:
-    """The new rows that are beyond the old ones, in a feature that tells and in which many are."""
-    old = before.features[used]
+def _is_beyond(old: Singles, new: Singles) -> Flags:
+    """For each feature of each new row, whether it is outside the old rows' range."""
     knots = knots_of(old, 250)
     low, high = knots[:, 1:2], knots[:, -2:-1]
     margin = RANGE_MARGIN * (high - low)
-    is_outside = (new < low - margin) | (new > high + margin)
+    return np.asarray((new < low - margin) | (new > high + margin))
+
+
+def _has_left_range(before: Scored, used: Ints, new: Singles) -> Flags:
+    """The new rows that are beyond the old ones, in a feature that tells and in which many are."""
+    old = before.features[used]
+    is_outside = _is_beyond(old, new)
     left = np.flatnonzero(is_outside.mean(axis=1) > MANY_OUTSIDE)
     if len(left):
         left = left[_bearing(old[left], before.labels)[1]]
@@ -89,6 +95,12 @@ def _has_controls(before: Scored, after: Scored, segment: Segment) -> bool:
     if segment.columns.max() < FEATURES or is_crowded or inside.mean() > SMALL:
         return False
     if excess[~inside].mean() > SHARED_ERRORS * excess[inside].mean():
+        return False
+    own, others = (
+        _is_beyond(before.features[:, old], after.features[:, new]).mean(axis=1)
+        for old, new in ((is_inside[0], inside), (~is_inside[0], ~inside))
+    )
+    if ((own > MANY_ALONE) & (others < own / 4)).any():
         return False
     # Each row is held against the one before it, which cancels all that follows the time.
     knots, steps = knots_of(np.hstack([before.features[:, -SAMPLED:], after.features]), 250), []
