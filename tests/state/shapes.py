@@ -20,7 +20,7 @@ from tests.kafka.memory import apply, batch_of, save, take_over
 from tests.state import consumer, stored
 
 FORMATS = {"checkpoint": CHECKPOINT, "stream": STREAM, "model": MODEL}
-RELEASED = {"checkpoint": 1, "stream": 1, "model": 1}  # Raise these with each release.
+RELEASED = {"checkpoint": 2, "stream": 2, "model": 2}  # Raise these with each release.
 
 
 def file_of(name):

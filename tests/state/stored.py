@@ -82,14 +82,14 @@ def write_to_kafka(old, kafka, pipe):
         sender.flush()
 
 
-def _read(name, kind):
-    data = (Path(__file__).with_name("v1") / f"{name}.json.gz").read_bytes()
+def read(name, kind):
+    data = (Path(__file__).parent / f"{name}.json.gz").read_bytes()
     return msgspec.json.decode(gzip.decompress(data), type=kind)
 
 
 def checkpoint(name):
-    return _read(name, StoredCheckpoint)
+    return read(f"v1/{name}", StoredCheckpoint)
 
 
 def pipeline(name):
-    return _read(f"pipeline-{name}", StoredPipeline)
+    return read(f"v1/pipeline-{name}", StoredPipeline)
