@@ -169,10 +169,12 @@ class VariantResult(NamedTuple):
 
     @property
     def findings(self) -> list[Episode]:
-        """The same as they are told: those of one stream in its order."""
+        """The same as they are told: those of one stream by gravity, and then in its order."""
         if self.summary.stream_count > 1:
             return self.named
-        return sorted(self.named, key=lambda each: (each.first.basis == "learnt", each.onset))
+        return sorted(
+            self.named, key=lambda each: (each.first.basis == "learnt", -each.gravity, each.onset)
+        )
 
 
 def summarize(
