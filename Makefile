@@ -8,10 +8,10 @@ install: .venv/.installed
 demo: install
 	$(BIN)/cmdrift demo
 
-# Kafka's tests mostly wait, so four files run at once. Compile first, or all four would.
+# Kafka's tests mostly wait, so six files run at once. Compile first, or all six would.
 test: install
 	$(BIN)/python -c 'from cmdrift.precompile import compile_kernels; compile_kernels()'
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
