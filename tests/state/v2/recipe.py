@@ -89,7 +89,8 @@ def write_checkpoint(name, rows, labels, **chosen):
         offsets = list(range(sent[which], sent[which] + len(pairs)))
         sent[which] += len(pairs)
         if not is_relayed:
-            return logs["source"].extend(pairs)
+            logs["source"].extend(pairs)
+            return
         batch = Batch(
             offsets, *map(list, zip(*pairs, strict=True)), [1000 * at for at, _ in messages]
         )
