@@ -70,6 +70,7 @@ def run(kafka, layout, faults, seed=0, without=None):
                 )
                 getattr(chaos, name)(*arguments)
             chaos.settle()
+            chaos.wait(chaos.has_every_output, "an output of every kind")
         chaos.wait(chaos.pipe.is_settled, "the last records")
         for worker in chaos.workers:
             worker.send_signal(signal.SIGTERM)
@@ -78,7 +79,7 @@ def run(kafka, layout, faults, seed=0, without=None):
 
 
 def assert_eventful(counts):
-    assert all(counts[kind] for kind in KINDS)
+    assert all(counts[kind] for kind in KINDS), counts
     assert counts["duplicates"], "no fault made a worker repeat itself"
 
 
@@ -149,6 +150,11 @@ class Chaos:
             ends = self.pipe.ends(topic)
             self.wait(partial(self.has_passed, topic, {n: ends[n] for n in numbers}), topic)
         self.allowance = BURST
+
+    def has_every_output(self):
+        """The merge's order differs from run to run, and so does the time to a first episode."""
+        self.allowance = BURST
+        return all(any(self.pipe.ends(self.pipe.topics.output(kind)).values()) for kind in KINDS)
 
     def has_passed(self, topic, offsets):
         committed = self.pipe.committed(topic)

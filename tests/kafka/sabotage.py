@@ -56,6 +56,7 @@ def plant(traps, removed=None):
     clean_soon(3.0)  # A worker that wakes must learn of its successor in this time.
     flush, write, commit_offsets = Publisher.flush, Tables.write, App.commit_offsets
     relay, spool, delete_before = Publisher.relay, Publisher.spool, SourceTopic.delete_before
+    publish, queued = Publisher.publish, []
 
     def trapped_relay(self, messages):
         """Between the messages of one batch, if it has several."""
@@ -81,10 +82,18 @@ def plant(traps, removed=None):
         delete_before(self, *place)
         reach("relay trimmed")
 
+    def noted_publish(self, partition, outputs):
+        publish(self, partition, outputs)
+        queued.extend([*outputs.events, *outputs.dead_letters])
+
     def trapped_flush(self):
+        """Only with outputs that no checkpoint covers, which a successor must send again."""
+        if not queued:
+            return flush(self)
         reach("outputs queued")
         flush(self)
-        reach("outputs delivered")
+        queued.clear()
+        return reach("outputs delivered")
 
     async def trapped_write(self, partition, entries):
         deleting = None in entries.values()
@@ -107,7 +116,7 @@ def plant(traps, removed=None):
 
     Publisher.flush, Tables.write, App.commit_offsets = trapped_flush, trapped_write, trapped_commit
     Publisher.relay, Publisher.spool = trapped_relay, trapped_spool
-    SourceTopic.delete_before = trapped_delete
+    Publisher.publish, SourceTopic.delete_before = noted_publish, trapped_delete
 
 
 def _ignore_rejected_outputs():
