@@ -5,7 +5,6 @@ import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import threading
 
 
@@ -17,8 +16,8 @@ def collect_rarely() -> None:
 
 def release_free_memory() -> None:
     """glibc keeps what one thread has freed from all the others, until it is told to let go."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def exit_with_parent() -> None:

@@ -176,7 +176,7 @@ class Service:
                 partition.make_room()
                 is_outdated = partial(partition.checkpoint.supersedes, ahead=1)
                 self.tables.blank(filter(is_outdated, self.tables.read(number)))
-                await self._on_thread(release_free_memory)
+            await self._on_thread(release_free_memory)
             earlier = partition.checkpoint
             checkpoint = await self._on_thread(self._draft, partition)
             written, unused = (

@@ -19,6 +19,7 @@ from cmdrift.stream.records import concatenated
 from cmdrift_worker.decode.batch import Batch, Decoded
 from cmdrift_worker.decode.outage import wait_for_registry
 from cmdrift_worker.errors import RESET, ProcessingError, UserError
+from cmdrift_worker.processes import release_free_memory
 from cmdrift_worker.processing.messages import to_messages
 from cmdrift_worker.processing.outputs import Message, Outputs, SnapshotPart, StreamStatus
 from cmdrift_worker.processing.processor import Processor
@@ -38,7 +39,7 @@ SNAPSHOT_BYTES_PER_INPUT_BYTE = 1.5
 MOST_JOURNAL_CHUNKS = 20_000  # Recovery spends time on each, however small.
 SLICE_SECONDS = 2.5  # of CPU time: a rebalance or a stop waits for one slice
 _MOST_RELAYED_AT_ONCE = 32  # messages; even an empty one may set thousands of records going
-_REPLAY_ROWS = 100_000  # Large batches are quicker when keys interleave.
+_REPLAY_ROWS = 50_000  # Large batches are quicker when keys interleave.
 
 
 class Hooks(NamedTuple):
@@ -209,6 +210,7 @@ class Partition:
             self._revise("Another release left a journal, or did not stop cleanly")
         for input, piece in self._journal():
             outputs = self._process(self.task, input, piece)
+            release_free_memory()
             self._revision.renumber(outputs, self.processor.offset)
             if is_upgrade:  # Otherwise these very outputs were delivered before.
                 # The journal does not keep the bytes of what could not be decoded.
