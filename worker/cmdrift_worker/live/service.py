@@ -36,6 +36,7 @@ from cmdrift_worker.state.spool_changelog import SpoolChangelog
 
 log = structlog.get_logger()
 
+_LARGE_STATE_BYTES = 32 << 20  # Below it, giving memory back is not worth the pause.
 MOST_UNSAVED_BYTES = 32 << 20
 Result = TypeVar("Result")
 
@@ -172,11 +173,13 @@ class Service:
                 return
             self.health.beat()
             await self._on_thread(self.publisher.flush)
+            held = sum(each.checkpoint.size() for each in self.partitions.values())
             if is_snapshot := partition.is_snapshot_due:
                 partition.make_room()
                 is_outdated = partial(partition.checkpoint.supersedes, ahead=1)
                 self.tables.blank(filter(is_outdated, self.tables.read(number)))
-            await self._on_thread(release_free_memory)
+            if held > _LARGE_STATE_BYTES:
+                await self._on_thread(release_free_memory)
             earlier = partition.checkpoint
             checkpoint = await self._on_thread(self._draft, partition)
             written, unused = (
